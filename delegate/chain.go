@@ -2,15 +2,9 @@ package delegate
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 )
-
-// ErrConfig marks a mistake in how a stream, a policy or a broker client is set up.
-// Trying again cannot help, so a resubscription does not. It is the same error as
-// stream.ErrConfig.
-var ErrConfig = errors.New("invalid configuration")
 
 // Chain is a list of policies as a stream's OnError evaluates it.
 //

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // The headers of a moved message. All are text, and a later move replaces them.
@@ -72,9 +73,12 @@ func FailedAttempts(m alo.Message) int {
 	return int(min(max(n, 0), math.MaxInt))
 }
 
-// Letter returns the message that a move sends for f, whose Source must be set: the source
-// message with the failure headers after its own. A positive delay stamps a due time.
-func Letter(f Failure, delay time.Duration) alo.Message {
+// PriorAttempts returns the count of failed attempts that a step starts from for a received message.
+func PriorAttempts(m alo.Message) int { return FailedAttempts(m) }
+
+// Letter returns the message that a move to the given topic sends for f, whose Source must be
+// set: the source message with the failure headers after its own. A positive delay stamps a due time.
+func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 	m := *f.Source
 	reason := clip(reflect.TypeOf(innermost(f.Err)).String()+" in "+f.Step, maxFailureReason)
 	message := clip(f.Err.Error(), maxErrorMessage)
@@ -184,8 +188,8 @@ var plainErrorType = reflect.TypeOf(ErrConfig)
 // whose type says something to one made by errors.New.
 func innermost(err error) error {
 	switch e := err.(type) { //nolint:errorlint // this is the walk that errors.As would make
-	case interface{ Unwrap() error }:
-		if inner := e.Unwrap(); inner != nil {
+	default:
+		if inner := fault.Unwrap(err); inner != nil {
 			return innermost(inner)
 		}
 	case interface{ Unwrap() []error }:

@@ -40,7 +40,7 @@ func received() alo.Message {
 }
 
 func letter(m alo.Message, err error) alo.Message {
-	return delegate.Letter(delegate.Failure{Err: err, Step: "price", Attempts: 9, Source: &m}, 0)
+	return delegate.Letter(delegate.Failure{Err: err, Step: "price", Attempts: 9, Source: &m}, m.Topic, 0)
 }
 
 // Dead letters are stored, so this is a format: it may be added to, and never changed.
@@ -83,7 +83,7 @@ func TestRepeatedMovesKeepTheFirstOriginAndTheLastError(t *testing.T) {
 
 func TestDueTimeIsStampedAndThenRemoved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := delegate.Letter(delegate.Failure{Err: errBoom, Source: new(received())}, time.Minute)
+		m := delegate.Letter(delegate.Failure{Err: errBoom, Source: new(received())}, "retry", time.Minute)
 		assert.Equal(t, "2000-01-01T00:01:00.0000000Z", text(m, "x-due-at"))
 		assert.Empty(t, text(letter(m, errBoom), "x-due-at"))
 	})

@@ -1,10 +1,16 @@
 package delegate
 
-import "errors"
+import (
+	"errors"
+	"slices"
+)
 
-// Is returns a matcher for errors that are, or wrap, target.
-func Is(target error) func(error) bool {
-	return func(err error) bool { return errors.Is(err, target) }
+// Is returns a matcher for errors that are, or wrap, any of the targets.
+func Is(targets ...error) func(error) bool {
+	targets = slices.Clone(targets)
+	return func(err error) bool {
+		return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+	}
 }
 
 // As returns a matcher for errors that are, or wrap, an error of type E.

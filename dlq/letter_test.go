@@ -114,9 +114,9 @@ func TestHeadersPlateauOverMovesAndReplays(t *testing.T) {
 		for _, h := range r.Headers {
 			m.Headers = append(m.Headers, alo.Header(h))
 		}
-		m = delegate.Letter(delegate.Failure{Err: errors.New("early"), Source: &m}, 0)
+		m = delegate.Letter(delegate.Failure{Err: errors.New("early"), Source: &m}, m.Topic, 0)
 		m.Topic, m.Partition = "orders.retry", 0
-		m = delegate.Letter(delegate.Failure{Err: fmt.Errorf("try %d", i), Source: &m}, 0)
+		m = delegate.Letter(delegate.Failure{Err: fmt.Errorf("try %d", i), Source: &m}, m.Topic, 0)
 		r.Headers = nil
 		for _, h := range m.Headers {
 			r.Headers = append(r.Headers, kgo.RecordHeader(h))

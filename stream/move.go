@@ -58,9 +58,9 @@ func (m *move) send(root *state, failures int) error {
 	letter := delegate.Letter(delegate.Failure{
 		Err:      t.failure.Err,
 		Step:     t.step.name,
-		Attempts: addSaturated(delegate.FailedAttempts(*source), failures),
+		Attempts: addSaturated(delegate.PriorAttempts(*source), failures),
 		Source:   source,
-	}, d.Delay)
+	}, d.Endpoint.Destination().Topic, d.Delay)
 	if d.Transform != nil {
 		letter = d.Transform(letter, t.failure.Err)
 	}

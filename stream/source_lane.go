@@ -40,6 +40,14 @@ type Origin interface {
 	Message() (alo.Message, bool)
 }
 
+// SharedOrigin is an [Origin] whose message shares its bytes with the value that the steps get.
+type SharedOrigin interface {
+	Origin
+	// Intact reports whether the message still has the bytes that were received. If a step has
+	// written to them, the stream refuses to move the message.
+	Intact() bool
+}
+
 // Delivery is room for the stream's state of one element. A source embeds it in its
 // [Origin], and allocates those by the slab. The zero value is ready; it must not be reused.
 type Delivery struct{ state state }

@@ -119,7 +119,7 @@ func (s *state) message() (alo.Message, bool) {
 func (s *state) attempts() (n int) {
 	s.roots(0, func(root *state, failures int) {
 		m, _ := root.message()
-		n = max(n, addSaturated(delegate.FailedAttempts(m), failures))
+		n = max(n, addSaturated(delegate.PriorAttempts(m), failures))
 	})
 	return n
 }
