@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/aloestream/aloe/stream"
+	kit "github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/codec"
 )
 
@@ -38,16 +39,26 @@ func Decode[T any](messages stream.Stream[*Message], decode codec.Decoder[T], op
 
 // Encode returns a function for [Send] that makes a message to the topic out of each value.
 // subtopic may be nil; otherwise its result is added to the topic after a slash.
+//
+// An invalid topic is a configuration error, which Send reports before anything is consumed.
+// An invalid subtopic is the fault of its message.
 func Encode[T any](topic string, encode codec.Encoder[T], subtopic func(T) string) func(T) (*Message, error) {
 	if encode == nil {
 		return nil
 	}
-	return func(value T) (m *Message, err error) {
+	if subtopic != nil {
+		topic += "/"
+	}
+	invalid := checkFixedTopic("Encode", topic)
+	return kit.DeclareTopic(topic, func(value T) (m *Message, err error) {
+		if invalid != nil {
+			return nil, invalid
+		}
 		m = &Message{Topic: topic}
 		if subtopic != nil {
-			m.Topic += "/" + subtopic(value)
+			m.Topic += subtopic(value)
 		}
 		m.Payload, err = encode(value)
 		return m, err
-	}
+	})
 }

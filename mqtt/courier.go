@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -20,12 +21,13 @@ type courier struct {
 	// Otherwise messages that were held up in it could arrive after newer ones.
 	clientID string
 
-	link     *link
-	linkedAt time.Time
-	problem  error // why there is no link
-	backoff  backoff
-	nextDial time.Time
-	checking []chan<- error // they get the outcome of the next attempt to connect
+	link        *link
+	linkedAt    time.Time
+	loggedIn    time.Time // when the last link ended, until which the credentials worked
+	unreachable bool      // the last attempt to connect failed
+	backoff     backoff
+	nextDial    time.Time
+	checking    []chan<- error // they get the outcome of the next attempt to connect
 }
 
 // senderSuffix makes a client ID that no other client has.
@@ -40,7 +42,7 @@ func (c *courier) run(closing context.Context) {
 		waited, busy := c.outbox.waited()
 		wait := c.broker.SendTimeout - waited
 		switch {
-		case closing.Err() != nil && (!busy || c.problem != nil && c.backoff.last > time.Second):
+		case closing.Err() != nil && (!busy || c.link == nil && c.backoff.last > time.Second):
 			return
 		case wait <= 0:
 			c.expire()
@@ -81,16 +83,28 @@ func (c *courier) dial(closing context.Context, patience time.Duration, busy boo
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(closing), patience)
 		defer cancel()
 	}
-	c.link, c.problem = c.broker.connect(ctx, hello{clientID: c.clientID})
-	c.answerChecks(c.problem)
-	if c.problem != nil {
+	l, err := c.broker.connect(ctx, hello{clientID: c.clientID})
+	if err != nil {
 		c.nextDial = time.Now().Add(c.backoff.next())
-		if denied(c.problem) {
-			c.outbox.failAll(c.problem)
+		if ctx.Err() != nil { // This says less than an earlier attempt that ran its course.
+			err = c.outbox.explain(fmt.Errorf("mqtt: connect to %s: no answer in time", c.broker.address))
+			c.answerChecks(delegate.Unavailable(err))
+			return
+		}
+		c.outbox.report(err)
+		c.unreachable = true
+		marked := classify(err, c.loggedIn)
+		c.answerChecks(marked)
+		if causeOf(err).denied() {
+			c.outbox.failAll(marked)
 		}
 		return
 	}
-	c.linkedAt = time.Now()
+	if c.unreachable {
+		c.outbox.report(nil)
+	}
+	c.answerChecks(nil)
+	c.link, c.linkedAt, c.unreachable = l, time.Now(), false
 	c.link.start(c.outbox.handle)
 	c.outbox.attach(c.link)
 }
@@ -104,19 +118,20 @@ func (c *courier) answerChecks(err error) {
 
 // drop disposes of a link that has ended.
 func (c *courier) drop() {
-	cause := c.link.wait()
-	if c.outbox.detach(cause) || time.Since(c.linkedAt) >= longestBackoff {
+	why := c.link.wait()
+	c.outbox.report(fmt.Errorf("lost the connection to %s: %w", c.broker.address, why))
+	if c.outbox.detach(why) || time.Since(c.linkedAt) >= stableAfter {
 		c.backoff = backoff{}
 	}
-	c.link, c.problem = nil, fmt.Errorf("lost the connection to %s: %w", c.broker.address, cause)
+	c.link, c.loggedIn = nil, time.Now()
 	c.nextDial = time.Now().Add(c.backoff.next())
 }
 
 // expire fails everything, so that no message overtakes the one that has timed out.
 func (c *courier) expire() {
-	err := fmt.Errorf("%w within %v", ErrUnconfirmed, c.broker.SendTimeout)
+	err := delegate.Unavailable(c.outbox.explain(fmt.Errorf("%w within %v", ErrUnconfirmed, c.broker.SendTimeout)))
 	if c.link == nil {
-		c.outbox.failAll(c.because(err))
+		c.outbox.failAll(err)
 		return
 	}
 	c.link.fail(errors.New("the broker stopped confirming messages"))
@@ -125,16 +140,9 @@ func (c *courier) expire() {
 	c.drop()
 }
 
-func (c *courier) because(err error) error {
-	if c.problem == nil {
-		return err
-	}
-	return fmt.Errorf("%w: %s", err, c.problem.Error())
-}
-
 func (c *courier) finish() {
 	c.answerChecks(stream.ErrSenderClosed)
-	c.outbox.failAll(c.because(stream.ErrSenderClosed))
+	c.outbox.failAll(c.outbox.explain(stream.ErrSenderClosed))
 	if c.link != nil {
 		_ = c.link.close()
 	}

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"bytes"
 	"slices"
 	"time"
 
@@ -23,12 +24,14 @@ func (d *delivery) parse(in *inbox, p packet) (id uint16, err error) {
 	d.received.Topic = in.slab.topic
 	id, err = parsePublish(in.broker.dialect, p, &d.received)
 	in.slab.topic = d.received.Topic
-	d.message = d.copy()
+	d.message = d.copy(in.slab.clone)
 	return id, err
 }
 
-func (d *delivery) copy() Message {
+// copy returns the message as it was received, in a form that its user may write to.
+func (d *delivery) copy(clone func([]byte) []byte) Message {
 	m := d.received
+	m.Payload, m.CorrelationData = clone(m.Payload), clone(m.CorrelationData)
 	m.UserProperties = slices.Clone(m.UserProperties)
 	return m
 }
@@ -56,7 +59,7 @@ func (d *delivery) nack(cause error) error {
 	if custom == nil {
 		return cause
 	}
-	if err := guard("Nacknowledger", func() error { return custom(d.inbox.lane.Context(), new(d.copy()), cause) }); err != nil {
+	if err := guard("Nacknowledger", func() error { return custom(d.inbox.lane.Context(), new(d.copy(bytes.Clone)), cause) }); err != nil {
 		return err
 	}
 	d.inbox.leave(d.position, cause)
@@ -68,7 +71,22 @@ func (d *delivery) nack(cause error) error {
 type slab struct {
 	free  []delivery
 	bytes int
+	spare []byte // room for clone
 	topic string // the last one seen, whose string the next message can often share
+}
+
+// clone returns a copy of b that has no room to grow into its neighbour.
+func (s *slab) clone(b []byte) []byte {
+	const blockSize = 16 << 10
+	if len(b) == 0 || len(b) > blockSize/4 {
+		return bytes.Clone(b)
+	}
+	if len(b) > len(s.spare) {
+		s.spare = make([]byte, blockSize)
+	}
+	n := copy(s.spare, b)
+	b, s.spare = s.spare[:n:n], s.spare[n:]
+	return b
 }
 
 func (s *slab) next(size int) *delivery {

@@ -46,6 +46,8 @@ func defaultTerms(sessionPresent bool) terms {
 	return terms{sessionPresent: sessionPresent, sendMaximum: math.MaxUint16, maxPacket: maxPacket, maxLevel: 2, retains: true}
 }
 
+func turnedAway(why error) error { return fmt.Errorf("the broker refused the connection: %w", why) }
+
 // connect returns a link that the broker has accepted. The caller must start it.
 func (b *broker) connect(ctx context.Context, h hello) (*link, error) {
 	attempt, cancel := context.WithTimeout(ctx, b.ConnectTimeout)
@@ -143,8 +145,12 @@ func (b *broker) greet(l *link, h hello) error {
 }
 
 const (
-	firstBackoff   = 100 * time.Millisecond
-	longestBackoff = 10 * time.Second
+	firstBackoff = 100 * time.Millisecond
+	// longestBackoff is short enough that work resumes within 10 s of an outage's end, even
+	// if a hold first waits 4 s for its next probe.
+	longestBackoff = 3 * time.Second
+	// stableAfter is how long a connection must last for the backoff to start over.
+	stableAfter = 10 * time.Second
 )
 
 // backoff spaces out connections. The zero backoff starts from the shortest wait.

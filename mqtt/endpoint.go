@@ -1,7 +1,6 @@
 package mqtt
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/aloestream/aloe/alo"
@@ -14,11 +13,15 @@ import (
 // On MQTT 5 the key and the headers travel as user properties, and a move to a topic that
 // nobody subscribes to fails with [ErrNoSubscribers]; see [CreateSession]. On MQTT 3.1.1 only
 // the payload is sent, and the broker confirms it even if it discards it.
-func (s *Sender) Endpoint(topic string) delegate.Endpoint { return endpoint{sender: s, topic: topic} }
+func (s *Sender) Endpoint(topic string) delegate.Endpoint {
+	return endpoint{sender: s, topic: topic, route: s.outbox.route(topic), invalid: checkFixedTopic("Endpoint", topic)}
+}
 
 type endpoint struct {
-	sender *Sender
-	topic  string
+	sender  *Sender
+	topic   string
+	route   *route
+	invalid error // what is wrong with the topic
 }
 
 func (e endpoint) Destination() delegate.Destination {
@@ -27,18 +30,23 @@ func (e endpoint) Destination() delegate.Destination {
 }
 
 func (e endpoint) Check(ctx context.Context) error {
-	if err := checkTopic(e.topic); err != nil {
-		return configError("the endpoint's %w", err)
+	if e.invalid != nil {
+		return e.invalid
 	}
 	return e.sender.check(ctx)
 }
 
 func (e endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
+	if e.invalid != nil {
+		done(e.invalid)
+		return
+	}
 	if headers := alo.Propagated(ctx); len(headers) > 0 {
 		m = m.WithHeaders(headers...)
 	}
 	e.sender.send(ctx, fromSource(m, e.topic), &flight{
-		done: func(r Result, err error) { done(cmp.Or(err, r.heard())) },
+		route: e.route, needsSubscriber: true,
+		done: func(_ Result, err error) { done(err) },
 		shrink: func() (p publication, ok bool) {
 			if m, ok = delegate.Shrink(m); !ok {
 				return p, false

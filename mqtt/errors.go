@@ -7,6 +7,8 @@ import (
 	"github.com/aloestream/aloe/stream"
 )
 
+// These say what happened. Whose fault it was, an error says by also matching delegate.ErrBadData,
+// delegate.ErrUnavailable or [stream.ErrConfig].
 var (
 	// ErrNoSubscribers means that the broker had nobody to give a message to, and so discarded
 	// it. See [CreateSession].
@@ -26,24 +28,9 @@ var (
 	ErrTakenOver = errors.New("another client connected with the same client ID")
 
 	errMalformed = errors.New("the broker sent a malformed packet")
+	errSilent    = errors.New("the broker has been silent for longer than the keep-alive")
 )
 
 func configError(format string, args ...any) error {
 	return fmt.Errorf("mqtt: %w: %w", stream.ErrConfig, fmt.Errorf(format, args...))
-}
-
-// denial is a broker's refusal of the credentials, the client ID or the protocol. At start-up
-// it is a mistake in the configuration. Later it may be a passing fault of the broker.
-type denial struct{ reason string }
-
-func (d denial) Error() string { return "the broker refused the connection: " + d.reason }
-
-func denied(err error) bool { return errors.As(err, new(denial)) }
-
-// atStart marks a denial as a configuration error.
-func atStart(err error) error {
-	if denied(err) {
-		return fmt.Errorf("%w: %w", stream.ErrConfig, err)
-	}
-	return err
 }

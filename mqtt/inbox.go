@@ -67,6 +67,7 @@ func (in *inbox) handle(p packet) error {
 		err := in.subscription.granted(in.broker, p)
 		if err == nil {
 			in.session.subscribed.Store(true)
+			in.session.granted.Store(true)
 			in.ready.raise()
 		}
 		return err
@@ -75,12 +76,12 @@ func (in *inbox) handle(p packet) error {
 }
 
 func (in *inbox) receive(p packet) error {
-	d := in.slab.next(len(p.body))
+	d := in.slab.next(2 * len(p.body))
 	id, err := d.parse(in, p)
 	if err != nil {
 		return err
 	}
-	r := receipt{message: &d.received, size: int32(len(p.body) + messageOverhead), id: id}
+	r := receipt{message: &d.received, size: int32(len(p.body) + len(d.message.Payload) + len(d.message.CorrelationData) + messageOverhead), id: id}
 	switch d.received.QoS {
 	case AtLeastOnce:
 		r.ack = packets.PUBACK

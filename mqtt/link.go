@@ -88,7 +88,7 @@ func (l *link) Read(b []byte) (int, error) {
 	l.received.Add(int64(n))
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = fmt.Errorf("the broker has been silent for longer than the keep-alive of %v", l.keepAlive)
+		err = fmt.Errorf("%w of %v", errSilent, l.keepAlive)
 	case errors.Is(err, io.EOF):
 		err = errHungUp
 	}

@@ -45,9 +45,8 @@ func (q *QoS) UnmarshalText(text []byte) error {
 // MarshalText is the inverse of [QoS.UnmarshalText].
 func (q QoS) MarshalText() ([]byte, error) { return []byte{'0' + q.level()}, nil }
 
-// Message is a message that was received, or is to be sent. A step may reassign the fields
-// of a received one, but must not write to the bytes of Payload or CorrelationData, which
-// its dead letter shares.
+// Message is a message that was received, or is to be sent. A step may change a received
+// one, down to its bytes: a dead letter is made from a copy.
 type Message struct {
 	Topic   string
 	Payload []byte

@@ -255,7 +255,7 @@ func TestMosquittoOversizedMessageCausesNoLoop(t *testing.T) {
 		all := errors.Join(next(t, outcomes), next(t, outcomes), next(t, outcomes)).(interface{ Unwrap() []error }).Unwrap()
 		require.Len(t, all, 1)
 		assert.ErrorContains(t, all[0], "too large")
-		assert.LessOrEqual(t, proxy.Accepted(), 5)
+		assert.LessOrEqual(t, proxy.Accepted(), 6)
 	})
 }
 

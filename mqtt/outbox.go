@@ -21,24 +21,23 @@ const (
 	// maxInFlight311 is for QoS 2 on MQTT 3.1.1, where a broker cannot state its limit, and
 	// Mosquitto discards what exceeds it.
 	maxInFlight311 = 20
-	// maxStrikes is how often the connection may end with a message alone in flight before
-	// that message is taken for the cause.
-	maxStrikes = 3
 )
 
 // flight is one message on its way to the broker.
 type flight struct {
 	publication
-	topic  string
-	done   func(Result, error)
-	shrink func() (publication, bool) // nil unless the message has diagnostics to lose
-	gaveUp <-chan struct{}            // if it closes before the message is sent, it is not
+	topic           string
+	route           *route
+	done            func(Result, error)
+	shrink          func() (publication, bool) // nil unless the message has diagnostics to lose
+	gaveUp          <-chan struct{}            // if it closes before the message is sent, it is not
+	needsSubscriber bool                       // it fails if the broker says that nobody subscribes
 
 	cost    int
 	id      uint16
 	awaits  byte // the type of the packet that answers it next
-	suspect bool // it was in flight when a connection ended, so it travels alone
-	strikes int
+	losses  int  // how many connections have ended with it in flight
+	strikes int  // how many of those it was alone on, and may have ended
 	result  Result
 	err     error
 }
@@ -59,6 +58,10 @@ type outbox struct {
 	since    time.Time // when the oldest message became the oldest
 	answered bool      // the broker has answered for a message on this link
 	closed   bool
+
+	history  history
+	suspects suspects
+	problem  error // the last failure of a connection, until a message is confirmed
 }
 
 func (o *outbox) unlock() {
@@ -84,7 +87,7 @@ func (o *outbox) add(ctx context.Context, f *flight) error {
 		select {
 		case <-room:
 		case <-ctx.Done():
-			return ctx.Err()
+			return o.interrupted(ctx)
 		}
 		o.mu.Lock()
 	}
@@ -110,8 +113,12 @@ func (o *outbox) launch() {
 	for o.link != nil && len(o.queued) > 0 && o.clearFor(o.queued[0]) {
 		f := o.queued[0]
 		o.queued[0], o.queued = nil, o.queued[1:]
+		if f.abandoned() {
+			o.land(f, context.Canceled)
+			continue
+		}
 		if err := f.fit(o.link.terms); err != nil {
-			o.land(f, err)
+			o.land(f, o.history.classify(f, err))
 			continue
 		}
 		f.id, o.lastID = o.nextID(), o.nextID()
@@ -134,7 +141,7 @@ func (o *outbox) clearFor(f *flight) bool {
 	first := o.flying[0]
 	// A broker may pass QoS 2 on only at the end of its exchange, so QoS 1 could overtake it.
 	overtakes := f.level() != first.level()
-	return len(o.flying) < limit && !f.suspect && !first.suspect && !overtakes && o.nextID() != first.id
+	return len(o.flying) < limit && !f.alone() && !first.alone() && !overtakes && o.nextID() != first.id
 }
 
 // nextID returns the next identifier, which is never 0.
@@ -144,18 +151,22 @@ func (o *outbox) find(id uint16) int {
 	return slices.IndexFunc(o.flying, func(f *flight) bool { return f.id == id })
 }
 
-// fit checks f against the broker's terms, a breach of which would end the connection.
-func (f *flight) fit(t terms) error {
+func (f *flight) abandoned() bool {
 	select {
 	case <-f.gaveUp:
-		return context.Canceled
+		return true
 	default:
+		return false
 	}
+}
+
+// fit checks f against the broker's terms, a breach of which would end the connection.
+func (f *flight) fit(t terms) error {
 	if f.level() > t.maxLevel {
-		return fmt.Errorf("%w: it needs QoS %d, and the broker allows only %d", ErrInvalidMessage, f.level(), t.maxLevel)
+		return fmt.Errorf("%w: %w", ErrInvalidMessage, refuse(qos, "it needs QoS %d, and the broker allows only %d", f.level(), t.maxLevel))
 	}
 	if f.retained() && !t.retains {
-		return fmt.Errorf("%w: the broker does not retain messages", ErrInvalidMessage)
+		return fmt.Errorf("%w: %w", ErrInvalidMessage, refuse(retain, "the broker does not retain messages"))
 	}
 	for len(f.bytes) > t.maxPacket {
 		smaller, ok := publication{}, false
@@ -200,7 +211,7 @@ func (o *outbox) handle(p packet) error {
 	if err != nil {
 		return err
 	}
-	code, refusal := verdict(p)
+	code, why := verdict(p)
 
 	o.mu.Lock()
 	defer o.unlock()
@@ -210,18 +221,23 @@ func (o *outbox) handle(p packet) error {
 	}
 	f := o.flying[i]
 	f.result.NoSubscribers = f.result.NoSubscribers || code == packets.PubackNoMatchingSubscribers
-	if kind == packets.PUBREC && refusal == nil {
+	if kind == packets.PUBREC && why == nil {
 		f.awaits = packets.PUBCOMP
 		o.link.ack(packets.PUBREL, id)
 		return nil
 	}
+	now := time.Now()
 	if i == 0 {
-		o.flying[0], o.flying, o.since = nil, o.flying[1:], time.Now()
+		o.flying[0], o.flying, o.since = nil, o.flying[1:], now
 	} else {
 		o.flying = slices.Delete(o.flying, i, i+1)
 	}
 	o.answered = true
-	o.land(f, refusal)
+	if why == nil {
+		o.land(f, o.confirmed(f, now))
+	} else {
+		o.land(f, o.refused(f, why))
+	}
 	o.launch()
 	return nil
 }
@@ -234,27 +250,11 @@ func (o *outbox) attach(l *link) {
 	o.launch()
 }
 
-// detach takes back what was in flight on a link that has ended, to be sent again. A broker
-// may answer a message that it dislikes by hanging up, so those go one at a time until the
-// culprit, if there is one, stands out. It reports whether the link did any work.
-func (o *outbox) detach(cause error) (worked bool) {
+// route returns the route of a fixed topic.
+func (o *outbox) route(topic string) *route {
 	o.mu.Lock()
-	defer o.unlock()
-	again := o.flying
-	o.link, o.flying = nil, nil
-	for _, f := range again {
-		f.suspect, f.result = true, Result{}
-	}
-	if len(again) == 1 {
-		f := again[0]
-		if f.strikes++; f.strikes == maxStrikes {
-			again, o.since = nil, time.Now()
-			o.land(f, fmt.Errorf("%w: the connection ended each of the %d times that it was sent, "+
-				"so it may be too large or not authorised: %w", ErrRefused, maxStrikes, cause))
-		}
-	}
-	o.queued = append(again, o.queued...)
-	return o.answered
+	defer o.mu.Unlock()
+	return o.history.route(topic)
 }
 
 // failAll gives up on every message.

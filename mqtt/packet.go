@@ -114,12 +114,15 @@ func parsePublish(d dialect, p packet, m *Message) (id uint16, err error) {
 
 // publication is an encoded PUBLISH that has yet to be given its identifier.
 type publication struct {
-	bytes []byte
-	idAt  int
+	bytes     []byte
+	idAt      int
+	payloadAt int
 }
 
-func (p publication) level() byte    { return p.bytes[0] >> 1 & 3 }
-func (p publication) retained() bool { return p.bytes[0]&flagRetain != 0 }
+func (p publication) payload() []byte { return p.bytes[p.payloadAt:] }
+func (p publication) flags() byte     { return p.bytes[0] & 0x0F }
+func (p publication) level() byte     { return p.bytes[0] >> 1 & 3 }
+func (p publication) retained() bool  { return p.bytes[0]&flagRetain != 0 }
 
 func (p publication) withID(id uint16) []byte {
 	binary.BigEndian.PutUint16(p.bytes[p.idAt:], id)
@@ -132,7 +135,7 @@ func encodePublish(d dialect, m *Message) (publication, error) {
 		return publication{}, fmt.Errorf("%w: %w", ErrInvalidMessage, err)
 	}
 	if !m.QoS.valid() {
-		return publication{}, fmt.Errorf("%w: there is no QoS %d", ErrInvalidMessage, m.QoS)
+		return publication{}, fmt.Errorf("%w: %w", ErrInvalidMessage, refuse(qos, "there is no QoS %d", m.QoS))
 	}
 	properties, err := d.properties(m)
 	if err != nil {
@@ -151,5 +154,5 @@ func encodePublish(d dialect, m *Message) (publication, error) {
 	b = append(binary.BigEndian.AppendUint16(b, uint16(len(m.Topic))), m.Topic...)
 	idAt := len(b)
 	b = append(append(append(b, 0, 0), properties...), m.Payload...)
-	return publication{bytes: b, idAt: idAt}, nil
+	return publication{bytes: b, idAt: idAt, payloadAt: len(b) - len(m.Payload)}, nil
 }

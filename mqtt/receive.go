@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -24,7 +25,8 @@ const revokeTimeout = 5 * time.Second
 // Whatever is not acked is delivered again.
 //
 // A broker that cannot be reached at the start is an error. After that, Receive reconnects
-// by itself, and shows the outage in the stream's status.
+// by itself, and shows the outage in the stream's status. That includes a broker that
+// refuses a login or a filter which it has accepted earlier in the Run.
 func Receive(config Config, subscription Subscription) stream.Stream[*Message] {
 	b, s, err := subscription.resolve(config)
 	return stream.FromSource(func() stream.Source[*Message] {
@@ -40,8 +42,17 @@ func Receive(config Config, subscription Subscription) stream.Stream[*Message] {
 
 // sessionState is what one Run knows of its session on the broker.
 type sessionState struct {
-	created    atomic.Bool
-	subscribed atomic.Bool
+	created    atomic.Bool // the broker has accepted the login
+	granted    atomic.Bool // the broker has granted the filters, at some time
+	subscribed atomic.Bool // the session still has them, as far as is known
+}
+
+// classify marks err. What the broker denies is the set-up's fault only if it has never worked.
+func (s *sessionState) classify(err error) error {
+	if causeOf(err) == login {
+		return classifySession(err, s.created.Load())
+	}
+	return classifySession(err, s.granted.Load())
 }
 
 // receiver is one subscription of a stream, over any number of connections.
@@ -56,13 +67,9 @@ type receiver struct {
 }
 
 func (r *receiver) run(ctx context.Context) error {
-	known := r.session.created.Load()
 	in, err := r.connect(ctx)
 	if err != nil {
-		if known {
-			return err
-		}
-		return atStart(err)
+		return r.session.classify(err)
 	}
 	if err := r.out.Start(ctx, r.subscription.describe(r.broker)); err != nil {
 		_ = in.close()
@@ -78,7 +85,7 @@ func (r *receiver) run(ctx context.Context) error {
 		}
 		lost := in.link.wait()
 		_ = in.close()
-		if time.Since(began) >= longestBackoff {
+		if time.Since(began) >= stableAfter {
 			r.backoff = backoff{}
 		}
 		if in, err = r.reconnect(ctx, fmt.Errorf("mqtt: lost the connection to %s: %w", r.broker.address, lost)); err != nil {
@@ -90,8 +97,8 @@ func (r *receiver) run(ctx context.Context) error {
 func (r *receiver) stop(ctx context.Context, in *inbox) error {
 	r.out.Drain()
 	if err := in.close(); err != nil {
-		return fmt.Errorf("mqtt: the last acks were not sent to %s, so their messages will be delivered again: %w",
-			r.broker.address, err)
+		return delegate.Unavailable(fmt.Errorf("mqtt: the last acks were not sent to %s, so their messages will be delivered again: %w",
+			r.broker.address, err))
 	}
 	return ctx.Err()
 }
@@ -99,6 +106,7 @@ func (r *receiver) stop(ctx context.Context, in *inbox) error {
 // reconnect tries until it succeeds, ctx ends, or trying again would be wrong.
 func (r *receiver) reconnect(ctx context.Context, err error) (in *inbox, _ error) {
 	for err != nil {
+		err = r.session.classify(err)
 		// Taking the session back would start a fight that both clients lose.
 		if ctx.Err() == nil && (errors.Is(err, stream.ErrConfig) || errors.Is(err, ErrTakenOver)) {
 			return nil, err
@@ -138,23 +146,28 @@ func (r *receiver) connect(ctx context.Context) (*inbox, error) {
 	if subscribed {
 		return in, nil
 	}
-	if err := r.subscribe(ctx, in); err != nil {
+	if err := r.broker.subscribe(ctx, l, r.subscription, in.ready); err != nil {
 		_ = in.close()
 		return nil, err
 	}
 	return in, nil
 }
 
-func (r *receiver) subscribe(ctx context.Context, in *inbox) error {
-	if err := r.subscription.request(r.broker, in.link); err != nil {
-		return err
+// subscribe asks for the filters on a link that has been started, and waits for ready.
+func (b *broker) subscribe(ctx context.Context, l *link, s *Subscription, ready signal) error {
+	err := s.request(b, l)
+	if err == nil {
+		err = b.awaitSuback(ctx, l, ready)
 	}
-	return r.broker.awaitSuback(ctx, in.link, in.ready)
+	if err != nil {
+		return fmt.Errorf("mqtt: subscribe at %s: %w", b.address, err)
+	}
+	return nil
 }
 
 // awaitSuback waits for ready. A refusal arrives as the end of the link. A resumed session's
 // backlog comes before the answer, so the wait is extended while that is arriving.
-func (b *broker) awaitSuback(ctx context.Context, l *link, ready signal) (err error) {
+func (b *broker) awaitSuback(ctx context.Context, l *link, ready signal) error {
 	const moreThanPings = 1 << 10 // bytes
 	for l.alive.Err() == nil {
 		before := l.received.Load()
@@ -170,10 +183,13 @@ func (b *broker) awaitSuback(ctx context.Context, l *link, ready signal) (err er
 		case <-l.alive.Done():
 		}
 	}
-	if err = l.wait(); errors.Is(err, stream.ErrConfig) {
+	err := l.wait()
+	select {
+	case <-ready: // The answer came just before the end.
+		return nil
+	default:
 		return err
 	}
-	return fmt.Errorf("mqtt: subscribe at %s: %w", b.address, err)
 }
 
 func (r *receiver) reportLoss() {

@@ -115,25 +115,34 @@ func TestRefusedConnectLeavesTheSessionSubscribed(t *testing.T) {
 	})
 }
 
-func TestRefusedOrDowngradedSubscriptionIsFinal(t *testing.T) {
+func TestRefusedSubscriptionIsFinalOnlyIfItHasNeverWorked(t *testing.T) {
 	for want, code := range map[string]byte{`refused the filter "in"`: 0x80, "only QoS 0": 0} {
-		for when, reconnected := range map[string]bool{"at start": false, "later": true} {
-			t.Run(want+" "+when, func(t *testing.T) {
-				scriptedBoth(t, func(t *testing.T, s *script) {
-					r := start(t, mqtt.Receive(s.config(), in).ResubscribeOnError("test"))
-					if reconnected {
-						p := s.subscribed()
-						require.Empty(t, p.heard())
-						p.cut()
-					}
-					p := s.accept(packets.Connack{})
-					expect[*packets.Subscribe](p)
-					p.suback(code)
-					require.ErrorIs(t, r.wait(), stream.ErrConfig)
-					assert.ErrorContains(t, r.wait(), want)
-				})
-			})
+		refuse := func(s *script) {
+			p := s.accept(packets.Connack{})
+			expect[*packets.Subscribe](p)
+			p.suback(code)
 		}
+		t.Run(want+" at start", func(t *testing.T) {
+			scriptedBoth(t, func(t *testing.T, s *script) {
+				r := start(t, mqtt.Receive(s.config(), in).ResubscribeOnError("test"))
+				refuse(s)
+				require.ErrorIs(t, r.wait(), stream.ErrConfig)
+				assert.ErrorContains(t, r.wait(), want)
+			})
+		})
+		t.Run(want+" later", func(t *testing.T) {
+			scriptedBoth(t, func(t *testing.T, s *script) {
+				r := start(t, mqtt.Receive(s.config(), in))
+				p := s.subscribed()
+				require.Empty(t, p.heard())
+				p.cut()
+				refuse(s)
+				p = s.subscribed()
+				p.deliver(1)
+				assert.Equal(t, []uint16{1}, p.acked())
+				r.stop()
+			})
+		})
 	}
 }
 
@@ -178,7 +187,7 @@ func TestOutageIsRetriedWithBackoff(t *testing.T) {
 		s.down.Store(true)
 		p.cut()
 		elapse(10 * time.Minute)
-		assert.InDelta(t, 75, s.dials.Load(), 10)
+		assert.InDelta(t, 225, s.dials.Load(), 15)
 		assert.Contains(t, r.logged(), "connection refused")
 
 		s.down.Store(false)
@@ -234,7 +243,7 @@ func TestBrokerThatKeepsHangingUpCausesNoTightLoop(t *testing.T) {
 					require.Empty(t, p.heard())
 					hangUp(p)
 				}
-				assert.Greater(t, time.Since(began), 40*time.Second)
+				assert.Greater(t, time.Since(began), 15*time.Second)
 			})
 		})
 	}

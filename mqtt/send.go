@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/aloestream/aloe/stream"
+	kit "github.com/aloestream/aloe/stream/broker"
 )
 
 // Result is the broker's confirmation of a message.
@@ -14,36 +15,41 @@ type Result struct {
 	NoSubscribers bool
 }
 
-// heard returns an error if the message reached nobody.
-func (r Result) heard() error {
-	if r.NoSubscribers {
-		return sendError(r.Topic, ErrNoSubscribers)
-	}
-	return nil
-}
-
 // Send builds a message from each value and publishes it without waiting for the broker.
 // The results come out in each lane's order, and an element is acked only after its own.
 // Building and sending are both steps, whose failures go through the policies.
 func Send[T any](s stream.Stream[T], sender *Sender, build func(T) (*Message, error), opts ...stream.StepOption) stream.Stream[Result] {
 	var to stream.Sender[*Message, Result]
 	if sender != nil {
-		to = pipeline{sender}
+		p := pipeline{sender: sender, route: new(route)}
+		if topic, ok := kit.DeclaredTopic(build); ok {
+			p.route, p.invalid = sender.outbox.route(topic), checkFixedTopic("Encode", topic)
+		}
+		to = p
 	}
 	return stream.Send(s, to, build, opts...)
 }
 
 // pipeline is a Sender as the stream package uses it.
-type pipeline struct{ sender *Sender }
+type pipeline struct {
+	sender  *Sender
+	route   *route
+	invalid error // what is wrong with the topic that was given to Encode
+}
 
-func (p pipeline) Check(ctx context.Context) error { return p.sender.check(ctx) }
+func (p pipeline) Check(ctx context.Context) error {
+	if p.invalid != nil {
+		return p.invalid
+	}
+	return p.sender.check(ctx)
+}
 
 func (p pipeline) Send(ctx context.Context, m *Message, done func(Result, error)) {
-	p.sender.send(ctx, propagated(ctx, m), &flight{done: done})
+	p.sender.send(ctx, propagated(ctx, m), &flight{route: p.route, done: done})
 }
 
 func (p pipeline) SendAlone(ctx context.Context, m *Message) (Result, error) {
-	return p.sender.sendAlone(ctx, m)
+	return p.sender.sendAlone(ctx, m, &flight{route: p.route})
 }
 
 // Address gives every message a key, since order on a topic always matters.

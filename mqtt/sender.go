@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/aloestream/aloe/alo"
-
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -21,6 +21,7 @@ type Sender struct {
 	broker *broker
 	outbox outbox
 	checks chan chan<- error
+	single route // of SendMessage
 
 	begin   sync.Once
 	closing context.Context
@@ -35,7 +36,7 @@ func NewSender(config Config) (*Sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sender{broker: b, outbox: outbox{version: b.Version, wake: newSignal()}, checks: make(chan chan<- error)}
+	s := &Sender{broker: b, outbox: outbox{version: b.Version, wake: newSignal(), suspects: suspects{}}, checks: make(chan chan<- error)}
 	s.closing, s.close = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -43,11 +44,11 @@ func NewSender(config Config) (*Sender, error) {
 // SendMessage sends m and waits for the broker's confirmation, or until ctx ends. It fits
 // delegate.Sending. If an MQTT 5 broker says that nobody subscribes to the topic, and m is
 // not retained, the message is gone and the error matches [ErrNoSubscribers].
+//
+// The error says whose fault it is, so a step that returns it does not have its message
+// skipped for an outage. That includes a deadline of ctx that passes.
 func (s *Sender) SendMessage(ctx context.Context, m *Message) error {
-	result, err := s.sendAlone(ctx, m)
-	if err == nil && !m.Retain {
-		return result.heard()
-	}
+	_, err := s.sendAlone(ctx, m, &flight{route: &s.single, needsSubscriber: m != nil && !m.Retain})
 	return err
 }
 
@@ -75,11 +76,11 @@ func (s *Sender) check(ctx context.Context) error {
 		select {
 		case checks <- answer:
 		case err := <-answer:
-			return atStart(err)
+			return err
 		case <-s.closing.Done():
 			return stream.ErrSenderClosed
 		case <-ctx.Done():
-			return ctx.Err()
+			return s.outbox.interrupted(ctx)
 		}
 	}
 }
@@ -87,12 +88,14 @@ func (s *Sender) check(ctx context.Context) error {
 // send starts sending m as f, whose callback is called exactly once.
 func (s *Sender) send(ctx context.Context, m *Message, f *flight) {
 	if m == nil {
-		f.done(Result{}, fmt.Errorf("mqtt: %w: it is nil", ErrInvalidMessage))
+		f.done(Result{}, classify(fmt.Errorf("mqtt: %w: it is nil", ErrInvalidMessage), time.Time{}))
 		return
 	}
 	var err error
 	f.topic = m.Topic
-	if f.publication, err = encodePublish(s.broker.dialect, m); err == nil {
+	if f.publication, err = encodePublish(s.broker.dialect, m); err != nil {
+		err = classify(err, time.Time{})
+	} else {
 		s.start()
 		err = s.outbox.add(ctx, f)
 	}
@@ -101,13 +104,15 @@ func (s *Sender) send(ctx context.Context, m *Message, f *flight) {
 	}
 }
 
-func (s *Sender) sendAlone(ctx context.Context, m *Message) (Result, error) {
+// sendAlone sends m as f, and waits for the outcome.
+func (s *Sender) sendAlone(ctx context.Context, m *Message, f *flight) (Result, error) {
 	type answer struct {
 		result Result
 		err    error
 	}
 	answered := make(chan answer, 1)
-	s.send(ctx, propagated(ctx, m), &flight{gaveUp: ctx.Done(), done: func(r Result, err error) { answered <- answer{r, err} }})
+	f.gaveUp, f.done = ctx.Done(), func(r Result, err error) { answered <- answer{r, err} }
+	s.send(ctx, propagated(ctx, m), f)
 	select {
 	case a := <-answered:
 		if a.err == nil || ctx.Err() == nil {
@@ -115,7 +120,7 @@ func (s *Sender) sendAlone(ctx context.Context, m *Message) (Result, error) {
 		}
 	case <-ctx.Done():
 	}
-	return Result{}, ctx.Err()
+	return Result{}, s.outbox.interrupted(ctx)
 }
 
 func propagated(ctx context.Context, m *Message) *Message {

@@ -185,7 +185,7 @@ func TestMessageThatDropsTheConnectionFailsAlone(t *testing.T) {
 		require.ErrorIs(t, next(t, outcomes), mqtt.ErrRefused)
 		require.NoError(t, next(t, outcomes))
 		elapse(time.Hour)
-		assert.EqualValues(t, 5, s.dials.Load())
+		assert.EqualValues(t, 6, s.dials.Load())
 	})
 }
 

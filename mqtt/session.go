@@ -18,7 +18,7 @@ func CreateSession(ctx context.Context, config Config, subscription Subscription
 	}
 	l, err := b.connect(ctx, s.hello(b))
 	if err != nil {
-		return atStart(err)
+		return classifySession(err, false)
 	}
 	granted := newSignal()
 	l.start(func(p packet) (err error) {
@@ -29,10 +29,8 @@ func CreateSession(ctx context.Context, config Config, subscription Subscription
 		}
 		return err
 	})
-	if err = s.request(b, l); err == nil {
-		err = b.awaitSuback(ctx, l, granted)
-	}
-	return cmp.Or(err, l.close())
+	err = b.subscribe(ctx, l, s, granted)
+	return classifySession(cmp.Or(err, l.close()), false)
 }
 
 // DeleteSession makes the broker forget the session of config.ClientID: its filters, and the
@@ -47,8 +45,8 @@ func DeleteSession(ctx context.Context, config Config) error {
 	}
 	l, err := b.connect(ctx, hello{clientID: b.ClientID})
 	if err != nil {
-		return atStart(err)
+		return classifySession(err, false)
 	}
 	l.start(packet.unexpected)
-	return l.close()
+	return classifySession(l.close(), false)
 }

@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
 	"time"
+
+	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/aloestream/aloe/delegate"
 )
@@ -29,8 +32,9 @@ type Subscription struct {
 	// there the default is Mosquitto's 20.
 	ReceiveMaximum int `env:"RECEIVE_MAXIMUM"`
 	// MaxBufferedBytes bounds the messages that have been read and not acked, whatever the
-	// broker does. Each counts as its size plus 512 bytes, and one is always let in. At the
-	// limit the socket is not read, but pings and acks go on. The default is 32 MiB.
+	// broker does. Each counts as twice its size, since the steps get a copy, plus 512 bytes.
+	// One is always let in. At the limit the socket is not read, but pings and acks go on.
+	// The default is 32 MiB.
 	MaxBufferedBytes int `env:"MAX_BUFFERED_BYTES"`
 	// SessionExpiry is how long the broker keeps the session, with its messages, while nobody is
 	// connected to it. The default is for ever. On MQTT 3.1.1 the broker alone decides.
@@ -95,14 +99,14 @@ func (s *Subscription) hello(b *broker) hello {
 // request sends the SUBSCRIBE.
 func (s *Subscription) request(b *broker, l *link) error {
 	if expiry := l.terms.sessionExpiry; expiry != nil && *expiry == 0 && s.QoS != AtMostOnce {
-		return configError("the broker keeps no session for client ID %q, so unacked messages would be lost", b.ClientID)
+		return refuse(right, "the broker keeps no session for client ID %q, so unacked messages would be lost", b.ClientID)
 	}
 	var request bytes.Buffer
 	if err := b.dialect.subscribe(&request, s); err != nil {
 		return err
 	}
 	if request.Len() > l.terms.maxPacket {
-		return configError("the filters take %d bytes, and the broker accepts %d", request.Len(), l.terms.maxPacket)
+		return refuse(right, "the filters take %d bytes, and the broker accepts %d", request.Len(), l.terms.maxPacket)
 	}
 	l.send(request.Bytes())
 	return nil
@@ -117,9 +121,9 @@ func (s *Subscription) granted(b *broker, p packet) error {
 	for i, code := range codes {
 		switch {
 		case code >= failure:
-			return configError("the broker refused the filter %q: %s", s.Filters[i], describe(code, nil))
+			return fmt.Errorf("the broker refused the filter %q: %w", s.Filters[i], refusalOf(packets.SUBACK, code, nil))
 		case code < s.QoS.level():
-			return configError("the broker granted the filter %q only QoS %d and not %d; "+
+			return refuse(right, "the broker granted the filter %q only QoS %d and not %d; "+
 				"raise the broker's limit, or lower Subscription.QoS", s.Filters[i], code, s.QoS.level())
 		}
 	}

@@ -47,6 +47,15 @@ func checkTopic(topic string) error {
 	return nil
 }
 
+// checkFixedTopic is checkTopic for a topic that the program has given to owner. If it is
+// invalid, no message is to blame.
+func checkFixedTopic(owner, topic string) error {
+	if err := checkTopic(topic); err != nil {
+		return configError("%s would make an %w: %w", owner, ErrInvalidMessage, err)
+	}
+	return nil
+}
+
 // checkFilter says why filter cannot be subscribed to.
 func checkFilter(filter string) error {
 	if err := checkName(filter); err != nil {

@@ -2,7 +2,6 @@ package mqtt
 
 import (
 	"bytes"
-	"errors"
 	"io"
 
 	"github.com/eclipse/paho.mqtt.golang/packets"
@@ -26,16 +25,10 @@ func (v311) connack(p packet) (terms, error) {
 	if err := ack.Unpack(bytes.NewReader(p.body)); err != nil {
 		return terms{}, malformed(err)
 	}
-	switch code := ack.ReturnCode; {
-	case code == packets.Accepted:
-		return defaultTerms(ack.SessionPresent), nil
-	case code == packets.ErrRefusedServerUnavailable:
-		return terms{}, errors.New("the broker turned the connection away: it is unavailable")
-	case code > packets.ErrRefusedNotAuthorised:
-		return terms{}, denial{describe(code, nil)}
-	default:
-		return terms{}, denial{packets.ConnErrors[code].Error()}
+	if ack.ReturnCode != packets.Accepted {
+		return terms{}, turnedAway(refusalOf311(ack.ReturnCode))
 	}
+	return defaultTerms(ack.SessionPresent), nil
 }
 
 func (v311) disconnect() []byte { return []byte{packets.Disconnect << 4, 0} }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -33,7 +32,7 @@ func (v5) connect(w io.Writer, b *broker, h hello) error {
 
 func (v5) connack(p packet) (terms, error) {
 	if len(p.body) == 2 && p.body[1] == 1 {
-		return terms{}, denial{"it does not speak MQTT 5; set Config.Version to mqtt.V311"}
+		return terms{}, turnedAway(refuse(login, "it does not speak MQTT 5; set Config.Version to mqtt.V311"))
 	}
 	ack := packets.Connack{Properties: new(packets.Properties)}
 	if len(p.body) == 2 { // some brokers leave out the empty properties
@@ -42,14 +41,8 @@ func (v5) connack(p packet) (terms, error) {
 	if err := unpack(p, &ack); err != nil {
 		return terms{}, err
 	}
-	reason := describe(ack.ReasonCode, ack.Properties)
-	switch ack.ReasonCode {
-	case packets.ConnackSuccess:
-	case packets.ConnackUnsupportedProtocolVersion, packets.ConnackInvalidClientID, packets.ConnackBadUsernameOrPassword,
-		packets.ConnackNotAuthorized, packets.ConnackBanned, packets.ConnackBadAuthenticationMethod:
-		return terms{}, denial{reason}
-	default:
-		return terms{}, errors.New("the broker turned the connection away: " + reason)
+	if ack.ReasonCode != packets.ConnackSuccess {
+		return terms{}, turnedAway(refusalOf(packets.CONNACK, ack.ReasonCode, ack.Properties))
 	}
 	t, given := defaultTerms(ack.SessionPresent), ack.Properties
 	t.sendMaximum = max(1, int(valueOr(given.ReceiveMaximum, uint16(t.sendMaximum))))
@@ -162,13 +155,9 @@ func verdict(p packet) (code byte, err error) {
 	if code = p.body[2]; code < failure {
 		return code, nil
 	}
-	kind := ErrRefused
-	if code == packets.DisconnectPacketTooLarge {
-		kind = ErrTooLarge
-	}
 	ack := packets.Puback{Properties: new(packets.Properties)}
 	_ = unpack(p, &ack) // only for the broker's explanation, if it gives one
-	return code, fmt.Errorf("%w: %s", kind, describe(code, ack.Properties))
+	return code, refusalOf(p.kind(), code, ack.Properties)
 }
 
 // dismissal returns the error that a DISCONNECT from the broker stands for.
@@ -178,20 +167,7 @@ func dismissal(p packet) error {
 	if bye.ReasonCode == packets.DisconnectSessionTakenOver {
 		return ErrTakenOver
 	}
-	return errors.New("the broker ended the connection: " + describe(bye.ReasonCode, bye.Properties))
-}
-
-// describe names a reason code, which means the same in every kind of packet.
-func describe(code byte, p *packets.Properties) string {
-	name, _, _ := strings.Cut((&packets.Connack{ReasonCode: code}).Reason(), " - ")
-	if name == "" {
-		name, _, _ = strings.Cut((&packets.Disconnect{ReasonCode: code}).Reason(), " - ")
-	}
-	text := strings.TrimSpace(fmt.Sprintf("%s (code 0x%02X)", name, code))
-	if p != nil && p.ReasonString != "" {
-		text += fmt.Sprintf(": %.200q", p.ReasonString)
-	}
-	return text
+	return fmt.Errorf("the broker ended the connection: %w", refusalOf(packets.DISCONNECT, bye.ReasonCode, bye.Properties))
 }
 
 func unpack(p packet, into packets.Packet) error {
