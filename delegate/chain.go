@@ -1,17 +1,27 @@
 package delegate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
+
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // Chain is a list of policies as a stream's OnError evaluates it.
 //
-// The first policy applies whose limit is not below the element's failed attempts and whose
+// The first policy applies whose limit is not below the step's failed attempts and whose
 // rules match. A policy's limit is the sum of the maximums up to and including its own; one
 // with no maximum has no limit and adds nothing. So Retry(3), Retry(5), MoveTo(dlq) calls
 // the step 9 times. Rules do not change the sums.
+//
+// A catch-all, which is a policy with no ApplyTo or ApplyWhen, is meant for bad messages:
+//
+//   - For an error that matches [ErrUnavailable], a catch-all Retry, Skip, MoveTo or custom
+//     policy holds the element instead, unless a later Hold or a later policy with a matching
+//     rule takes it. After a WithMaxHold that has run out, catch-alls apply again.
+//   - For an error that matches [ErrConfig], no catch-all applies but Stop.
 type Chain struct{ links []*link }
 
 type link struct {
@@ -25,32 +35,38 @@ func NewChain(policies ...Policy) (Chain, error) {
 		return Chain{}, fmt.Errorf("%w: OnError needs at least one policy", ErrConfig)
 	}
 	var (
-		c        Chain
-		sum      int
-		catchAll string
+		c    Chain
+		sum  int
+		last string // the first policy that always applies
 	)
 	for i, policy := range policies {
-		p := specify(policy)
-		s := p.describe()
-		if s.name == "" {
-			return Chain{}, fmt.Errorf("%w: policy %d is a zero %T; make it with its function", ErrConfig, i+1, policy)
+		parts, always := []Policy{policy}, ""
+		if production, ok := policy.(ProductionPolicy); ok {
+			parts, always = production.policies(), "Production"
 		}
-		if s.err != nil {
-			return Chain{}, fmt.Errorf("%w: policy %d, %s: %w", ErrConfig, i+1, s.name, s.err)
+		for _, part := range parts {
+			p := specify(part)
+			s := p.describe()
+			name := cmp.Or(always, s.name)
+			switch {
+			case s.name == "":
+				return Chain{}, fmt.Errorf("%w: policy %d is a zero %T; make it with its function", ErrConfig, i+1, policy)
+			case s.err != nil:
+				return Chain{}, fmt.Errorf("%w: policy %d, %s: %w", ErrConfig, i+1, name, s.err)
+			case last != "" && s.action != ActionStop:
+				return Chain{}, fmt.Errorf("%w: policy %d, %s, is unreachable behind %s, which always applies; "+
+					"reorder them, or give the earlier one a rule or a limit", ErrConfig, i+1, name, last)
+			case s.unconditional() && !p.lapses():
+				always = name
+			}
+			limit := math.MaxInt
+			if s.limited {
+				sum += min(s.max, math.MaxInt-sum)
+				limit = sum
+			}
+			c.links = append(c.links, &link{policy: p, limit: limit})
 		}
-		if catchAll != "" && s.action != ActionStop {
-			return Chain{}, fmt.Errorf("%w: policy %d, %s, is unreachable behind %s, which always applies; "+
-				"reorder them, or give the earlier one a rule or a limit", ErrConfig, i+1, s.name, catchAll)
-		}
-		if catchAll == "" && s.unconditional() && !p.lapses() {
-			catchAll = s.name
-		}
-		limit := math.MaxInt
-		if s.limited {
-			sum += min(s.max, math.MaxInt-sum)
-			limit = sum
-		}
-		c.links = append(c.links, &link{policy: p, limit: limit})
+		last = cmp.Or(last, always)
 	}
 	return c, nil
 }
@@ -71,83 +87,82 @@ func specify(policy Policy) specified {
 // Pass the same f, brought up to date, for each failure of one element at one step:
 // the chain notes in it how often each policy was applied.
 func (c Chain) Decide(ctx context.Context, f *Failure) (Decision, error) {
-	var overBudget string
+	var (
+		kind       = fault.Of(f.Err)
+		spared     bool // a catch-all has been passed over that would have blamed the message for an outage
+		overBudget string
+	)
 	for _, l := range c.links {
-		if f.Attempts > l.limit {
-			continue
-		}
-		f.Applied = f.applied[l]
-		d, err := l.policy.Decide(ctx, *f)
-		if err != nil {
-			return Decision{}, fmt.Errorf("policy %s: %w", l.policy.describe().name, err)
-		}
-		if overBudget == "" {
-			overBudget = d.OverBudget
-		}
-		if d.Action == ActionPass || d.Action == ActionMove && f.Source == nil {
-			continue
-		}
-		if d.Action == ActionMove && d.Endpoint == nil {
-			return Decision{}, fmt.Errorf("%w: policy %s chose a move without an endpoint", ErrConfig, l.policy.describe().name)
-		}
-		if d.Action == ActionRetry || d.Action == ActionHold {
-			if f.applied == nil {
-				f.applied = map[*link]int{}
+		if kind == fault.Config || kind == fault.Unavailable && !f.HoldExpired {
+			if s, ok := catchAll(l.policy, f.Err); ok {
+				if kind == fault.Config && s.action != ActionStop {
+					continue
+				}
+				if spared = spared || s.blames(); spared && s.action != ActionHold {
+					continue
+				}
 			}
-			f.applied[l]++
 		}
-		d.OverBudget = overBudget
-		return d, nil
-	}
-	return Decision{OverBudget: overBudget}, nil
-}
-
-// Check makes sure that every move of the chain has somewhere to go and cannot loop for ever.
-func (c Chain) Check(ctx context.Context, from Subscription) error {
-	for _, l := range c.links {
-		move, ok := moveIn(l.policy)
-		if !ok {
-			continue
+		d, err := l.decide(ctx, f)
+		if err != nil {
+			return Decision{}, err
 		}
-		if err := move.endpoint.Check(ctx); err != nil {
-			return fmt.Errorf("%s: %w", move.name, err)
-		}
-		to := move.endpoint.Destination()
-		if mistake := move.mistake(from, to); mistake != "" {
-			return fmt.Errorf("%w: the move to topic %q %s", ErrConfig, to.Topic, mistake)
+		if overBudget = cmp.Or(overBudget, d.OverBudget); d.Action != ActionPass {
+			d.OverBudget = overBudget
+			return d, nil
 		}
 	}
-	return nil
-}
-
-// moveIn returns the MoveTo that a policy is, or that it wraps.
-func moveIn(policy Policy) (MovePolicy, bool) {
-	switch p := policy.(type) {
-	case MovePolicy:
-		return p, true
-	case *MovePolicy:
-		return *p, true
-	case CustomPolicy:
-		move, ok := moveIn(p.inner)
-		move.limited = move.limited || p.limited
-		return move, ok
+	var (
+		d   Decision
+		err error
+	)
+	if spared && !f.HoldExpired {
+		d, err = Hold().Decide(ctx, *f)
 	}
-	return MovePolicy{}, false
+	d.OverBudget = overBudget
+	return d, err
 }
 
-func (p MovePolicy) mistake(from Subscription, to Destination) string {
-	loops := from.Reads != nil && from.Reads(to)
+// catchAll returns the spec of a policy that would take err without a rule that asks for it.
+// For a custom policy around a built-in one, that is the built-in one's.
+func catchAll(policy specified, err error) (spec, bool) {
+	s := policy.describe()
+	if len(s.applyTo)+len(s.when) > 0 || s.excludes(err) {
+		return spec{}, false
+	}
+	if custom, ok := policy.(interface{ wrapped() Policy }); ok {
+		switch inner := custom.wrapped().(type) {
+		case specified:
+			return catchAll(inner, err)
+		case interface{ policies() []Policy }: // Production has its own rules
+			return spec{}, false
+		}
+	}
+	return s, true
+}
+
+// decide asks the link's policy, if the failure is within its limit.
+func (l *link) decide(ctx context.Context, f *Failure) (Decision, error) {
+	if f.Attempts > l.limit {
+		return Decision{}, nil
+	}
+	f.Applied = f.applied[l]
+	d, err := l.policy.Decide(ctx, *f)
+	f.HoldExpired = f.HoldExpired || d.holdExpired
 	switch {
-	case p.limited && (to.NoHeaders || from.NoHeaders):
-		return "has a limit, but the count of attempts travels in a header and this protocol has none; " +
-			"limit a Retry instead"
-	case loops && !p.limited:
-		return "goes into the stream's own subscription and has no limit, so a bad message would loop for ever; " +
-			"add WithMaxRetries, or move it elsewhere"
-	case p.delay > 0 && !to.Delays:
-		return "has a delay, which subscribers on " + to.System + " cannot wait for"
-	case p.delay > 0 && loops && (from.Waits == nil || !from.Waits(to)):
-		return "has a delay that the stream would ignore; list the topic among the subscription's retry topics"
+	case err != nil:
+		return Decision{}, fmt.Errorf("policy %s: %w", l.policy.describe().name, err)
+	case d.Action > ActionSplit:
+		return Decision{}, fmt.Errorf("%w: policy %s chose action %d, which does not exist", ErrConfig, l.policy.describe().name, d.Action)
+	case d.Action == ActionMove && f.Source == nil:
+		return Decision{OverBudget: d.OverBudget}, nil
+	case d.Action == ActionMove && d.Endpoint == nil:
+		return Decision{}, fmt.Errorf("%w: policy %s chose a move without an endpoint", ErrConfig, l.policy.describe().name)
+	case d.Action == ActionRetry || d.Action == ActionHold:
+		if f.applied == nil {
+			f.applied = map[*link]int{}
+		}
+		f.applied[l]++
 	}
-	return ""
+	return d, nil
 }

@@ -89,8 +89,8 @@ func TestJitterOnlyShortens(t *testing.T) {
 	assert.Greater(t, len(distinct), 50)
 }
 
-func TestHoldProbesFromOneToThirtySeconds(t *testing.T) {
-	want := []time.Duration{1e9, 2e9, 4e9, 8e9, 16e9, 30e9, 30e9}
+func TestHoldProbesFromOneToFourSeconds(t *testing.T) {
+	want := []time.Duration{1e9, 2e9, 4e9, 4e9, 4e9, 4e9, 4e9}
 	assert.Equal(t, want, delays(t, 7, delegate.Hold().WithJitter(0)))
 	jittered := delays(t, 7, delegate.Hold())
 	assert.NotEqual(t, want, jittered)

@@ -12,7 +12,8 @@ type CustomPolicy struct {
 }
 
 // Custom gives a policy of your own the rules, the limit and Publish of the built-in ones.
-// The policy is asked only about the failures that those admit.
+// The policy is asked only about the failures that those admit. Without a rule it is a catch-all,
+// and so is asked about neither outages nor configuration errors; see [Chain].
 func Custom(policy Policy) CustomPolicy {
 	s := spec{name: fmt.Sprintf("%T", policy)}
 	return CustomPolicy{spec: s.require(policy != nil, "the policy is nil"), inner: policy}
@@ -35,6 +36,8 @@ func (p CustomPolicy) Decide(ctx context.Context, f Failure) (Decision, error) {
 }
 
 func (p CustomPolicy) lapses() bool { return true }
+
+func (p CustomPolicy) wrapped() Policy { return p.inner }
 
 // WithMaxRetries limits the policy to n failures of an element, counted as for [Retry].
 func (p CustomPolicy) WithMaxRetries(n int) CustomPolicy {

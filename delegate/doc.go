@@ -2,11 +2,14 @@
 //
 // A [Policy] is given to a stream's OnError and covers the steps before it:
 //
-//	OnError(delegate.Retry(3), delegate.MoveTo(deadLetters))
+//	OnError(delegate.Production(deadLetters))
 //
-// The built-in policies are [Retry], [RetryForever], [Hold], [MoveTo], [Skip] and [Stop].
-// They are immutable: each method returns a changed copy. [Chain] has the rules by which
-// one of several is chosen.
+// [Production] is a chain of the built-in policies, which are [Retry], [RetryForever], [Hold],
+// [MoveTo], [Skip] and [Stop]. They are immutable: each method returns a changed copy. [Chain]
+// has the rules by which one of several is chosen.
+//
+// [BadData], [Unavailable] and [RetryAfter] mark whose fault an error is. A message is never
+// given up for a fault that is known not to be its own, unless a rule asks for that.
 //
 // An [ErrorDelegator] is given to a stream's AddErrorDelegation, and receives the values
 // that the steps after it nack.

@@ -22,7 +22,9 @@ type Endpoint interface {
 	// refused them; done does not block. Messages keep the order of the calls. Send may
 	// block while too much is in flight, until ctx ends.
 	//
-	// If m is too large, Send tries again with [Shrink] before it gives up.
+	// An error counts as [ErrUnavailable] unless it is marked otherwise, and the stream then
+	// sends m again later. If m is too large, Send tries again with [Shrink] before it
+	// gives up with [BadData].
 	Send(ctx context.Context, m alo.Message, done func(error))
 }
 

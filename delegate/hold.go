@@ -13,15 +13,15 @@ type HoldPolicy struct {
 }
 
 // Hold says that a dependency has failed, and not the message. The failed step stops for
-// all lanes, and with it the steps around it. One held element at a time is tried as a
-// probe, in rotation, and the first success releases them all. Holding charges no attempts.
+// all lanes, and with it the steps around it. One waiting element at a time is tried as a
+// probe, and the first success releases them all. Holding charges no attempts.
 //
-// Unless a delay is set, the wait between probes doubles from 1 s to 30 s, with jitter.
+// Unless a delay is set, the wait between probes doubles from 1 s to 4 s, with jitter.
 func Hold() HoldPolicy {
 	return HoldPolicy{waiting: waiting{spec: spec{name: "Hold", action: ActionHold}}}
 }
 
-var defaultHoldDelay = delay{initial: time.Second, factor: 2, max: 30 * time.Second, jitter: 0.2}
+var defaultHoldDelay = delay{initial: time.Second, factor: 2, max: 4 * time.Second, jitter: 0.2}
 
 // Decide implements [Policy].
 func (p HoldPolicy) Decide(ctx context.Context, f Failure) (Decision, error) {
@@ -35,7 +35,7 @@ func (p HoldPolicy) Decide(ctx context.Context, f Failure) (Decision, error) {
 	d := Decision{Delay: schedule.after(f.Probes)}
 	if p.lapses() {
 		if d.Timeout = p.longest - f.Held; d.Timeout <= 0 {
-			return Decision{}, nil
+			return Decision{holdExpired: p.matches(f)}, nil
 		}
 	}
 	return p.decide(ctx, f, d)
@@ -44,6 +44,7 @@ func (p HoldPolicy) Decide(ctx context.Context, f Failure) (Decision, error) {
 func (p HoldPolicy) lapses() bool { return p.longest > 0 }
 
 // WithMaxHold passes the failure on to the next policy once its element has been held for d.
+// The later policies then take an outage too, even if they are catch-alls.
 func (p HoldPolicy) WithMaxHold(d time.Duration) HoldPolicy {
 	p.longest = d
 	p.spec = p.require(d > 0, fmt.Sprintf("the longest hold %v is not positive", d))

@@ -20,8 +20,9 @@ type MovePolicy struct {
 // that [Letter] adds, and acks the element once the broker has confirmed the copy. For a
 // batch it moves every member. The lane does not wait for the confirmation.
 //
-// A refused move ends the subscription; it never falls through to a later policy. The
-// policy is passed over for an element that did not come from a broker.
+// While the endpoint is unavailable, the lane is held and the message is sent again. Any other
+// refusal ends the subscription; it never falls through to a later policy. The policy is passed
+// over for an element that did not come from a broker.
 func MoveTo(endpoint Endpoint) MovePolicy {
 	s := spec{name: "MoveTo", action: ActionMove}
 	if endpoint != nil {

@@ -31,8 +31,8 @@ type Failure struct {
 	Step string
 	// Input is the value that the step was given.
 	Input any
-	// Attempts counts the element's failed attempts, this one included, starting from
-	// its x-failed-attempts header.
+	// Attempts counts the element's failed attempts at this step, this one included, starting
+	// from its x-failed-attempts header.
 	Attempts int
 	// Source is the message as it was received (for a batch, the first member's), or nil
 	// if the element did not come from a broker.
@@ -44,6 +44,8 @@ type Failure struct {
 	// during the present hold. See [Hold].
 	Held   time.Duration
 	Probes int
+	// HoldExpired is set if a Hold has passed this failure on because its WithMaxHold had run out.
+	HoldExpired bool
 	// Divisible is set for a batch that can be split to find the members at fault.
 	Divisible bool
 
@@ -80,4 +82,6 @@ type Decision struct {
 	Done func()
 	// OverBudget names a policy that was passed over because its budget was spent.
 	OverBudget string
+
+	holdExpired bool
 }

@@ -70,9 +70,19 @@ func (s spec) unconditional() bool {
 	return len(s.applyTo)+len(s.exclude)+len(s.when) == 0 && !s.limited && s.budget == nil
 }
 
+// blames reports whether the policy gives a message up, or may do so in the end.
+func (s spec) blames() bool {
+	return s.action != ActionHold && s.action != ActionStop && (s.action != ActionRetry || s.limited)
+}
+
+func (s spec) excludes(err error) bool { return matchesAny(s.exclude, err) }
+
+func matchesAny(matchers []func(error) bool, err error) bool {
+	return slices.ContainsFunc(matchers, func(match func(error) bool) bool { return match(err) })
+}
+
 func (s spec) matches(f Failure) bool {
-	hit := func(match func(error) bool) bool { return match(f.Err) }
-	if slices.ContainsFunc(s.exclude, hit) || len(s.applyTo) > 0 && !slices.ContainsFunc(s.applyTo, hit) {
+	if s.excludes(f.Err) || len(s.applyTo) > 0 && !matchesAny(s.applyTo, f.Err) {
 		return false
 	}
 	for _, when := range s.when {

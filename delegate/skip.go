@@ -2,7 +2,6 @@ package delegate
 
 import (
 	"context"
-	"errors"
 	"time"
 )
 
@@ -10,16 +9,10 @@ import (
 type SkipPolicy struct{ spec }
 
 // Skip logs the failure and acks the element, which is then gone for good.
-//
-// Unless ApplyTo or ApplyWhen asks for it, Skip is passed over for an error that matches
-// [ErrConfig], such as a mistyped output topic, which would otherwise discard every message.
 func Skip() SkipPolicy { return SkipPolicy{spec{name: "Skip", action: ActionSkip}} }
 
 // Decide implements [Policy].
 func (p SkipPolicy) Decide(ctx context.Context, f Failure) (Decision, error) {
-	if len(p.applyTo)+len(p.when) == 0 && errors.Is(f.Err, ErrConfig) {
-		return Decision{}, nil
-	}
 	return p.decide(ctx, f, Decision{})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // MemberErrors is what a handler of [ConsumeBatches] returns to blame some members of its
@@ -26,6 +27,18 @@ func (m MemberErrors) Error() string {
 // Unwrap returns the entries that are not nil.
 func (m MemberErrors) Unwrap() []error {
 	return slices.DeleteFunc(slices.Clone(m), func(err error) bool { return err == nil })
+}
+
+// marked gives every failed member the mark that was put around them all, if there is one.
+func (m MemberErrors) marked(kind fault.Kind) MemberErrors {
+	if kind == fault.Unknown {
+		return m
+	}
+	marked := make(MemberErrors, len(m))
+	for i, err := range m {
+		marked[i] = fault.Mark(err, kind)
+	}
+	return marked
 }
 
 // ConsumeBatches calls f with batches gathered as by [Batch], and passes on, in order, the
@@ -48,7 +61,7 @@ func ConsumeBatches[T any](s Stream[T], size int, wait time.Duration, f func(con
 			for i := range all {
 				all[i] = i
 			}
-			search.solve(all, false)
+			search.solve(all, 0)
 			// The results have a lane of their own, because a member that halts l must not
 			// stop the members before it.
 			search.pass(localOf(l, c, func(_ *call[[]T, struct{}], l *lane) *lane { return l.child() }), next)
@@ -63,7 +76,7 @@ type search[T any] struct {
 	pile    pile[T]
 	handled []bool
 	members map[int]*trouble // of those that f has blamed
-	before  []int            // each member's failed attempts before the first failure here
+	since   time.Time        // when any part of the batch was first held
 }
 
 // part returns the given members as one element. f gets a slice of its own, which it may reorder.
@@ -75,17 +88,17 @@ func (s *search[T]) part(members []int) ([]T, *state) {
 	return values, join(states)
 }
 
-// solve handles the given members, or deals with them as the policies say. prepaid is set
-// for the halves of a batch, whose failure has been charged to them.
-func (s *search[T]) solve(members []int, prepaid bool) {
-	w := &waiter{step: s.step, lane: s.lane}
-	t := &trouble{step: s.step, lane: s.lane, wait: w, prepaid: prepaid, failure: delegate.Failure{Step: s.name}}
+// solve handles the given members, or deals with them as the policies say. The halves of a
+// batch start from its failures, and their first is not charged again.
+func (s *search[T]) solve(members []int, failures int) {
+	w := &waiter{step: s.step, lane: s.lane, since: s.since}
+	t := &trouble{step: s.step, lane: s.lane, wait: w, failures: failures, prepaid: failures > 0, failure: delegate.Failure{Step: s.name}}
 	split := s.persist(t, &members)
 	w.leave()
-	if split {
+	if s.since = w.since; split {
 		half := len(members) / 2
-		s.solve(members[:half], true)
-		s.solve(members[half:], true)
+		s.solve(members[:half], t.failures)
+		s.solve(members[half:], t.failures)
 	}
 }
 
@@ -93,7 +106,7 @@ func (s *search[T]) solve(members []int, prepaid bool) {
 func (s *search[T]) persist(t *trouble, members *[]int) (split bool) {
 	var err error
 	for len(*members) > 0 {
-		if slices.ContainsFunc(*members, func(m int) bool { return s.pile.states[m].scope.gone() }) && s.dropStopped(members) {
+		if slices.ContainsFunc(*members, func(m int) bool { return s.pile.states[m].scope.gone() }) && s.dropStopped(t, members) {
 			continue
 		}
 		values, st := s.part(*members)
@@ -108,23 +121,20 @@ func (s *search[T]) persist(t *trouble, members *[]int) (split bool) {
 			s.lane.abandon(st)
 			return false
 		case severed:
-			if !s.dropStopped(members) {
+			if !s.dropStopped(t, members) {
 				t.emit(ErrSevered)
 				return false
 			}
-			t.wait.passTurn()
-			t.wait.deadline = time.Time{}
 			continue
 		case admitted:
-			if _, err = s.try(st, values); err == nil {
+			if _, err = s.try(t.context(), values); err == nil {
 				t.wait.succeeded()
 				for _, m := range *members {
 					s.handled[m] = true
 				}
 				return false
 			}
-			t.wait.failed()
-			s.noteAttempts()
+			t.wait.failed(err)
 		case expired: // judge the last error again
 		}
 
@@ -134,7 +144,7 @@ func (s *search[T]) persist(t *trouble, members *[]int) (split bool) {
 				t.emit(aggravate(t.error(""), configError("MemberErrors has %d entries for a batch of %d", len(errs), len(*members))))
 				return false
 			}
-			*members, err = s.blame(t, *members, errs)
+			*members, err = s.blame(t, *members, errs.marked(fault.Outer(err)))
 			continue
 		}
 		switch d := t.judge(err); {
@@ -151,7 +161,7 @@ func (s *search[T]) persist(t *trouble, members *[]int) (split bool) {
 }
 
 // dropStopped leaves out the members whose lanes have stopped, and reports whether there were any.
-func (s *search[T]) dropStopped(members *[]int) bool {
+func (s *search[T]) dropStopped(t *trouble, members *[]int) bool {
 	before := len(*members)
 	*members = slices.DeleteFunc(slices.Clone(*members), func(m int) bool {
 		st := s.pile.states[m]
@@ -161,15 +171,12 @@ func (s *search[T]) dropStopped(members *[]int) bool {
 		s.lane.abandon(st)
 		return true
 	})
-	return len(*members) < before
-}
-
-func (s *search[T]) noteAttempts() {
-	if s.before == nil {
-		for _, st := range s.pile.states {
-			s.before = append(s.before, st.attempts())
-		}
+	if len(*members) == before {
+		return false
 	}
+	// The last error was about other members, so it must not be judged again.
+	t.wait.deadline = time.Time{}
+	return true
 }
 
 // blame judges each failed member alone. It returns those to try again, with their errors,
@@ -178,6 +185,7 @@ func (s *search[T]) blame(batch *trouble, members []int, errs MemberErrors) (aga
 	if slices.Contains(errs, nil) {
 		batch.wait.succeeded()
 	}
+	inherited := batch.failures
 	var remaining MemberErrors
 	var wait delegate.Decision
 	for i, m := range members {
@@ -192,12 +200,13 @@ func (s *search[T]) blame(batch *trouble, members []int, errs MemberErrors) (aga
 			s.members[m] = s.trouble(s.lane, s.pile.states[m], s.pile.values[m], batch.wait)
 		}
 		t := s.members[m]
-		t.prepaid = batch.prepaid
+		t.failures, t.prepaid = max(t.failures, inherited), batch.prepaid
 		d := t.judge(errs[i])
 		if !t.repeat(d) {
 			t.dispose(d)
 			continue
 		}
+		batch.failures = max(batch.failures, t.failures)
 		again, remaining = append(again, m), append(remaining, errs[i])
 		if d.Action > wait.Action || d.Action == wait.Action && d.Delay > wait.Delay {
 			wait = d
@@ -215,10 +224,6 @@ func (s *search[T]) pass(out *lane, next sink[T]) {
 	out.worker = s.lane.worker
 	for i, st := range s.pile.states {
 		if s.handled[i] {
-			if s.before != nil && s.members[i] == nil {
-				// Its neighbours' failures must not use up its retries in later steps.
-				st.charge(s.before[i] - st.attempts())
-			}
 			forward(out, next, s.pile.values[i], st)
 		} else if st.left() {
 			out.settle(st, alo.Abandoned, nil)

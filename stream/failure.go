@@ -8,6 +8,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // handler is an OnError operator: a mode, which always decides, or a chain of policies.
@@ -18,6 +19,8 @@ const (
 	actionEmit delegate.Action = iota + 100
 	actionNack
 	actionAbandon
+	actionLeave // abandon an element that was waiting, and has no new failure to log
+	actionSever
 )
 
 // ErrSevered ends a subscription that has no way to go on: the batch cannot be tried again
@@ -28,15 +31,16 @@ var ErrSevered = errors.New("a batch that spans lanes lost one of them while it 
 // trouble is one element's run of failures at one step. Every failure of every operator
 // goes through it: judge decides, and then either repeat waits or dispose settles.
 type trouble struct {
-	step    *step
-	lane    *lane
-	st      *state
-	wait    *waiter
-	failure delegate.Failure
-	source  alo.Message
-	prepaid bool  // the next failure has already been charged, to a batch that the element was in
-	further error // what went wrong in deciding
-	asked   int   // how many handlers were asked
+	step     *step
+	lane     *lane
+	st       *state
+	wait     *waiter
+	failure  delegate.Failure
+	source   alo.Message
+	failures int   // how many attempts at this step have been charged
+	prepaid  bool  // the next failure has already been charged, to a batch that the element was in
+	further  error // what went wrong in deciding
+	asked    int   // how many handlers were asked
 }
 
 func (s *step) trouble(l *lane, st *state, input any, w *waiter) *trouble {
@@ -53,35 +57,55 @@ func (t *trouble) concern(st *state, input any) {
 	}
 }
 
+// attempts counts the element's failed attempts at the step.
+func (t *trouble) attempts() int { return addSaturated(t.st.priorAttempts(), t.failures) }
+
+// context returns the context of the next attempt.
+func (t *trouble) context() context.Context {
+	if t.failures == 0 {
+		return t.st.Context()
+	}
+	return context.WithValue(t.st.Context(), failuresKey{}, t.failures)
+}
+
 // overcome repeats attempt for as long as the handlers say, and reports whether it
 // succeeded. If not, the element has been dealt with. err is the result of the first
 // attempt, or nil if the step was not clear for one.
-func (s *step) overcome(l *lane, st *state, input any, err error, attempt func() error) bool {
-	w := &waiter{step: s, lane: l}
+func (s *step) overcome(l *lane, st *state, input any, err error, attempt func(context.Context) error) bool {
+	t := s.trouble(l, st, input, &waiter{step: s, lane: l})
+	d, ok := t.retry(err, attempt)
+	if !ok {
+		t.dispose(d)
+	}
+	return ok
+}
+
+// retry repeats attempt until it succeeds, or until a decision gives the element up.
+func (t *trouble) retry(err error, attempt func(context.Context) error) (_ delegate.Decision, ok bool) {
+	w := t.wait
 	defer w.leave()
-	t := s.trouble(l, st, input, w)
+	if err != nil {
+		w.failed(err)
+	}
 	for {
 		if err != nil {
 			d := t.judge(err)
 			if !t.repeat(d) {
-				t.dispose(d)
-				return false
+				return d, false
 			}
 			w.prepare(t, d)
 		}
 		switch w.await(t) {
 		case interrupted:
-			l.abandon(st)
-			return false
+			return delegate.Decision{Action: actionLeave}, false
 		case severed:
-			t.emit(ErrSevered)
-			return false
+			return delegate.Decision{Action: actionSever}, false
 		case admitted:
-			if err = attempt(); err == nil {
+			if err = attempt(t.context()); err == nil {
 				w.succeeded()
-				return true
+				return delegate.Decision{}, true
 			}
-			w.failed()
+			w.failed(err)
 		case expired: // judge the last error again
 		}
 	}
@@ -90,7 +114,7 @@ func (s *step) overcome(l *lane, st *state, input any, err error, attempt func()
 // judge asks the handlers, nearest first, and charges the attempt unless it is held.
 func (t *trouble) judge(err error) delegate.Decision {
 	f := &t.failure
-	f.Err, f.Attempts = err, t.st.attempts()
+	f.Err, f.Attempts, f.HoldExpired = fault.Since(t.step.sub.run.began, err), t.attempts(), false
 	if t.st.scope.interrupted() {
 		return delegate.Decision{Action: actionAbandon}
 	}
@@ -110,7 +134,7 @@ func (t *trouble) judge(err error) delegate.Decision {
 		return d
 	}
 	if !t.prepaid {
-		t.st.charge(1)
+		t.failures++
 	}
 	t.prepaid = false
 	return d
@@ -118,10 +142,6 @@ func (t *trouble) judge(err error) delegate.Decision {
 
 func (t *trouble) ask() (d delegate.Decision, err error) {
 	defer catch(&err)
-	if errors.Is(t.failure.Err, ErrSenderClosed) {
-		t.asked = len(t.step.handlers)
-		return delegate.Decision{Action: actionEmit}, nil
-	}
 	for i, h := range t.step.handlers {
 		t.asked = i + 1
 		d, err = h(t.st.Context(), &t.failure)
@@ -148,7 +168,7 @@ func (t *trouble) repeat(d delegate.Decision) bool {
 	switch d.Action {
 	case delegate.ActionRetry:
 		t.log(slog.LevelInfo, "retrying a failed step")
-		t.st.roots(0, func(root *state, _ int) { root.scope.retried(root, t.failure.Err) })
+		t.st.roots(func(root *state) { root.scope.retried(root, t.failure.Err) })
 	case delegate.ActionHold:
 	default:
 		return false
@@ -173,6 +193,10 @@ func (t *trouble) dispose(d delegate.Decision) {
 	case actionAbandon:
 		t.log(slog.LevelInfo, "a step failed while its lane was stopping; its element will be delivered again")
 		t.lane.abandon(t.st)
+	case actionLeave:
+		t.lane.abandon(t.st)
+	case actionSever:
+		t.emit(ErrSevered)
 	case actionEmit:
 		if t.further != nil {
 			t.emit(aggravate(t.error(""), t.further))
@@ -209,6 +233,8 @@ func (t *trouble) error(hint string) *StepError {
 func (t *trouble) hint(nacked bool) string {
 	s := t.step
 	switch {
+	case fault.Of(t.failure.Err).Innocent() && len(s.handlers) > 0:
+		return "the message is not at fault, so it was not given up"
 	case !nacked && s.before.delegator:
 		return "the delegator of AddErrorDelegation was not asked, because no OnErrorDelegate covers this step; put one after it"
 	case s.delegator && !s.before.delegator:

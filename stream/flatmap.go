@@ -51,9 +51,7 @@ func FlatMapSeq[T, U any](s Stream[T], f func(context.Context, T) iter.Seq2[U, e
 				if t.family.lane.blocked(t.self) || t.self.scope.late.Err() != nil {
 					return false, nil
 				}
-				child := families.child(t.family)
-				child.failures.Store(t.self.failures.Load())
-				next(t.family.lane, u, child)
+				next(t.family.lane, u, families.child(t.family))
 			}
 			return true, nil
 		})

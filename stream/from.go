@@ -28,7 +28,7 @@ func FromSeq[T any](seq iter.Seq[T]) Stream[T] {
 }
 
 // pushInline is Push for elements that nobody acks, keeps or counts. One state serves
-// until an element fails.
+// until an element is left unfinished.
 func pushInline[T any](l *Lane[T], seq iter.Seq[T]) bool {
 	sc := l.scope
 	st := &state{scope: sc, root: true}
@@ -37,7 +37,7 @@ func pushInline[T any](l *Lane[T], seq iter.Seq[T]) bool {
 			return false
 		}
 		l.next(&l.lane, v, st)
-		if st.word.Load() != 0 || st.failures.Load() != 0 {
+		if st.word.Load() != 0 {
 			st = &state{scope: sc, root: true}
 		}
 	}

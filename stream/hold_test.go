@@ -74,7 +74,7 @@ func TestOutage(t *testing.T) {
 				assert.Equal(t, "4", headerOf(m, "x-failed-attempts"), "holding charges no attempts")
 			}
 			assert.Len(t, db.stored.all(), 10_000)
-			assert.Less(t, len(db.refused.all()), 8+8, "one call for each lane in flight, and then only probes")
+			assert.Less(t, len(db.refused.all()), 8+20, "one call for each lane in flight, and then only probes")
 			last := map[int]int{}
 			for _, v := range db.stored.all() {
 				require.GreaterOrEqual(t, v, last[v%100], "a key's order")
@@ -99,15 +99,15 @@ func TestHold(t *testing.T) {
 		return func(_ context.Context, v int) error { return db.check(v) }
 	}
 	bubble(t, "probes one element at a time, in rotation, with backoff", func(t *testing.T) {
-		source, db := streamtest.NewOpenSource(0), outage(0, 100*s)
+		source, db := streamtest.NewOpenSource(0), outage(0, 20*s)
 		running := start(t, source.Stream().Consume(instantly(db)).OnError(hold))
 		for lane := range int32(2) {
 			source.AddMessages(streamtest.Message[int]{Value: int(lane) + 1, Lane: lane + 1})
 			pass(time.Millisecond)
 		}
-		pass(121*s - 2*time.Millisecond)
-		assert.Equal(t, []time.Duration{0, s, 3 * s, 7 * s, 15 * s, 31 * s, 61 * s, 91 * s}, db.refused.all())
-		assert.Equal(t, []int{0, 0, 1, 2, 0, 1, 2, 0}, db.probed.all())
+		pass(23*s - 2*time.Millisecond)
+		assert.Equal(t, []time.Duration{0, s, 3 * s, 7 * s, 11 * s, 15 * s, 19 * s}, db.refused.all())
+		assert.Equal(t, []int{0, 2, 0, 1, 2, 1, 0}, db.probed.all(), "the newest of the least tried, and the longest waiting, by turns")
 		streamtest.AssertOutcome(t, source, alo.Processed)
 		_, err := running.stop()
 		assert.NoError(t, err)
@@ -148,7 +148,7 @@ func TestHold(t *testing.T) {
 		})
 		move := delegate.MoveTo(streamtest.NewEndpoint("dlq")).WithBudget(0, time.Minute)
 		require.NoError(t, batches.OnError(move, hold).Run(t.Context(), quiet))
-		assert.Equal(t, []int{8, 8, 8, 8, 8, 8}, sizes.all())
+		assert.Equal(t, slices.Repeat([]int{8}, 8), sizes.all())
 	})
 	bubble(t, "covers sends", func(t *testing.T) {
 		source, db, sender := spread(1, 1), outage(0, 20*s), streamtest.NewSender[int]("out")
@@ -156,7 +156,7 @@ func TestHold(t *testing.T) {
 		running := start(t, stream.Send(source.Stream(), sender, same).OnError(hold))
 		source.AddMessages(streamtest.Message[int]{Value: 1, Lane: 1}, streamtest.Message[int]{Value: 3, Lane: 1})
 		pass(31 * s)
-		assert.Equal(t, []time.Duration{0, s, 3 * s, 7 * s, 15 * s}, db.refused.all())
+		assert.Equal(t, []time.Duration{0, s, 3 * s, 7 * s, 11 * s, 15 * s, 19 * s}, db.refused.all())
 		assert.ElementsMatch(t, []int{0, 1, 3}, sender.Sent())
 		_, err := running.stop()
 		assert.NoError(t, err)

@@ -110,7 +110,7 @@ func TestBisectionLeavesTheInnocentTheirRetries(t *testing.T) {
 		}
 		return nil
 	}).Consume(func(ctx context.Context, _ int) error {
-		assert.Equal(t, 3, stream.FailedAttempts(ctx))
+		assert.Zero(t, stream.FailedAttempts(ctx))
 		return nil
 	})
 	require.NoError(t, s.OnError(delegate.Retry(3), delegate.Skip()).Run(t.Context(), quiet))

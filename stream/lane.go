@@ -61,7 +61,7 @@ func (l *lane) halt(st *state) {
 		sc = sc.sub.scope
 	} else if sc == sc.sub.scope && st.outcome() == alo.Nacked {
 		// It spans lanes, and a delegator took its members but for those of the lanes that have stopped.
-		st.roots(0, func(root *state, _ int) {
+		st.roots(func(root *state) {
 			if root.scope.stopping() {
 				l.halt(root)
 			}

@@ -149,7 +149,7 @@ func (m *monitor) overBudget(step, policy string) {
 }
 
 func (m *monitor) troubled(w *waiter, t *trouble) {
-	now := Trouble{Step: t.step.name, Attempts: t.st.attempts(), Err: t.failure.Err, Since: time.Now()}
+	now := Trouble{Step: t.step.name, Attempts: t.attempts(), Err: t.failure.Err, Since: time.Now()}
 	now.holdIn(w.hold)
 	if t.failure.Source != nil {
 		now.Position = new(t.source.Position)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // OnError applies the first fitting policy to each failure of the steps before it, by the
@@ -38,6 +39,8 @@ func (s Stream[T]) OnErrorEmitUnlessFailure(match func(delegate.Failure) bool) S
 // OnErrorDelegate nacks the element on a failure of the steps before it, and goes on. The
 // nack goes to the delegators of [Stream.AddErrorDelegation] and then to the source. A
 // broker's own nack emits the failure.
+//
+// An outage or a configuration error is not the element's fault, and is emitted instead.
 func (s Stream[T]) OnErrorDelegate() Stream[T] { return s.mode(actionNack, never) }
 
 // OnErrorDelegateUnless skips (logs and acks) the failures that match, and delegates the others.
@@ -63,8 +66,11 @@ func byError(match func(error) bool) func(delegate.Failure) bool {
 func (s Stream[T]) mode(otherwise delegate.Action, skip func(delegate.Failure) bool) Stream[T] {
 	var decide handler = func(_ context.Context, f *delegate.Failure) (delegate.Decision, error) {
 		action := otherwise
-		if skip(*f) {
+		switch kind := fault.Of(f.Err); {
+		case skip(*f):
 			action = delegate.ActionSkip
+		case kind == fault.Config || kind == fault.Unavailable && !f.HoldExpired:
+			action = actionEmit
 		}
 		if f.Divisible && action != actionEmit {
 			action = delegate.ActionSplit

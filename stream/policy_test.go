@@ -148,7 +148,7 @@ func TestSilverbackExamples(t *testing.T) {
 	})
 }
 
-func TestAttemptsAreTheElements(t *testing.T) {
+func TestEachStepCountsItsOwnAttemptsFromTheHeader(t *testing.T) {
 	source, seen, first := streamtest.NewSource[int](), new(journal[int]), new(journal[int])
 	source.AddMessages(streamtest.Message[int]{Headers: []alo.Header{attempted("2")}})
 	until := func(n int) func(context.Context, int) error {
@@ -161,7 +161,7 @@ func TestAttemptsAreTheElements(t *testing.T) {
 	}
 	s := source.Stream().Consume(first.note).Consume(until(4)).OnAck(func(int) {}).Consume(until(5))
 	require.NoError(t, s.OnError(delegate.Retry(5)).Run(t.Context(), quiet))
-	assert.Equal(t, []int{2, 3, 4, 4, 5}, seen.all())
+	assert.Equal(t, []int{2, 3, 4, 2, 3, 4, 5}, seen.all())
 	assert.Len(t, first.all(), 1, "earlier steps do not run again")
 
 	dlq := streamtest.NewEndpoint("dlq")

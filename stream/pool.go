@@ -33,7 +33,7 @@ func (p *workerPool) init(mu *sync.Mutex, size int, start, freed func()) {
 func (p *workerPool) demand(n int) {
 	p.pending += n
 	if p.resuming > 0 && p.permits < p.size {
-		p.permit.Broadcast()
+		p.permit.Signal()
 	}
 	for p.arriving < p.pending && p.permits+p.resuming < p.size {
 		p.permits++
@@ -99,6 +99,7 @@ func (p *workerPool) resume(urgent bool) {
 	p.resuming--
 	p.parked--
 	p.permits++
+	p.demand(0)
 }
 
 func (p *workerPool) close() {
@@ -110,25 +111,19 @@ func (p *workerPool) close() {
 }
 
 // worker is a lane's claim on a pool, for as long as one of the pool's goroutines runs it.
-type worker struct {
-	pool *workerPool
-	// probes counts the holds whose turn it has. The other workers may all be waiting for
-	// that turn, so then it must not wait for them.
-	probes int
-}
+type worker struct{ pool *workerPool }
 
 // idly runs a long wait, during which another key may use the worker. w may be nil.
-func (w *worker) idly(wait func()) {
-	if w != nil && w.pool.park() {
-		defer func() { w.pool.resume(w.probes > 0) }()
-	}
-	wait()
-}
+func (w *worker) idly(wait func()) { w.lend(func() bool { wait(); return false }) }
 
-func (w *worker) probing(delta int) {
-	if w != nil {
-		w.probes += delta
+// lend is idly for a wait that may end in a probe. The other workers may all be waiting for
+// the result of that probe, so then it must not wait for them.
+func (w *worker) lend(wait func() (probe bool)) {
+	var probe bool
+	if w != nil && w.pool.park() {
+		defer func() { w.pool.resume(probe) }()
 	}
+	probe = wait()
 }
 
 // queue is a first-in, first-out ring.

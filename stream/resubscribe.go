@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"time"
+
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // ResubscribeOption configures [Stream.ResubscribeOnError].
@@ -23,8 +25,8 @@ type resubscription struct{ initial, longest time.Duration }
 // The name appears in logs.
 //
 // The wait doubles after each failure, less up to a fifth of jitter, and starts over after
-// a subscription has lasted as long as the longest wait. Errors that match [ErrStopped] or
-// [ErrConfig] are not retried.
+// a subscription has lasted as long as the longest wait. It is never shorter than a
+// delegate.RetryAfter asks for. Errors that match [ErrStopped] or [ErrConfig] are not retried.
 func (s Stream[T]) ResubscribeOnError(name string, opts ...ResubscribeOption) Stream[T] {
 	config := resubscription{initial: time.Second, longest: 30 * time.Second}
 	for _, opt := range opts {
@@ -46,7 +48,7 @@ func (s Stream[T]) ResubscribeOnError(name string, opts ...ResubscribeOption) St
 			if time.Since(began) >= config.longest {
 				wait = config.initial
 			}
-			jittered := wait - rand.N(wait/5+1)
+			jittered := max(wait-rand.N(wait/5+1), fault.RetryAfter(err))
 			r.log.log(r.values, slog.LevelError, "the subscription failed", func() []slog.Attr {
 				return []slog.Attr{slog.String("name", name), slog.Duration("resubscribing_in", jittered), slog.Any("error", err)}
 			})

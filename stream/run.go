@@ -29,6 +29,7 @@ type run struct {
 	suspension suspension
 
 	name      string
+	began     time.Time
 	grace     time.Duration
 	log       limitedLog
 	observers []Observer
@@ -58,7 +59,7 @@ func (s Stream[T]) Run(ctx context.Context, opts ...RunOption) error {
 
 // run calls subscribe with the env at the end of the stream.
 func (s Stream[T]) run(ctx context.Context, opts []RunOption, subscribe func(env) error) error {
-	r := &run{grace: defaultGrace, pause: new(pauser), values: context.WithoutCancel(ctx)}
+	r := &run{began: time.Now(), grace: defaultGrace, pause: new(pauser), values: context.WithoutCancel(ctx)}
 	for _, opt := range opts {
 		opt(r)
 	}

@@ -30,6 +30,7 @@ type scope struct {
 	once    sync.Once
 
 	watches watchList
+	intake  suspension // paused while a move from this lane waits for its endpoint
 
 	_      [64]byte // pushing and settling often run on different cores
 	pushed atomic.Int64

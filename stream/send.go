@@ -7,18 +7,20 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // ErrSharedRefusal marks the refusal of a message that travelled with others, any of which
 // may have been the cause. [Send] then sends it alone, and only that verdict counts.
 var ErrSharedRefusal = errors.New("refused together with other messages")
 
-// ErrSenderClosed is the error of a send through a sender that has been closed. That says
-// nothing about the message, so it is emitted whatever the policies are. It wraps [ErrConfig].
+// ErrSenderClosed is the error of a send through a sender that has been closed. It wraps [ErrConfig].
 var ErrSenderClosed = configError("the sender is closed")
 
 // Sender is a broker's side of [Send]. It sends messages of type M, and its confirmations
 // are of type R. It is used concurrently, and adds the headers of [alo.Propagated].
+//
+// The error of a send counts as [delegate.ErrUnavailable], unless the sender marks it otherwise.
 type Sender[M, R any] interface {
 	// Check is called before anything is consumed. It fails if the broker cannot be reached.
 	Check(ctx context.Context) error
@@ -92,19 +94,20 @@ func (op *sending[T, M, R]) push(l *lane, v T, st *state) {
 	f := w.enter()
 	f.value, f.message, f.st = v, m, st
 	// While the step is held, the message waits in the window for its turn to probe.
-	if f.unsent = !op.step.clear(st); f.unsent {
-		f.land(*new(R), nil)
+	if !op.step.clear(st) {
+		f.land(*new(R), errUnsent)
 	} else {
-		op.launch(f, m, st)
+		op.launch(f, f.done)
 	}
 }
 
-func (op *sending[T, M, R]) launch(f *flight[T, M, R], m M, st *state) {
-	ctx := st.Context()
+// launch sends a flight's message without waiting. done is called with the answer.
+func (op *sending[T, M, R]) launch(f *flight[T, M, R], done func(R, error)) {
+	ctx := f.st.Context()
 	if len(op.step.sub.run.observers) > 0 {
-		ctx, f.report = op.begin(ctx, m)
+		ctx, f.report = op.begin(ctx, f.message)
 	}
-	op.sender.Send(ctx, m, f.done)
+	op.sender.Send(ctx, f.message, done)
 }
 
 func (op *sending[T, M, R]) begin(ctx context.Context, m M) (context.Context, func(alo.Outcome, error)) {
@@ -112,12 +115,14 @@ func (op *sending[T, M, R]) begin(ctx context.Context, m M) (context.Context, fu
 	return op.step.sub.run.begin(ctx, Operation{Kind: OperationSend, Step: op.step.name, System: to.System, Topic: to.Topic})
 }
 
-func (op *sending[T, M, R]) sendAlone(f *flight[T, M, R]) (err error) {
-	ctx, report := op.begin(f.st.Context(), f.message)
+func (op *sending[T, M, R]) sendAlone(ctx context.Context, f *flight[T, M, R]) (err error) {
+	ctx, report := op.begin(ctx, f.message)
 	if report != nil {
 		defer func() { reportSent(report, err) }()
 	}
 	defer catch(&err)
-	f.result, err = op.sender.SendAlone(ctx, f.message)
-	return err
+	if f.result, err = op.sender.SendAlone(ctx, f.message); err != nil {
+		return fault.FromAdapter(err)
+	}
+	return nil
 }

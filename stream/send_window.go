@@ -1,10 +1,10 @@
 package stream
 
 import (
-	"errors"
 	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 const (
@@ -36,9 +36,10 @@ type trip[T, M, R any] struct {
 	message M
 	st      *state
 	report  func(alo.Outcome, error)
-	unsent  bool
 	result  R
 	err     error
+	counted bool // among the window's troubles
+	round   int  // of the recovery, when it was last sent
 }
 
 // window is the queue of one lane's flights. A goroutine drains it, in order, whenever the
@@ -52,17 +53,15 @@ type window[T, M, R any] struct {
 	room  signal
 	start func() // drain, bound once
 
-	head   *flight[T, M, R]       // the drainer's, like the next two
-	mended int64                  // of the troubles
-	resent map[resentKey]struct{} // the keys whose messages were sent out of turn
+	head     *flight[T, M, R] // the drainer's, like the next two
+	mended   int64            // of the troubles
+	recovery recovery
 
 	_        [64]byte
 	tail     *flight[T, M, R] // the lane's
 	size     atomic.Int64     // includes the flights being delivered
 	troubles atomic.Int64     // flights that have failed; nothing enters until the window is empty
 }
-
-type resentKey struct{ topic, key string }
 
 func newWindow[T, M, R any](op *sending[T, M, R], l *lane) *window[T, M, R] {
 	w := &window[T, M, R]{op: op, out: l.child(), room: newSignal(), tail: op.block(false)}
@@ -140,14 +139,21 @@ func (w *window[T, M, R]) enter() *flight[T, M, R] {
 	return f
 }
 
-func (f *flight[T, M, R]) land(result R, err error) {
+// answer records the broker's answer.
+func (f *flight[T, M, R]) answer(result R, err error) {
+	if err != nil {
+		err = fault.FromAdapter(err)
+	}
 	if f.report != nil {
 		reportSent(f.report, err)
 	}
+	f.result, f.err = result, err
+}
+
+func (f *flight[T, M, R]) land(result R, err error) {
 	w := f.window
-	f.result = result
-	if err != nil || f.unsent {
-		f.err = err
+	if f.answer(result, err); err != nil {
+		f.counted = true
 		w.troubles.Add(1)
 	}
 	if f.stage.Swap(landed) == awaited {
@@ -159,7 +165,7 @@ func (w *window[T, M, R]) drain() {
 	for {
 		f, n := w.head, int64(0)
 		for ; n < flightBlock && f.stage.Load() == landed; n++ {
-			if f.err != nil || f.unsent {
+			if f.counted {
 				w.mended++
 			}
 			w.deliver(f)
@@ -178,7 +184,7 @@ func (w *window[T, M, R]) leave(n int64) {
 	size := w.size.Add(-n)
 	if size == 0 && w.mended > 0 {
 		w.troubles.Add(-w.mended)
-		w.mended, w.resent = 0, nil
+		w.mended, w.recovery = 0, recovery{}
 		w.room.raise()
 	}
 	if size < maxWindow && size+n >= maxWindow {
@@ -190,42 +196,8 @@ func (w *window[T, M, R]) leave(n int64) {
 }
 
 func (w *window[T, M, R]) deliver(f *flight[T, M, R]) {
-	if f.err != nil || f.unsent || w.resent != nil {
-		if w.out.blocked(f.st) {
-			f.st.Settle(alo.Abandoned, nil)
-			return
-		}
-		if !w.mend(f) {
-			return
-		}
+	if (f.err != nil || w.recovery.rounds > 0) && !w.mend(f) {
+		return
 	}
 	forward(w.out, w.op.next, f.result, f.st)
-}
-
-// mend sees a flight through that failed, or that an earlier one has overtaken.
-// It reports whether the message has been sent in the end.
-func (w *window[T, M, R]) mend(f *flight[T, M, R]) bool {
-	to := w.op.sender.Address(f.message)
-	key := resentKey{to.Topic, string(to.Key)}
-	if _, overtaken := w.resent[key]; f.err == nil && !f.unsent && (!overtaken || to.Key == nil) {
-		return true
-	}
-	first := f.err
-	if errors.Is(first, ErrSharedRefusal) {
-		first = nil
-	}
-	if first == nil && f.st.scope.revoked.Load() {
-		w.out.abandon(f.st)
-		return false
-	}
-	if !w.op.step.overcome(w.out, f.st, f.value, first, func() error { return w.op.sendAlone(f) }) {
-		return false
-	}
-	if to.Key != nil {
-		if w.resent == nil {
-			w.resent = map[resentKey]struct{}{}
-		}
-		w.resent[key] = struct{}{}
-	}
-	return true
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // Source connects to a broker for one subscription. It goes through these stages:
@@ -74,7 +75,7 @@ func (o *Outlet[T]) serve(source Source[T]) error {
 	defer o.mu.Unlock()
 	switch {
 	case err != nil && !stopped:
-		return err
+		return fault.Since(sub.run.began, err)
 	case o.finite && (stopped || o.cut && ctx.Err() != nil) && !sub.failed():
 		return interruption(ctx)
 	}

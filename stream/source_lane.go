@@ -68,6 +68,7 @@ type Lane[T any] struct {
 func (l *Lane[T]) Push(value T, d *Delivery, origin Origin) bool {
 	sc := l.scope
 	l.run.pause.wait(sc.stop)
+	sc.intake.wait(sc.stop)
 	// Counted before the check, so that a revocation either stops this element or waits for it.
 	sc.pushed.Add(1)
 	if sc.sealed.Load() || sc.interrupted() {
@@ -83,6 +84,7 @@ func (l *Lane[T]) Push(value T, d *Delivery, origin Origin) bool {
 // started even if a stop has begun.
 func (l *Lane[T]) pushTaken(value T, d *Delivery, origin Origin) {
 	l.run.pause.wait(l.scope.stop)
+	l.scope.intake.wait(l.scope.stop)
 	l.scope.pushed.Add(1)
 	forward(&l.lane, l.next, value, l.enter(d, origin))
 }

@@ -14,12 +14,11 @@ import (
 // state is an element's settlement. A root stands for one message of a source. Any other
 // state is a layer, which an operator puts over one or more parents to see how they end.
 type state struct {
-	word     atomic.Uint32 // the outcome, and movedBit
-	failures atomic.Int32  // attempts failed since this state was made
-	scope    *scope
-	origin   Origin // told of the outcome; nil for the elements of FromSeq that nothing keeps
-	root     bool
-	valued   bool // this state or an ancestor adds context values
+	word   atomic.Uint32 // the outcome, and movedBit
+	scope  *scope
+	origin Origin // told of the outcome; nil for the elements of FromSeq that nothing keeps
+	root   bool
+	valued bool // this state or an ancestor adds context values
 }
 
 const (
@@ -96,15 +95,14 @@ func (s *state) left() bool {
 	return false
 }
 
-// roots visits the messages behind the element, each with the attempts that it has failed here.
-func (s *state) roots(failures int, visit func(root *state, failures int)) {
-	failures += int(s.failures.Load())
+// roots visits the messages behind the element.
+func (s *state) roots(visit func(root *state)) {
 	if s.root {
-		visit(s, failures)
+		visit(s)
 		return
 	}
 	for _, parent := range s.origin.(layer).parents() {
-		parent.roots(failures, visit)
+		parent.roots(visit)
 	}
 }
 
@@ -115,24 +113,24 @@ func (s *state) message() (alo.Message, bool) {
 	return s.origin.Message()
 }
 
-// attempts counts the element's failed attempts. A batch has as many as its worst member.
-func (s *state) attempts() (n int) {
-	s.roots(0, func(root *state, failures int) {
-		m, _ := root.message()
-		n = max(n, addSaturated(delegate.PriorAttempts(m), failures))
-	})
-	return n
+// intact reports whether this root's message still has the bytes that were received.
+func (s *state) intact() bool {
+	origin := s.origin
+	if w, ok := origin.(*watch); ok {
+		origin = w.Origin
+	}
+	shared, ok := origin.(SharedOrigin)
+	return !ok || shared.Intact()
 }
 
-// charge counts n more failed attempts.
-func (s *state) charge(n int) {
-	if g, ok := s.origin.(*group); ok {
-		for _, member := range g.members {
-			member.charge(n)
-		}
-	} else {
-		s.failures.Store(int32(min(int64(s.failures.Load())+int64(n), math.MaxInt32)))
-	}
+// priorAttempts returns the count of failed attempts that each step starts from. A batch has
+// that of its worst member.
+func (s *state) priorAttempts() (n int) {
+	s.roots(func(root *state) {
+		m, _ := root.message()
+		n = max(n, delegate.PriorAttempts(m))
+	})
+	return n
 }
 
 // stopSignal returns a context that ends when the lane of any of the element's messages stops.
@@ -142,7 +140,7 @@ func (s *state) stopSignal() (_ context.Context, release func()) {
 	}
 	ctx, cancel := context.WithCancel(s.scope.stop)
 	stops := map[*scope]func() bool{}
-	s.roots(0, func(root *state, _ int) {
+	s.roots(func(root *state) {
 		if stops[root.scope] == nil {
 			stops[root.scope] = context.AfterFunc(root.scope.stop, cancel)
 		}
@@ -176,6 +174,8 @@ func (c *elementContext) Value(key any) any {
 	switch key.(type) {
 	case stateKey:
 		return s
+	case failuresKey: // those of an earlier step, whose context WithContext has kept
+		return nil
 	case ctxkey.Source:
 		if m, ok := s.message(); ok {
 			return m
@@ -199,11 +199,16 @@ func (c *elementContext) Value(key any) any {
 	return s.scope.ctx.Value(key)
 }
 
-// FailedAttempts returns how many attempts at the element that ctx belongs to have failed so
-// far, starting from its x-failed-attempts header. It is 0 outside a step.
+// failuresKey is the context key of the failures that came before a repeated attempt.
+type failuresKey struct{}
+
+// FailedAttempts returns how often the step that ctx belongs to has failed on its element so
+// far, starting from the message's x-failed-attempts header. It is 0 outside a step.
 func FailedAttempts(ctx context.Context) int {
-	if s, ok := ctx.Value(stateKey{}).(*state); ok {
-		return s.attempts()
+	s, ok := ctx.Value(stateKey{}).(*state)
+	if !ok {
+		return 0
 	}
-	return 0
+	failures, _ := ctx.Value(failuresKey{}).(int)
+	return addSaturated(s.priorAttempts(), failures)
 }

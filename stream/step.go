@@ -74,7 +74,7 @@ type step struct {
 	sub       *subscription
 	handlers  []handler
 	delegator bool // there is an AddErrorDelegation after the step
-	moves     completions
+	moves     mover
 }
 
 func (c stepConfig) open(e env) *step {
@@ -83,7 +83,7 @@ func (c stepConfig) open(e env) *step {
 
 // clear reports whether an element may go straight into the step's function.
 func (s *step) clear(st *state) bool {
-	return s.gate.all.Load() == nil && !st.scope.closed.Load() && !s.suspension.paused()
+	return !s.gate.shut.Load() && !st.scope.closed.Load() && !s.suspension.paused()
 }
 
 // call is a step with the function that it runs.
@@ -102,7 +102,7 @@ func newCall[T, U any](c stepConfig, e env, f func(context.Context, T) (U, error
 func (c *call[T, U]) run(l *lane, v T, st *state) (u U, ok bool) {
 	var err error
 	if c.clear(st) {
-		if u, err = c.try(st, v); err == nil {
+		if u, err = c.try(st.Context(), v); err == nil {
 			return u, true
 		}
 	}
@@ -146,9 +146,9 @@ func (c *call[T, U]) fuse(next sink[U]) sink[T] {
 	}
 }
 
-func (c *call[T, U]) try(st *state, v T) (u U, err error) {
+func (c *call[T, U]) try(ctx context.Context, v T) (u U, err error) {
 	defer catch(&err)
-	return c.f(st.Context(), v)
+	return c.f(ctx, v)
 }
 
 // rescue deals with a first attempt that failed, or with nil, one that could not be made.
@@ -159,8 +159,8 @@ func (c *call[T, U]) rescue(l *lane, v T, st *state, first error) (u U, ok bool)
 		input = c.input(v)
 	}
 	dropped := false
-	ok = c.overcome(l, st, input, first, func() (err error) {
-		u, err = c.try(st, v)
+	ok = c.overcome(l, st, input, first, func(ctx context.Context) (err error) {
+		u, err = c.try(ctx, v)
 		if dropped = errors.Is(err, errDrop); dropped {
 			return nil
 		}

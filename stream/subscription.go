@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // cancelWait is how long code has to return after its context has been cancelled, before
@@ -109,6 +111,7 @@ func (s *subscription) failAt(step int, err error) {
 	if err == nil {
 		return
 	}
+	err = fault.Since(s.run.began, err)
 	s.failedAt.CompareAndSwap(0, int64(step)+1)
 	s.mu.Lock()
 	if s.err == nil || final(err) && !final(s.err) {

@@ -9,24 +9,27 @@ import (
 // called. Steps that have started go on. A source calls it when it cannot tell whether it still
 // owns its lanes. If it turns out not to, it revokes them before it resumes.
 func (o *Outlet[T]) Suspend() (resume func()) {
-	s := &o.env.sub.run.suspension
-	s.add(1)
-	return sync.OnceFunc(func() { s.add(-1) })
+	return o.env.sub.run.suspension.suspend()
 }
 
-// suspension is paused while any source of a run has suspended it.
+// suspension is paused for as long as anybody has suspended it.
 type suspension struct {
 	pauser
 
 	mu      sync.Mutex
-	sources int
+	holders int
+}
+
+func (s *suspension) suspend() (resume func()) {
+	s.add(1)
+	return sync.OnceFunc(func() { s.add(-1) })
 }
 
 func (s *suspension) add(n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sources += n
-	s.set(s.sources > 0)
+	s.holders += n
+	s.set(s.holders > 0)
 }
 
 // outlast returns false if ctx ends while the suspension is on.

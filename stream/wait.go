@@ -1,11 +1,13 @@
 package stream
 
 import (
+	"container/list"
 	"context"
 	"log/slog"
 	"time"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // admission is how a wait for the next attempt ended.
@@ -26,11 +28,17 @@ type waiter struct {
 	backoff  time.Duration
 	deadline time.Time // of the longest hold, if there is one
 	since    time.Time // when it was first held
-	hold     *hold     // the hold that it is a member of
-	probing  bool      // it has that hold's turn
 	blamed   bool      // its own failure was held
 	outlier  bool      // and then another element succeeded
 	watched  bool      // the monitor knows of it
+	probing  bool      // it has taken its turn
+
+	// The element's own goroutine sets these, under the gate's mutex while it is in a hold.
+	hold     *hold
+	member   *list.Element // of the hold
+	turn     signal
+	arrival  int64 // numbers the elements in the order in which they were first held
+	refusals int   // counts its failed attempts, charged or not
 }
 
 // held returns what a policy is told about holding.
@@ -39,7 +47,7 @@ func (w *waiter) held() (held time.Duration, probes int) {
 		held = time.Since(w.since)
 	}
 	if w.hold != nil {
-		probes = int(w.hold.probes.Load())
+		probes = w.step.gate.probes(w.hold)
 	}
 	return held, probes
 }
@@ -49,19 +57,20 @@ func (w *waiter) prepare(t *trouble, d delegate.Decision) {
 	w.deadline = time.Time{}
 	if d.Action == delegate.ActionRetry {
 		w.backoff = d.Delay
-	} else {
-		w.blamed = true
-		if d.Timeout > 0 {
-			w.deadline = time.Now().Add(d.Timeout)
-		}
-		if w.probing {
-			w.hold.nextProbe = time.Now().Add(d.Delay)
-			t.log(slog.LevelWarn, "a probe failed; the hold goes on")
-		} else if w.hold == nil && w.step.gate.begin(w, d.Delay) {
-			t.log(slog.LevelWarn, "holding a step until its dependency is back")
-		}
+		w.step.gate.quit(w)
+		return
 	}
-	w.passTurn()
+	w.blamed = true
+	if d.Timeout > 0 {
+		w.deadline = time.Now().Add(d.Timeout)
+	}
+	if w.probing {
+		w.probing = false
+		w.step.gate.passTurn(w, d.Delay)
+		t.log(slog.LevelWarn, "a probe failed; the hold goes on")
+	} else if w.hold == nil && w.step.gate.begin(w, d.Delay) {
+		t.log(slog.LevelWarn, "holding a step until its dependency is back")
+	}
 }
 
 // await blocks until the element may make its next attempt.
@@ -94,89 +103,75 @@ func (w *waiter) awaitUntil(stop context.Context) admission {
 		w.lane.worker.idly(func() { sleep(stop, backoff) })
 	}
 	for stop.Err() == nil {
-		h := w.step.gate.holdFor(w)
-		if h == nil {
+		h, wait := w.step.gate.admit(w)
+		switch {
+		case w.probing || h == nil && wait == 0:
 			return admitted
+		case h == nil:
+			w.lane.worker.idly(func() { sleep(stop, wait) })
+			continue
 		}
 		if w.since.IsZero() {
 			w.since = time.Now()
 		}
-		// One that has failed may be poison, so it makes way for another to join the
-		// rotation. The others keep their workers, which is what stops the intake.
-		var lent *worker
-		if w.blamed {
-			lent = w.lane.worker
-		}
+		// It lends its worker, so that elements from further back can join the hold.
 		var result admission
-		lent.idly(func() { result = w.awaitProbe(stop, h) })
-		switch {
-		case result != admitted:
+		w.lane.worker.lend(func() bool {
+			result = w.awaitTurn(stop, h)
+			return w.probing
+		})
+		if result != admitted || w.probing {
 			return result
-		case !w.probing: // released
-			w.outlier = w.blamed
-			w.step.gate.quit(w)
-		case h.aside && w.step.gate.all.Load() != nil: // the whole step has been held meanwhile
-			w.passTurn()
-		default:
-			return admitted
 		}
+		w.outlier = w.blamed
+		w.step.gate.quit(w)
 	}
 	return interrupted
 }
 
-// awaitProbe returns admitted when the hold is over, or when it is w's turn to probe.
-func (w *waiter) awaitProbe(stop context.Context, h *hold) admission {
-	var deadline, due <-chan time.Time
+// awaitTurn returns admitted when the hold is over, or when it is w's turn to probe.
+func (w *waiter) awaitTurn(stop context.Context, h *hold) admission {
+	var deadline <-chan time.Time
 	if !w.deadline.IsZero() {
 		deadline = time.After(time.Until(w.deadline))
 	}
-	turn := h.turn
-	for {
-		result := admitted
-		select {
-		case turn <- struct{}{}:
-			w.probing, turn, due = true, nil, time.After(time.Until(h.nextProbe))
-			w.lane.worker.probing(1)
-			continue
-		case <-due:
-			return admitted
-		case <-h.over:
-		case <-stop.Done():
-			result = interrupted
-		case <-deadline:
-			result = expired
-		}
-		w.passTurn()
-		return result
+	select {
+	case <-w.turn:
+		w.probing = true
+	case <-h.over:
+	case <-stop.Done():
+		return interrupted
+	case <-deadline:
+		return expired
 	}
+	return admitted
 }
 
-func (w *waiter) failed() {
-	if w.probing {
-		w.hold.probes.Add(1)
+// failed notes a failed attempt.
+func (w *waiter) failed(err error) {
+	w.step.gate.failed(w)
+	if d := fault.RetryAfter(err); d > 0 {
+		w.step.gate.throttle(d)
 	}
 }
 
 func (w *waiter) succeeded() {
-	if w.probing && w.step.gate.release(w.hold) {
+	if !w.probing {
+		return
+	}
+	if w.step.gate.succeeded(w) {
 		r, since := w.step.sub.run, w.hold.since
 		r.log.log(r.values, slog.LevelInfo, "a probe succeeded; the hold is over", func() []slog.Attr {
 			return []slog.Attr{slog.String("step", w.step.name), slog.Duration("held", time.Since(since))}
 		})
 	}
-}
-
-func (w *waiter) passTurn() {
-	if w.probing {
-		w.probing = false
-		w.lane.worker.probing(-1)
-		w.hold.turn.release()
-	}
+	// The members of a batch may have fared differently. Those that fail from now on are outliers.
+	w.outlier = true
+	w.step.gate.quit(w)
 }
 
 // leave ends the waiter's part in everything.
 func (w *waiter) leave() {
-	w.passTurn()
 	w.step.gate.quit(w)
 	if w.watched {
 		w.step.sub.run.monitor.recovered(w)

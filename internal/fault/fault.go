@@ -105,10 +105,20 @@ func Throttle(err error, wait time.Duration) error {
 	return &throttled{Mark(err, Unavailable), wait}
 }
 
-// RetryAfter returns the time given to [Throttle], or 0.
+// RetryAfter returns the longest time given to [Throttle] within err, or 0.
 func RetryAfter(err error) time.Duration {
-	if t, ok := errors.AsType[*throttled](err); ok && Of(err) == Unavailable {
-		return max(t.wait, 0)
+	if Of(err) != Unavailable {
+		return 0
 	}
-	return 0
+	switch e := err.(type) { //nolint:errorlint // one step of a walk
+	case *throttled:
+		return max(e.wait, 0)
+	case interface{ Unwrap() []error }:
+		var longest time.Duration
+		for _, branch := range e.Unwrap() {
+			longest = max(longest, RetryAfter(branch))
+		}
+		return longest
+	}
+	return RetryAfter(Unwrap(err))
 }

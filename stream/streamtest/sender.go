@@ -8,6 +8,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -30,6 +31,7 @@ type Sender[M any] struct {
 func NewSender[M any](topic string) *Sender[M] { return &Sender[M]{topic: topic} }
 
 // Refuse has f give the verdict on each later message: an error refuses it. Nil accepts all.
+// To play an outage, mark the error with [delegate.Unavailable].
 func (s *Sender[M]) Refuse(f func(M) error) { s.locked(func() { s.refuse = f }) }
 
 // FailCheck makes the start-up check fail with err, or pass again if err is nil.
@@ -70,7 +72,7 @@ func (s *Sender[M]) Send(ctx context.Context, m M, done func(M, error)) {
 	earlier, latency := s.last, s.latency
 	if earlier == nil && latency <= 0 {
 		s.mu.Unlock()
-		done(m, s.verdict(ctx, m))
+		done(m, fault.FromUser(s.verdict(ctx, m)))
 		return
 	}
 	answered := make(chan struct{})
@@ -82,7 +84,7 @@ func (s *Sender[M]) Send(ctx context.Context, m M, done func(M, error)) {
 		if earlier != nil {
 			<-earlier
 		}
-		done(m, s.verdict(ctx, m))
+		done(m, fault.FromUser(s.verdict(ctx, m)))
 		s.locked(func() {
 			if s.last == answered {
 				s.last = nil
@@ -92,20 +94,23 @@ func (s *Sender[M]) Send(ctx context.Context, m M, done func(M, error)) {
 	}()
 }
 
-// SendAlone implements [stream.Sender].
-func (s *Sender[M]) SendAlone(ctx context.Context, m M) (M, error) {
-	return m, s.SendValue(ctx, m)
-}
-
 // SendValue sends m and waits for the verdict. It fits [delegate.Sending].
 func (s *Sender[M]) SendValue(ctx context.Context, m M) error {
+	if _, err := s.SendAlone(ctx, m); err != nil {
+		return fault.FromAdapter(err)
+	}
+	return nil
+}
+
+// SendAlone implements [stream.Sender].
+func (s *Sender[M]) SendAlone(ctx context.Context, m M) (M, error) {
 	verdict := make(chan error, 1)
 	s.Send(ctx, m, func(_ M, err error) { verdict <- err })
 	select {
 	case err := <-verdict:
-		return err
+		return m, err
 	case <-ctx.Done():
-		return ctx.Err()
+		return m, fault.FromUser(ctx.Err())
 	}
 }
 
@@ -145,6 +150,7 @@ type Endpoint struct{ sender Sender[alo.Message] }
 func NewEndpoint(topic string) *Endpoint { return &Endpoint{Sender[alo.Message]{topic: topic}} }
 
 // Refuse has f give the verdict on each later message: an error refuses it. Nil accepts all.
+// To play an outage, mark the error with [delegate.Unavailable].
 func (e *Endpoint) Refuse(f func(alo.Message) error) { e.sender.Refuse(f) }
 
 // FailCheck makes the start-up check fail with err, or pass again if err is nil.

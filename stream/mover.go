@@ -1,0 +1,71 @@
+package stream
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/aloestream/aloe/delegate"
+)
+
+// mover has what the moves of one step share.
+//
+// It finishes them off the goroutine that answers them. Finishing can run user code, which may
+// send again; on a client's own callback goroutine that would deadlock. Each lane of the source
+// has a queue of its own, so that a move which is held keeps no other lane waiting.
+type mover struct {
+	outages atomic.Int64 // that have ended
+
+	mu     sync.Mutex
+	queues map[*scope][]*move // has a key while a goroutine is working on that queue
+	steps  map[delegate.Destination]*step
+}
+
+var holdAlways, _ = delegate.NewChain(delegate.Hold())
+
+// stepOf returns the step in which the moves to one endpoint are held.
+func (q *mover) stepOf(failed *step, to delegate.Destination) *step {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.steps[to] == nil {
+		if q.steps == nil {
+			q.steps = map[delegate.Destination]*step{}
+		}
+		config := failed.stepConfig
+		config.name = fmt.Sprintf("MoveTo(%q)", to.Topic)
+		q.steps[to] = config.open(env{sub: failed.sub, handlers: []handler{holdAlways.Decide}})
+	}
+	return q.steps[to]
+}
+
+func (q *mover) add(m *move) {
+	sc := m.trouble.st.scope
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	queue, draining := q.queues[sc]
+	if q.queues == nil {
+		q.queues = map[*scope][]*move{}
+	}
+	q.queues[sc] = append(queue, m)
+	if !draining {
+		m.trouble.step.sub.spawn(func() { q.drain(sc) })
+	}
+}
+
+func (q *mover) drain(sc *scope) {
+	var batch []*move
+	for {
+		q.mu.Lock()
+		batch, q.queues[sc] = q.queues[sc], batch[:0]
+		if len(batch) == 0 {
+			delete(q.queues, sc)
+			q.mu.Unlock()
+			return
+		}
+		q.mu.Unlock()
+		for _, m := range batch {
+			m.finish(&lane{parent: m.trouble.lane})
+		}
+		clear(batch)
+	}
+}
