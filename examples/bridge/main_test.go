@@ -31,7 +31,7 @@ func TestBridge(t *testing.T) {
 	for payload, want := range map[string]string{
 		`{"celsius": 21.5}`: `readings: "sensors/attic" {"celsius":21.5}`,
 		`{"celsius": 900}`:  `readings.dlq: "sensors/attic" "{\"celsius\": 900}" failed with "invalid value: 900 °C is out of range"`,
-		"warm":              `readings.dlq: "sensors/attic" "warm" failed with "malformed payload: invalid character 'w' looking for beginning of value"`,
+		"warm":              `readings.dlq: "sensors/attic" "warm" failed with "malformed payload: invalid JSON at byte 1"`,
 	} {
 		require.NoError(t, exec.CommandContext(ctx, "mosquitto_pub", "-L", broker.URL()+"/sensors/attic", "-q", "1", "-m", payload).Run())
 		require.True(t, lines.Scan(), lines.Err())

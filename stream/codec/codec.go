@@ -2,28 +2,35 @@
 // Give a [Decoder] to kafka.Decode or mqtt.Decode, and an [Encoder] to kafka.Encode or
 // mqtt.Encode. A failure to decode is an ordinary step failure, and its dead letter is the
 // original bytes.
+//
+// An error from a function that you give to a codec is blamed on the message, with two
+// exceptions. An error that matches delegate.ErrUnavailable or delegate.ErrConfig is passed on
+// as it is. An unmarked connection error or context error is marked as unavailable, since it
+// means that a dependency such as a schema registry is down.
 package codec
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
+
+	"github.com/aloestream/aloe/internal/fault"
 )
 
+// These errors all match delegate.ErrBadData.
 var (
 	// ErrMalformed marks a payload that could not be decoded.
-	ErrMalformed = errors.New("malformed payload")
+	ErrMalformed = fault.Mark(errors.New("malformed payload"), fault.BadData)
 	// ErrInvalid marks a decoded value that failed its validation.
-	ErrInvalid = errors.New("invalid value")
+	ErrInvalid = fault.Mark(errors.New("invalid value"), fault.BadData)
 	// ErrTombstone marks a message without a payload, which on a compacted topic deletes its
 	// key. See [Nullable].
-	ErrTombstone = errors.New("the message is a tombstone: it has no payload")
+	ErrTombstone = fault.Mark(errors.New("the message is a tombstone: it has no payload"), fault.BadData)
 )
 
-// IsBadData matches the errors of this package. Trying such a message again cannot help.
-func IsBadData(err error) bool {
-	return errors.Is(err, ErrMalformed) || errors.Is(err, ErrInvalid) || errors.Is(err, ErrTombstone)
-}
+// IsBadData matches any error that is the message's own fault, such as those of this package
+// and of delegate.BadData. Trying such a message again cannot help.
+func IsBadData(err error) bool { return fault.Of(err) == fault.BadData }
 
 // Decoder makes a value of a payload. It must not write to the payload.
 type Decoder[T any] func(payload []byte) (T, error)
@@ -35,7 +42,8 @@ type Encoder[T any] func(T) ([]byte, error)
 //
 //	codec.Unmarshal(func(b []byte, o *pb.Order) error { return proto.Unmarshal(b, o) })
 //
-// A nil payload fails with [ErrTombstone], and unmarshal's error wraps [ErrMalformed].
+// A nil payload fails with [ErrTombstone], and unmarshal's error wraps [ErrMalformed]
+// unless it is the fault of a dependency or of the set-up.
 func Unmarshal[T any](unmarshal func([]byte, *T) error) Decoder[*T] {
 	return func(payload []byte) (*T, error) {
 		if payload == nil {
@@ -43,35 +51,14 @@ func Unmarshal[T any](unmarshal func([]byte, *T) error) Decoder[*T] {
 		}
 		v := new(T)
 		if err := unmarshal(payload, v); err != nil {
-			return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
+			return nil, blame(ErrMalformed, err)
 		}
 		return v, nil
 	}
 }
 
-var errNull = errors.New("the JSON is null")
-
-// JSON returns a decoder on encoding/json. The JSON null is malformed, and not a zero T.
-func JSON[T any]() Decoder[T] {
-	decode := Unmarshal(func(payload []byte, v **T) error {
-		if err := json.Unmarshal(payload, v); err != nil || *v != nil {
-			return err
-		}
-		return errNull
-	})
-	return func(payload []byte) (v T, err error) {
-		p, err := decode(payload)
-		if err != nil {
-			return v, err
-		}
-		return **p, nil
-	}
-}
-
-// ToJSON is an [Encoder] on encoding/json.
-func ToJSON[T any](v T) ([]byte, error) { return json.Marshal(v) }
-
-// Validate returns a decoder that also checks each value. check's error wraps [ErrInvalid].
+// Validate returns a decoder that also checks each value. check's error wraps [ErrInvalid]
+// unless it is the fault of a dependency or of the set-up.
 func (d Decoder[T]) Validate(check func(T) error) Decoder[T] {
 	return func(payload []byte) (T, error) {
 		v, err := d(payload)
@@ -79,7 +66,7 @@ func (d Decoder[T]) Validate(check func(T) error) Decoder[T] {
 			return v, err
 		}
 		if err := check(v); err != nil {
-			return v, fmt.Errorf("%w: %w", ErrInvalid, err)
+			return v, blame(ErrInvalid, err)
 		}
 		return v, nil
 	}
@@ -97,4 +84,26 @@ func Nullable[T any](d Decoder[T]) Decoder[*T] {
 		}
 		return &v, nil
 	}
+}
+
+// blame wraps err in the given sentinel, unless the message is not at fault.
+func blame(sentinel, err error) error {
+	if other := otherFault(err); other != nil {
+		return other
+	}
+	return fmt.Errorf("%w: %w", sentinel, err)
+}
+
+// otherFault returns err with its mark if it is the fault of a dependency or of the set-up.
+// Otherwise it returns nil.
+func otherFault(err error) error {
+	switch kind := fault.Of(err); {
+	case kind.Innocent():
+		return err
+	case kind == fault.BadData:
+		return nil
+	case fault.IsConnection(err), errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		return fault.Mark(err, fault.Unavailable)
+	}
+	return nil
 }
