@@ -30,6 +30,8 @@ func TestDeadLetterIsTheMessageAsReceived(t *testing.T) {
 			for i := range m.UserProperties {
 				m.UserProperties[i].Value = "changed"
 			}
+			clear(m.Payload)
+			clear(m.CorrelationData)
 			*m = mqtt.Message{Topic: "changed"}
 			return errors.Join(errors.New("first\x00"), errors.New("second\t\xff"))
 		}, packets.Connack{})

@@ -21,6 +21,7 @@ import (
 	"github.com/aloestream/aloe/internal/testenv"
 	"github.com/aloestream/aloe/mqtt"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/codec"
 )
 
 const unlimitedQueue = "max_queued_messages 0"
@@ -100,6 +101,33 @@ func TestMosquittoPasswordAndACL(t *testing.T) {
 		if config.Version == mqtt.V5 {
 			assert.ErrorIs(t, newSender(t, config).SendMessage(t.Context(), &mqtt.Message{Topic: "other"}), mqtt.ErrRefused)
 		}
+	})
+}
+
+func TestMosquittoRevokedRightHoldsUntilItIsRestored(t *testing.T) {
+	t.Parallel()
+	testenv.EachMosquitto(t, func(t *testing.T, binary string) {
+		acl := filepath.Join(t.TempDir(), "acl")
+		allow := func(topic string) { require.NoError(t, os.WriteFile(acl, []byte("topic write "+topic+"\n"), 0o600)) }
+		allow("out/#")
+		broker := testenv.NewMosquitto(t, testenv.MosquittoConfig{Binary: binary, Lines: []string{"acl_file " + acl}})
+		sender, numbers, sent := newSender(t, mqtt.Config{URL: broker.URL()}), make(chan uint16, 1), make(chan string, 2)
+		mistyped := mqtt.Send(stream.FromSeq(slices.Values(upTo(5))), sender, mqtt.Encode("uot", codec.ToJSON[uint16], nil))
+		r := start(t, mqtt.Send(stream.FromChannel(numbers), sender, toOut).
+			Consume(func(_ context.Context, r mqtt.Result) error { sent <- r.Topic; return nil }).
+			OnError(delegate.Skip()))
+		numbers <- 0
+		require.Equal(t, "out/0", next(t, sent))
+		require.ErrorIs(t, start(t, mistyped.OnError(delegate.Skip())).wait(), stream.ErrConfig)
+
+		allow("other")
+		require.NoError(t, broker.Restart(t.Context()))
+		numbers <- 10
+		require.Eventually(t, func() bool { return strings.Contains(r.logged(), "Not authorized") }, time.Minute, 10*time.Millisecond)
+		allow("out/#")
+		require.NoError(t, broker.Restart(t.Context()))
+		assert.Equal(t, "out/1", next(t, sent))
+		r.stop()
 	})
 }
 
@@ -251,11 +279,13 @@ func TestMosquittoOversizedMessageCausesNoLoop(t *testing.T) {
 		require.NoError(t, mqtt.CreateSession(t.Context(), config, mqtt.Subscription{Filters: []string{"out"}}))
 		proxy := testenv.NewProxy(t, broker.Addr)
 		config.URL = "mqtt://" + proxy.Addr()
-		outcomes := enqueue(t, newSender(t, config), "a", strings.Repeat("x", 2000), "b")
+		sender, large := newSender(t, config), strings.Repeat("x", 2000)
+		outcomes := enqueue(t, sender, "a", large, "b")
 		all := errors.Join(next(t, outcomes), next(t, outcomes), next(t, outcomes)).(interface{ Unwrap() []error }).Unwrap()
 		require.Len(t, all, 1)
 		assert.ErrorContains(t, all[0], "too large")
 		assert.LessOrEqual(t, proxy.Accepted(), 6)
+		assert.ErrorIs(t, next(t, enqueue(t, sender, large)), delegate.ErrBadData, "the broker has taken another message since")
 	})
 }
 

@@ -29,6 +29,8 @@ type script struct {
 	dials    atomic.Int64
 }
 
+var errDown = errors.New("connection refused")
+
 // scripted runs test in a bubble, against MQTT 5.
 func scripted(t *testing.T, test func(*testing.T, *script)) {
 	t.Helper()
@@ -52,7 +54,7 @@ func (s *script) config() mqtt.Config {
 		Dial: func(context.Context, string, string) (net.Conn, error) {
 			s.dials.Add(1)
 			if s.down.Load() {
-				return nil, errors.New("connection refused")
+				return nil, errDown
 			}
 			client, server := net.Pipe()
 			s.serve(server)
@@ -173,15 +175,19 @@ func (s *script) greeted() *peer {
 func (s *script) accept(ack packets.Connack) *peer {
 	s.t.Helper()
 	p := s.greeted()
+	p.connack(ack)
+	return p
+}
+
+func (p *peer) connack(ack packets.Connack) {
 	switch {
-	case s.version == mqtt.V5:
+	case p.version == mqtt.V5:
 		p.send(&ack)
 	case ack.SessionPresent:
 		p.raw(packets.CONNACK<<4, 2, 1, ack.ReasonCode)
 	default:
 		p.raw(packets.CONNACK<<4, 2, 0, ack.ReasonCode)
 	}
-	return p
 }
 
 var resumed = packets.Connack{SessionPresent: true}

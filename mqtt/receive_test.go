@@ -139,6 +139,31 @@ func TestNacknowledgerCannotAck(t *testing.T) {
 	})
 }
 
+func TestStepsWriteToTheirOwnCopyOfThePayload(t *testing.T) {
+	scriptedBoth(t, func(t *testing.T, s *script) {
+		got := make(chan string, 2)
+		subscription := mqtt.Subscription{Filters: in.Filters, Nacknowledger: func(_ context.Context, m *mqtt.Message, _ error) error {
+			got <- string(m.Payload)
+			return nil
+		}}
+		g := newGates("1")
+		start(t, mqtt.Receive(s.config(), subscription).Consume(g.step).Consume(func(_ context.Context, m *mqtt.Message) error {
+			got <- string(m.Payload)
+			clear(m.Payload)
+			m.Payload = append(m.Payload, "into the next one"...)
+			return errBad
+		}).OnErrorDelegate())
+		p, large := s.subscribed(), strings.Repeat("x", 100_000)
+		p.deliver(1, 2)
+		p.publish(&packets.Publish{Topic: "in", QoS: 1, PacketID: 3, Payload: []byte(large)})
+		require.Empty(t, p.heard())
+		g.open("1")
+		for _, want := range []string{"1", "1", "2", "2", large, large} {
+			assert.Equal(t, want, next(t, got))
+		}
+	})
+}
+
 func TestLateNackOfAFullWindowIsNoStall(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script) {
 		g := newGates("1")
@@ -215,7 +240,7 @@ func TestBacklogIsBoundedAndKeepsTheLinkUp(t *testing.T) {
 			p.publish(&packets.Publish{Topic: "in", QoS: byte(id % 2), PacketID: id, Payload: []byte(padding)})
 		}
 		elapse(time.Hour)
-		assert.Less(t, p.written.Load(), int64(20))
+		assert.Less(t, p.written.Load(), int64(13), "the steps' copies count too")
 		assert.Greater(t, p.pings.Load(), int64(200))
 
 		g.open("1")
