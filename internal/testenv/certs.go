@@ -25,8 +25,8 @@ type Certs struct {
 	ServerCertFile, ServerKeyFile string
 	ClientCertFile, ClientKeyFile string
 
-	pool           *x509.CertPool
-	server, client tls.Certificate
+	pool               *x509.CertPool
+	ca, server, client tls.Certificate
 }
 
 // NewCerts makes a new authority, which trusts no other's certificates. Its
@@ -34,25 +34,32 @@ type Certs struct {
 func NewCerts(t testing.TB) *Certs {
 	t.Helper()
 	c := &Certs{pool: x509.NewCertPool()}
-	var ca tls.Certificate
-	ca, c.CAFile, _ = issue(t, nil, &x509.Certificate{
+	c.ca, c.CAFile, _ = issue(t, nil, &x509.Certificate{
 		Subject:               pkix.Name{CommonName: "authority"},
 		KeyUsage:              x509.KeyUsageCertSign,
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 	})
-	c.pool.AddCert(ca.Leaf)
-	c.server, c.ServerCertFile, c.ServerKeyFile = issue(t, &ca, &x509.Certificate{
+	c.pool.AddCert(c.ca.Leaf)
+	c.server, c.ServerCertFile, c.ServerKeyFile = issue(t, &c.ca, &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "localhost"},
 		DNSNames:    []string{"localhost"},
 		IPAddresses: []net.IP{net.ParseIP(loopback)},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	})
-	c.client, c.ClientCertFile, c.ClientKeyFile = issue(t, &ca, &x509.Certificate{
-		Subject:     pkix.Name{CommonName: "client"},
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	})
+	c.client, c.ClientCertFile, c.ClientKeyFile = issue(t, &c.ca, clientTemplate("client"))
 	return c
+}
+
+// IssueClient returns the PEM files of a new client certificate for the name.
+func (c *Certs) IssueClient(t testing.TB, name string) (certFile, keyFile string) {
+	t.Helper()
+	_, certFile, keyFile = issue(t, &c.ca, clientTemplate(name))
+	return certFile, keyFile
+}
+
+func clientTemplate(name string) *x509.Certificate {
+	return &x509.Certificate{Subject: pkix.Name{CommonName: name}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
 }
 
 // ServerTLS returns a server's configuration. Set its ClientAuth to

@@ -5,10 +5,13 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"testing"
 
+	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/aloestream/aloe/kafka/kafkatest"
@@ -26,6 +29,8 @@ type KafkaConfig struct {
 	// Throughput tunes the JVM for benchmarks, with its optimising compiler and
 	// a larger heap. The default starts sooner and leaves more CPU to the tests.
 	Throughput bool
+	// Security, if set, adds listeners whose clients must log in and have rights.
+	Security *KafkaSecurity
 	// Properties are further lines of server.properties, which override ours.
 	Properties []string
 }
@@ -41,10 +46,31 @@ type ApacheKafka struct {
 type KafkaNode struct {
 	// Addr is where the node listens for clients, and Advertised what it tells them.
 	Addr, Advertised string
+	// With [KafkaSecurity], the node also listens at SASLAddr for SASL without TLS. With
+	// certificates too, it listens at SASLTLSAddr for SASL over TLS, and at TLSAddr for clients
+	// that have a certificate.
+	SASLAddr, SASLTLSAddr, TLSAddr string
 
 	id                       int
 	peerAddr, controllerAddr string
+	securedListeners         []listener
 	server                   server
+}
+
+// listener is an address at which a node serves, under a name that its properties refer to.
+type listener struct{ name, protocol, addr, advertised string }
+
+// NewApacheKafka is [StartKafka] for a test, which closes the cluster when it ends. Where
+// [KafkaBrokersEnv] stands in for a missing Java, it skips the test.
+func NewApacheKafka(t testing.TB, config KafkaConfig) *ApacheKafka {
+	t.Helper()
+	if _, err := exec.LookPath("java"); err != nil && len(KafkaBrokers()) > 0 {
+		t.Skip("the test starts a cluster of its own, which needs Java")
+	}
+	k, err := StartKafka(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(k.Close)
+	return k
 }
 
 // StartKafka starts a cluster and returns once it serves groups. It needs Java,
@@ -69,11 +95,15 @@ func StartKafka(ctx context.Context, config KafkaConfig) (*ApacheKafka, error) {
 
 func (k *ApacheKafka) start(ctx context.Context, config KafkaConfig, java []string) error {
 	for id := range max(config.Nodes, 1) {
-		node, err := newKafkaNode(id, config.Advertise)
+		node, err := newKafkaNode(id, config)
 		if err != nil {
 			return err
 		}
 		k.Nodes = append(k.Nodes, node)
+	}
+	security, err := config.Security.properties(k.dir)
+	if err != nil {
+		return err
 	}
 	clusterID := rand.Text()[:21] + "A" // 16 bytes in base64
 	group, ctx := errgroup.WithContext(ctx)
@@ -87,7 +117,7 @@ func (k *ApacheKafka) start(ctx context.Context, config KafkaConfig, java []stri
 			ready:   func(output string) bool { return strings.Contains(output, "Kafka Server started") },
 		}
 		group.Go(func() error {
-			if err := writeLines(file, slices.Concat(k.properties(node, base), config.Properties)); err != nil {
+			if err := writeLines(file, slices.Concat(k.properties(node, base), security, config.Properties)); err != nil {
 				return err
 			}
 			format := slices.Concat(java, []string{"kafka.tools.StorageTool", "format", "--cluster-id", clusterID, "--config", file})
@@ -101,20 +131,23 @@ func (k *ApacheKafka) start(ctx context.Context, config KafkaConfig, java []stri
 		return err
 	}
 	// The first request about a group creates the offsets topic. No test should pay for that.
-	_, err := k.Cluster().Committed("warm-up", "warm-up")
+	_, err = k.Cluster().Committed("warm-up", "warm-up")
 	return err
 }
 
-func newKafkaNode(id int, advertise func(int, string) (string, error)) (node *KafkaNode, err error) {
+func newKafkaNode(id int, config KafkaConfig) (node *KafkaNode, err error) {
 	node = &KafkaNode{id: id}
 	for _, addr := range []*string{&node.Addr, &node.peerAddr, &node.controllerAddr} {
 		if *addr, err = FreeAddr(); err != nil {
 			return nil, err
 		}
 	}
+	if node.securedListeners, err = config.Security.listeners(node); err != nil {
+		return nil, err
+	}
 	node.Advertised = node.Addr
-	if advertise != nil {
-		node.Advertised, err = advertise(id, node.Addr)
+	if config.Advertise != nil {
+		node.Advertised, err = config.Advertise(id, node.Addr)
 	}
 	return node, err
 }
@@ -140,6 +173,16 @@ func (k *ApacheKafka) properties(node *KafkaNode, dataDir string) []string {
 	for _, n := range k.Nodes {
 		voters = append(voters, fmt.Sprintf("%d@%s", n.id, n.controllerAddr))
 	}
+	var addrs, advertised, protocols []string
+	for _, l := range append([]listener{
+		{"CLIENT", "PLAINTEXT", node.Addr, node.Advertised},
+		{"PEER", "PLAINTEXT", node.peerAddr, node.peerAddr},
+		{"CONTROLLER", "PLAINTEXT", node.controllerAddr, node.controllerAddr},
+	}, node.securedListeners...) {
+		addrs = append(addrs, l.name+"://"+l.addr)
+		advertised = append(advertised, l.name+"://"+l.advertised)
+		protocols = append(protocols, l.name+":"+l.protocol)
+	}
 	replicas := min(len(k.Nodes), 3)
 	inSync := max(replicas-1, 1)
 	return []string{
@@ -147,9 +190,9 @@ func (k *ApacheKafka) properties(node *KafkaNode, dataDir string) []string {
 		fmt.Sprint("node.id=", node.id),
 		"log.dirs=" + filepath.ToSlash(dataDir),
 		"controller.quorum.voters=" + strings.Join(voters, ","),
-		fmt.Sprintf("listeners=CLIENT://%s,PEER://%s,CONTROLLER://%s", node.Addr, node.peerAddr, node.controllerAddr),
-		fmt.Sprintf("advertised.listeners=CLIENT://%s,PEER://%s", node.Advertised, node.peerAddr),
-		"listener.security.protocol.map=CLIENT:PLAINTEXT,PEER:PLAINTEXT,CONTROLLER:PLAINTEXT",
+		"listeners=" + strings.Join(addrs, ","),
+		"advertised.listeners=" + strings.Join(advertised, ","),
+		"listener.security.protocol.map=" + strings.Join(protocols, ","),
 		"inter.broker.listener.name=PEER",
 		"controller.listener.names=CONTROLLER",
 

@@ -4,7 +4,6 @@ package testenv_test
 
 import (
 	"fmt"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -17,20 +16,15 @@ import (
 )
 
 func TestThreeNodesKeepRecordsThroughKillAndStop(t *testing.T) {
-	if _, err := exec.LookPath("java"); err != nil && len(testenv.KafkaBrokers()) > 0 {
-		t.Skip("an existing cluster stands in for Java")
-	}
 	var proxies []*testenv.Proxy
 	began := time.Now()
-	kafka, err := testenv.StartKafka(t.Context(), testenv.KafkaConfig{
+	kafka := testenv.NewApacheKafka(t, testenv.KafkaConfig{
 		Nodes: 3,
 		Advertise: func(node int, addr string) (string, error) {
 			proxies = append(proxies, testenv.NewProxy(t, addr))
 			return proxies[node].Addr(), nil
 		},
 	})
-	require.NoError(t, err)
-	defer kafka.Close()
 	t.Log("started in", time.Since(began))
 
 	cluster := kafka.Cluster()

@@ -38,6 +38,9 @@ type MosquittoConfig struct {
 	TLS *Certs
 	// RequireClientCert makes the TLS listener demand a client certificate.
 	RequireClientCert bool
+	// Users, if there are any, are the only clients that the broker lets in. See
+	// [Mosquitto.SetUsers].
+	Users []MosquittoUser
 }
 
 // ErrNoWebSocket is the error of a Mosquitto built without WebSocket support.
@@ -121,6 +124,13 @@ func (m *Mosquitto) start(ctx context.Context, config MosquittoConfig) error {
 		"set_tcp_nodelay true",
 		"persistence_location " + m.dir + string(filepath.Separator),
 	}, config.Lines)
+	secured := len(config.Users) > 0
+	if secured {
+		if err := m.writeUsers(config.Users); err != nil {
+			return err
+		}
+		lines = append(lines, "allow_anonymous false", "password_file "+m.passwordFile(), "acl_file "+m.aclFile())
+	}
 	listeners := map[*string][]string{&m.Addr: nil}
 	if config.WebSocket {
 		listeners[&m.WebSocketAddr] = []string{"protocol websockets", "socket_domain ipv4"}
@@ -147,7 +157,11 @@ func (m *Mosquitto) start(ctx context.Context, config MosquittoConfig) error {
 		name:    "Mosquitto",
 		command: []string{cmp.Or(config.Binary, MosquittoBinaries()[0]), "-c", file},
 		logFile: filepath.Join(m.dir, "mosquitto.log"),
-		ready: func(string) bool {
+		ready: func(output string) bool {
+			// It listens a moment before it handles the signal to reload, which would kill it.
+			if secured && !strings.Contains(output, " running") {
+				return false
+			}
 			for addr := range listeners {
 				conn, err := net.Dial("tcp", *addr)
 				if err != nil {

@@ -77,3 +77,17 @@ func TestMosquittoWebSocket(t *testing.T) {
 		assert.Equal(t, http.StatusSwitchingProtocols, response.StatusCode)
 	})
 }
+
+func TestMosquittoUsersChangeWhileItRuns(t *testing.T) {
+	testenv.EachMosquitto(t, func(t *testing.T, binary string) {
+		user := testenv.MosquittoUser{Name: "alice", Password: "old", Write: []string{"greeting"}}
+		broker := testenv.NewMosquitto(t, testenv.MosquittoConfig{Binary: binary, Users: []testenv.MosquittoUser{user}})
+		assert.Error(t, publish(t, broker.Addr))
+		assert.NoError(t, publish(t, broker.Addr, "-u", "alice", "-P", "old"))
+
+		user.Password = "new"
+		require.NoError(t, broker.SetUsers(t.Context(), user))
+		assert.Error(t, publish(t, broker.Addr, "-u", "alice", "-P", "old"))
+		assert.NoError(t, publish(t, broker.Addr, "-u", "alice", "-P", "new"))
+	})
+}
