@@ -1,7 +1,6 @@
 package delegate
 
 import (
-	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -12,29 +11,6 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/fault"
 )
-
-// The headers of a moved message. All are text, and a later move replaces them.
-const (
-	HeaderFailedAttempts  = "x-failed-attempts"          // decimal
-	HeaderSourceSystem    = "x-source-system"            // only for a source without partitions, such as "mqtt"
-	HeaderSourceTopic     = "x-source-topic"             // where the message was read when it failed
-	HeaderSourcePartition = "x-source-partition"         // decimal
-	HeaderSourceOffset    = "x-source-offset"            // decimal
-	HeaderSourceTimestamp = "x-source-timestamp"         // UTC, in TimeLayout
-	HeaderSourceGroup     = "x-source-consumer-group-id" // the group that failed on it
-	HeaderFailureReason   = "x-failure-reason"           // "<type of the innermost error> in <step>"
-	HeaderErrorMessage    = "x-error-message"            // valid UTF-8, at most 1 KiB
-	HeaderDueAt           = "x-due-at"                   // UTC, in TimeLayout; only after WithDelay
-
-	// The first source, added on the second move and then kept.
-	HeaderOriginSystem    = "x-origin-system"
-	HeaderOriginTopic     = "x-origin-topic"
-	HeaderOriginPartition = "x-origin-partition"
-	HeaderOriginOffset    = "x-origin-offset"
-)
-
-// TimeLayout is the layout of the times in headers.
-const TimeLayout = "2006-01-02T15:04:05.0000000Z"
 
 const (
 	maxErrorMessage    = 1024
@@ -50,48 +26,24 @@ var origins = [...][2]string{
 	{HeaderOriginOffset, HeaderSourceOffset},
 }
 
-// IsFailureHeader reports whether key is one of the headers that a move writes.
-func IsFailureHeader(key string) bool {
-	switch key {
-	case HeaderFailedAttempts, HeaderSourceSystem, HeaderSourceTopic, HeaderSourcePartition, HeaderSourceOffset,
-		HeaderSourceTimestamp, HeaderSourceGroup, HeaderFailureReason, HeaderErrorMessage, HeaderDueAt,
-		HeaderOriginSystem, HeaderOriginTopic, HeaderOriginPartition, HeaderOriginOffset:
-		return true
-	}
-	return false
-}
-
-// FailedAttempts returns the count in the message's x-failed-attempts header.
-// A missing, malformed or negative count is 0, and a huge one saturates.
-func FailedAttempts(m alo.Message) int {
-	text, ok := m.Header(HeaderFailedAttempts)
-	if !ok {
-		return 0
-	}
-	// ParseInt gives 0 for junk and the nearest bound for a number out of range.
-	n, _ := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-	return int(min(max(n, 0), math.MaxInt))
-}
-
-// PriorAttempts returns the count of failed attempts that a step starts from for a received message.
-func PriorAttempts(m alo.Message) int { return FailedAttempts(m) }
-
 // Letter returns the message that a move to the given topic sends for f, whose Source must be
-// set: the source message with the failure headers after its own. A positive delay stamps a due time.
+// set: the source message with the failure headers after its own, in place of those of any earlier
+// move. A positive delay stamps a due time.
 func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 	m := *f.Source
 	reason := clip(reflect.TypeOf(innermost(f.Err)).String()+" in "+f.Step, maxFailureReason)
 	message := clip(f.Err.Error(), maxErrorMessage)
 	w := headerWriter{
-		headers: make([]alo.Header, 0, len(m.Headers)+8),
-		text:    make([]byte, 0, 64+len(m.Topic)+len(m.Group)+len(reason)+len(message)),
+		headers: make([]alo.Header, 0, len(m.Headers)+10),
+		text:    make([]byte, 0, 96+len(topic)+len(m.Topic)+len(m.Group)+len(reason)+len(message)),
 	}
-	for _, h := range m.Headers {
-		if !IsFailureHeader(h.Key) {
+	earlier := findBlock(m.Headers)
+	for i, h := range m.Headers {
+		if !earlier.has(i) {
 			w.headers = append(w.headers, h)
 		}
 	}
-	w.number(HeaderFailedAttempts, int64(f.Attempts))
+	w.string(HeaderMovedTo, topic)
 	w.string(HeaderSourceTopic, m.Topic)
 	if m.Partition >= 0 {
 		w.number(HeaderSourcePartition, int64(m.Partition))
@@ -105,17 +57,20 @@ func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 	if m.Group != "" {
 		w.string(HeaderSourceGroup, m.Group)
 	}
+	// The count must not come straight after the marker; see findBlock.
+	w.number(HeaderFailedAttempts, int64(f.Attempts))
 	w.string(HeaderFailureReason, reason)
 	w.string(HeaderErrorMessage, message)
 	if delay > 0 {
 		w.time(HeaderDueAt, time.Now().Add(delay))
 	}
+	earlier = earlier.at(m.Topic)
 	from := 1
-	if _, ok := m.Header(HeaderOriginTopic); ok {
+	if _, ok := earlier.get(HeaderOriginTopic); ok {
 		from = 0
 	}
 	for _, pair := range origins {
-		if value, ok := m.Header(pair[from]); ok {
+		if value, ok := earlier.get(pair[from]); ok {
 			w.headers = append(w.headers, alo.Header{Key: pair[0], Value: value})
 		}
 	}
@@ -123,25 +78,35 @@ func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 	return m
 }
 
+// expendable lists the headers that Shrink removes, in the order in which they go.
+var expendable = [...][]string{
+	{HeaderErrorMessage, HeaderFailureReason, HeaderSourceTimestamp, HeaderSourceGroup},
+	{
+		HeaderSourceSystem, HeaderSourceTopic, HeaderSourcePartition, HeaderSourceOffset,
+		HeaderOriginSystem, HeaderOriginTopic, HeaderOriginPartition, HeaderOriginOffset,
+	},
+}
+
 // Shrink returns a letter with fewer diagnostics, or false if it has none left to lose.
 // First the error message is cut, then it goes with the reason, the time and the group, and
-// last the positions go. The payload, the user's headers, the count of attempts and the due
-// time always stay.
+// last the positions go. The payload, the application's headers, the destination, the count of
+// attempts and the due time always stay.
 func Shrink(letter alo.Message) (alo.Message, bool) {
-	if text, _ := letter.Header(HeaderErrorMessage); len(text) > shrunkErrorMessage {
-		short := alo.Header{Key: HeaderErrorMessage, Value: []byte(clip(string(text), shrunkErrorMessage))}
-		return letter.WithHeaders(short), true
+	b := findBlock(letter.Headers)
+	if i := b.index(HeaderErrorMessage); i >= 0 && len(b.headers[i].Value) > shrunkErrorMessage {
+		letter.Headers = slices.Clone(b.headers)
+		letter.Headers[i].Value = []byte(clip(string(b.headers[i].Value), shrunkErrorMessage))
+		return letter, true
 	}
-	for _, expendable := range []func(alo.Header) bool{
-		func(h alo.Header) bool {
-			return slices.Contains([]string{HeaderErrorMessage, HeaderFailureReason, HeaderSourceTimestamp, HeaderSourceGroup}, h.Key)
-		},
-		func(h alo.Header) bool {
-			return IsFailureHeader(h.Key) && h.Key != HeaderFailedAttempts && h.Key != HeaderDueAt
-		},
-	} {
-		if slices.ContainsFunc(letter.Headers, expendable) {
-			letter.Headers = slices.DeleteFunc(slices.Clone(letter.Headers), expendable)
+	for _, keys := range expendable {
+		kept := make([]alo.Header, 0, len(letter.Headers))
+		for i, h := range letter.Headers {
+			if !b.has(i) || !slices.Contains(keys, h.Key) {
+				kept = append(kept, h)
+			}
+		}
+		if len(kept) < len(letter.Headers) {
+			letter.Headers = kept
 			return letter, true
 		}
 	}

@@ -40,7 +40,7 @@ func received() alo.Message {
 }
 
 func letter(m alo.Message, err error) alo.Message {
-	return delegate.Letter(delegate.Failure{Err: err, Step: "price", Attempts: 9, Source: &m}, m.Topic, 0)
+	return delegate.Letter(delegate.Failure{Err: err, Step: "price", Attempts: 9, Source: &m}, "retry", 0)
 }
 
 // Dead letters are stored, so this is a format: it may be added to, and never changed.
@@ -50,12 +50,13 @@ func TestLetterFormat(t *testing.T) {
 	assert.Equal(t, []byte{}, got.Value)
 	assert.Equal(t, []alo.Header{
 		header("a", "1"), {Key: "b"}, header("a", "\xff"),
-		header("x-failed-attempts", "9"),
+		header("x-moved-to", "retry"),
 		header("x-source-topic", "orders"),
 		header("x-source-partition", "3"),
 		header("x-source-offset", "41"),
 		header("x-source-timestamp", "2026-05-04T12:02:01.1230000Z"),
 		header("x-source-consumer-group-id", "pricing"),
+		header("x-failed-attempts", "9"),
 		header("x-failure-reason", "*delegate_test.typedError in price"),
 		header("x-error-message", "pricing: typed"),
 	}, got.Headers)
@@ -71,7 +72,7 @@ func TestRepeatedMovesKeepTheFirstOriginAndTheLastError(t *testing.T) {
 	for i := range 200 {
 		m.Position = alo.Position{System: "kafka", Topic: "retry", Offset: int64(i)}
 		m = letter(m, fmt.Errorf("error %d", i))
-		require.Len(t, m.Headers, 13)
+		require.Len(t, m.Headers, 14)
 	}
 	for key, want := range map[string]string{
 		"x-origin-system": "mqtt", "x-origin-topic": "sensors/1", "x-origin-offset": "",
@@ -129,7 +130,7 @@ func TestShrinkLosesOnlyDiagnostics(t *testing.T) {
 		steps++
 	}
 	assert.Equal(t, 3, steps)
-	assert.Equal(t, append(received().Headers, header("x-failed-attempts", "9")), m.Headers)
+	assert.Equal(t, append(received().Headers, header("x-moved-to", "retry"), header("x-failed-attempts", "9")), m.Headers)
 	assert.Equal(t, received().Key, m.Key)
 }
 
@@ -150,8 +151,8 @@ func FuzzLetter(f *testing.F) {
 			assert.GreaterOrEqual(t, len(stored), min(len(message), 1021))
 		}
 		seen := map[string]bool{}
-		for _, h := range got.Headers {
-			assert.False(t, seen[h.Key] && delegate.IsFailureHeader(h.Key), "%s is repeated", h.Key)
+		for _, h := range delegate.FailureHeaders(got.Headers) {
+			assert.False(t, seen[h.Key], "%s is repeated", h.Key)
 			seen[h.Key] = true
 		}
 	})

@@ -157,7 +157,7 @@ func (c *courier) toKafka(ctx context.Context, parcels []parcel) (confirmed int,
 
 func toRecord(p parcel) (*kafka.Record, error) {
 	r := &kafka.Record{Topic: p.topic, Key: p.letter.Key, Value: p.letter.Value}
-	for _, h := range p.letter.replayHeaders() {
+	for _, h := range p.letter.replayHeaders(p.topic) {
 		r.Headers = append(r.Headers, kgo.RecordHeader(h))
 	}
 	if p.partition >= 0 {
@@ -170,7 +170,7 @@ func (c *courier) toMQTT(ctx context.Context, parcels []parcel) (confirmed int, 
 	verdicts := make([]chan error, len(parcels))
 	for i, p := range parcels {
 		verdicts[i] = make(chan error, 1)
-		m := alo.Message{Key: p.letter.Key, Value: p.letter.Value, Headers: p.letter.replayHeaders()}
+		m := alo.Message{Key: p.letter.Key, Value: p.letter.Value, Headers: p.letter.replayHeaders(p.topic)}
 		c.mqtt.Endpoint(p.topic).Send(ctx, m, func(err error) { verdicts[i] <- err })
 	}
 	for i, verdict := range verdicts {

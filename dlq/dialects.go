@@ -46,19 +46,23 @@ const (
 	smallRyeValueData = "deserialization-failure-value-data"
 )
 
-var dialects = []*dialect{
-	{
-		name: "aloe", // and Silverback
-		sources: []sourceHeaders{
-			{delegate.HeaderOriginTopic, delegate.HeaderOriginPartition, delegate.HeaderOriginOffset, delegate.HeaderOriginSystem},
-			{delegate.HeaderSourceTopic, delegate.HeaderSourcePartition, delegate.HeaderSourceOffset, delegate.HeaderSourceSystem},
-		},
-		group:    []string{delegate.HeaderSourceGroup},
-		reason:   []string{delegate.HeaderFailureReason},
-		message:  []string{delegate.HeaderErrorMessage},
-		attempts: []string{delegate.HeaderFailedAttempts},
-		others:   []string{delegate.HeaderSourceTimestamp, delegate.HeaderDueAt},
+// aloe is Silverback's dialect too. Its x-moved-to is not listed, since only its place among the
+// other headers tells it from an application's.
+var aloe = &dialect{
+	name: "aloe",
+	sources: []sourceHeaders{
+		{delegate.HeaderOriginTopic, delegate.HeaderOriginPartition, delegate.HeaderOriginOffset, delegate.HeaderOriginSystem},
+		{delegate.HeaderSourceTopic, delegate.HeaderSourcePartition, delegate.HeaderSourceOffset, delegate.HeaderSourceSystem},
 	},
+	group:    []string{delegate.HeaderSourceGroup},
+	reason:   []string{delegate.HeaderFailureReason},
+	message:  []string{delegate.HeaderErrorMessage},
+	attempts: []string{delegate.HeaderFailedAttempts},
+	others:   []string{delegate.HeaderSourceTimestamp, delegate.HeaderDueAt},
+}
+
+var dialects = []*dialect{
+	aloe,
 	{
 		name: "spring", binary: true, appends: true,
 		sources: []sourceHeaders{prefixed("kafka_original-"), prefixed("kafka_dlt-original-")},

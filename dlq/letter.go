@@ -10,16 +10,18 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
 )
 
-// HeaderReplayCount says, in decimal, how often a message has been replayed. It stays on the
-// message if that fails again.
-const HeaderReplayCount = "x-replay-count"
+// The headers that a replay adds, in this order. They stay on the message if it fails again.
+const (
+	// HeaderReplayedTo names the topic that the message was replayed to. If the message is
+	// relayed from there and fails elsewhere, its count of replays starts from zero.
+	HeaderReplayedTo = "x-replayed-to"
+	// HeaderReplayCount says, in decimal, how often a message has been replayed.
+	HeaderReplayCount = "x-replay-count"
+)
 
 const (
 	systemKafka = "kafka"
@@ -59,17 +61,29 @@ type Letter struct {
 func Parse(r *kafka.Record) Letter {
 	l := Letter{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Time: r.Timestamp, Key: r.Key, Value: r.Value}
 	l.Source = alo.Position{Partition: -1, Offset: -1}
-	var room [32]*dialect
-	owners := room[:0]
+	var headerRoom [32]alo.Header
+	var ownerRoom [32]*dialect
+	all, owners := headerRoom[:0], ownerRoom[:0]
 	for _, h := range r.Headers {
-		owners = append(owners, dialectOf[h.Key])
+		all, owners = append(all, alo.Header(h)), append(owners, dialectOf[h.Key])
 	}
-	latest := latestDialect(r.Headers, owners)
-	l.split(r.Headers, owners, latest)
-	if latest == nil {
-		return l
+	marker := claimBlock(all, owners)
+	latest := latestDialect(all, owners)
+	if marker >= 0 && string(all[marker].Value) != r.Topic {
+		// This is a copy of Aloe's letter, unless another system has failed on it since.
+		latest = cmp.Or(dialectSince(all, owners, marker), latest)
 	}
+	l.split(all, owners, latest)
+	if latest != nil {
+		l.readFailure(latest, marker >= 0)
+	}
+	l.Replays = l.countReplays()
+	return l
+}
 
+// readFailure fills in what the headers of the latest dialect say. marked is set if Aloe's
+// headers name the topic that they were meant for.
+func (l *Letter) readFailure(latest *dialect, marked bool) {
 	h := headers(l.FailureHeaders)
 	l.Dialect = latest.name
 	l.Group = h.text(latest.prepends, latest.group...)
@@ -77,7 +91,8 @@ func Parse(r *kafka.Record) Letter {
 	l.Error = h.text(latest.prepends, latest.message...)
 	l.Attempts = int(max(h.number(latest.prepends, latest.binary, 4, latest.attempts...), 0))
 	if !l.locate(latest) {
-		_ = slices.ContainsFunc(dialects, l.locate)
+		// Aloe's marked headers on another system's letter may be those of another service.
+		_ = slices.ContainsFunc(dialects, func(d *dialect) bool { return (d != aloe || !marked) && l.locate(d) })
 	}
 	switch latest.name {
 	case "streams": // some versions write "class: message"
@@ -88,50 +103,24 @@ func Parse(r *kafka.Record) Letter {
 	case "smallrye":
 		l.restoreSmallRye(h)
 	}
-	return l
-}
-
-// latestDialect returns the dialect of the newest failure, given that of each header.
-func latestDialect(all []kgo.RecordHeader, owners []*dialect) *dialect {
-	var specific, generic, shared *dialect
-	for i, d := range owners {
-		switch {
-		case d == nil:
-		case all[i].Key == delegate.HeaderErrorMessage:
-			shared = d
-		case d.generic:
-			if generic == nil || d.sources != nil {
-				generic = d
-			}
-		case specific == nil && d.prepends:
-			specific = d
-			// Only a dialect that appends can be newer, and Aloe's own says so by its count.
-			if !slices.ContainsFunc(all[i:], func(h kgo.RecordHeader) bool { return h.Key == delegate.HeaderFailedAttempts }) {
-				return d
-			}
-		default:
-			specific = d
-		}
-	}
-	return cmp.Or(specific, generic, shared)
 }
 
 // split divides the headers between the message and the failure, keeping their order.
-func (l *Letter) split(all []kgo.RecordHeader, owners []*dialect, latest *dialect) {
+func (l *Letter) split(all []alo.Header, owners []*dialect, latest *dialect) {
 	failure := func(i int) bool {
 		d := owners[i]
-		return d != nil && (!d.generic || d == latest) || all[i].Key == HeaderReplayCount
+		return d != nil && (!d.generic || d == latest) || isReplayHeader(all, i)
 	}
 	sorted := make([]alo.Header, 0, len(all))
 	for i, h := range all {
 		if !failure(i) {
-			sorted = append(sorted, alo.Header(h))
+			sorted = append(sorted, h)
 		}
 	}
 	n := len(sorted)
 	for i, h := range all {
 		if failure(i) {
-			sorted = append(sorted, alo.Header(h))
+			sorted = append(sorted, h)
 		}
 	}
 	if n > 0 {
@@ -140,7 +129,22 @@ func (l *Letter) split(all []kgo.RecordHeader, owners []*dialect, latest *dialec
 	if n < len(sorted) {
 		l.FailureHeaders = sorted[n:]
 	}
-	l.Replays = int(max(headers(l.FailureHeaders).number(false, false, 4, HeaderReplayCount), 0))
+}
+
+// isReplayHeader reports whether a replay wrote the header at index i. An x-replayed-to that
+// the count does not follow is the application's.
+func isReplayHeader(all []alo.Header, i int) bool {
+	return all[i].Key == HeaderReplayCount ||
+		all[i].Key == HeaderReplayedTo && i+1 < len(all) && all[i+1].Key == HeaderReplayCount
+}
+
+// countReplays returns the count of replays, unless they went to a topic other than the source.
+func (l *Letter) countReplays() int {
+	h := headers(l.FailureHeaders)
+	if to := h.text(false, HeaderReplayedTo); to != "" && l.Source.Topic != "" && to != l.Source.Topic {
+		return 0
+	}
+	return int(max(h.number(false, false, 4, HeaderReplayCount), 0))
 }
 
 // locate takes the source from d's headers, if they name one.
@@ -187,10 +191,11 @@ func orElse(b, fallback []byte) []byte {
 	return b
 }
 
-// replayHeaders returns the headers that l is sent back with.
-func (l *Letter) replayHeaders() []alo.Header {
+// replayHeaders returns the headers that l is sent to the given topic with.
+func (l *Letter) replayHeaders(topic string) []alo.Header {
 	count := alo.Header{Key: HeaderReplayCount, Value: strconv.AppendInt(nil, int64(l.Replays)+1, 10)}
-	return alo.Message{Headers: l.Headers}.WithHeaders(count).Headers
+	all := alo.Message{Headers: l.Headers}.WithHeaders(count).Headers
+	return slices.Insert(all, len(all)-1, alo.Header{Key: HeaderReplayedTo, Value: []byte(topic)})
 }
 
 // headers looks values up. Of the headers with one key, the last counts unless first is set.

@@ -31,6 +31,9 @@ var dialectCases = []struct {
 	{"aloe", "aloe|kafka orders 2 7|g|*E in Map|boom|4", []string{
 		"x-failed-attempts", "4", "x-source-topic", "orders", "x-source-partition", "2", "x-source-offset", "7",
 		"x-source-timestamp", "t", "x-source-consumer-group-id", "g", "x-failure-reason", "*E in Map", "x-error-message", "boom"}},
+	{"aloe, with a marker", "aloe|kafka orders 2 7|g|*E in Map|boom|4", []string{
+		"x-moved-to", "orders.dlq", "x-source-topic", "orders", "x-source-partition", "2", "x-source-offset", "7", "x-source-timestamp", "t",
+		"x-source-consumer-group-id", "g", "x-failed-attempts", "4", "x-failure-reason", "*E in Map", "x-error-message", "boom"}},
 	{"aloe, from MQTT through a retry topic", "aloe|mqtt a/b -1 -1||||0", []string{
 		"x-source-topic", "retry", "x-source-partition", "2", "x-source-offset", "7", "x-origin-system", "mqtt", "x-origin-topic", "a/b"}},
 	{"aloe, from Kafka through MQTT", "aloe|kafka orders 2 -1||||0", []string{
@@ -68,6 +71,12 @@ var dialectCases = []struct {
 	{"benthos", "benthos|  -1 -1|||m|0", []string{"fallback_error", "m"}},
 	{"mixed: the latest failure counts", "aloe|kafka b -1 -1|||new|1", []string{
 		"dead-letter-topic", "a", "dead-letter-reason", "old", "x-failed-attempts", "1", "x-source-topic", "b", "x-error-message", "new"}},
+	{"mixed: relayed, then failed in a system that prepends", "smallrye|kafka b -1 -1|||new|0", []string{
+		"dead-letter-topic", "b", "dead-letter-reason", "new", "x-moved-to", "a.retry", "x-source-topic", "a", "x-failed-attempts", "1"}},
+	{"mixed: relayed, then failed in a system with generic names", "karafka|kafka b -1 -1||||0", []string{
+		"x-moved-to", "a.retry", "x-source-topic", "a", "x-failed-attempts", "1", "source_topic", "b"}},
+	{"mixed: relayed, then failed in a system that names no source", "benthos|  -1 -1|||m|0", []string{
+		"x-moved-to", "a.retry", "x-source-topic", "a", "x-failed-attempts", "1", "fallback_error", "m"}},
 	{"mixed: the latest has no source", "benthos|kafka a -1 -1|||m|0", []string{"topic_poisoned", "a", "fallback_error", "m"}},
 }
 
@@ -78,8 +87,9 @@ func TestDialects(t *testing.T) {
 			s := l.Source
 			assert.Equal(t, c.want, fmt.Sprintf("%s|%s %s %d %d|%s|%s|%s|%d",
 				l.Dialect, s.System, s.Topic, s.Partition, s.Offset, l.Group, l.Reason, l.Error, l.Attempts))
-			sent, _ := toRecord(parcel{letter: l, partition: -1})
-			assert.Equal(t, record("v", "a", "1", "_watermill_message_uuid", "u", "a", "2", HeaderReplayCount, "1"), sent)
+			sent, _ := toRecord(parcel{letter: l, topic: "to", partition: -1})
+			want := record("v", "a", "1", "_watermill_message_uuid", "u", "a", "2", HeaderReplayedTo, "to", HeaderReplayCount, "1")
+			assert.Equal(t, want.Headers, sent.Headers)
 		})
 	}
 }
@@ -108,25 +118,40 @@ func TestAHugeReplayCountStaysCapped(t *testing.T) {
 }
 
 func TestHeadersPlateauOverMovesAndReplays(t *testing.T) {
-	r := record("v", "mine", "1")
+	own := []string{"mine", "1", "x-source-system", "SAP", "x-moved-to", "attic", "x-origin-topic", "shop", "x-error-message", "none",
+		"x-replayed-to", "tape", "x-due-at", "2027-02-01"}
+	r := record("v", own...)
 	for i := range 200 {
 		m := alo.Message{Position: alo.Position{Topic: "orders", Partition: 2, Offset: int64(i)}}
 		for _, h := range r.Headers {
 			m.Headers = append(m.Headers, alo.Header(h))
 		}
-		m = delegate.Letter(delegate.Failure{Err: errors.New("early"), Source: &m}, m.Topic, 0)
+		m = delegate.Letter(delegate.Failure{Err: errors.New("early"), Source: &m}, "orders.retry", 0)
 		m.Topic, m.Partition = "orders.retry", 0
-		m = delegate.Letter(delegate.Failure{Err: fmt.Errorf("try %d", i), Source: &m}, m.Topic, 0)
-		r.Headers = nil
+		m = delegate.Letter(delegate.Failure{Err: fmt.Errorf("try %d", i), Source: &m}, "orders.dlq", 0)
+		r.Topic, r.Headers = []string{"orders.dlq", "a.copy"}[i%2], nil
 		for _, h := range m.Headers {
 			r.Headers = append(r.Headers, kgo.RecordHeader(h))
 		}
 		l := Parse(r)
 		require.Equal(t, alo.Position{System: "kafka", Topic: "orders", Partition: 2, Offset: int64(i)}, l.Source)
 		require.Equal(t, fmt.Sprint("try ", i), l.Error)
-		r, _ = toRecord(parcel{letter: l, partition: -1})
-		require.Equal(t, record("v", "mine", "1", HeaderReplayCount, fmt.Sprint(i+1)), r)
+		requireRoundTrip(t, l)
+		r, _ = toRecord(parcel{letter: l, topic: "orders", partition: -1})
+		require.Equal(t, record("v", append(own, HeaderReplayedTo, "orders", HeaderReplayCount, fmt.Sprint(i+1))...).Headers, r.Headers)
 	}
+}
+
+func TestReplaysCountOnlyWhereTheyWent(t *testing.T) {
+	replayed := []string{"x-replayed-to", "orders", "x-replay-count", "3"}
+	assert.Equal(t, 3, Parse(deadIn("orders", 0, "v", replayed...)).Replays)
+	assert.Equal(t, 3, Parse(record("v", replayed...)).Replays, "the source is unknown")
+	assert.Equal(t, 3, Parse(deadIn("receipts", 0, "v", "x-replay-count", "3")).Replays, "the destination is unknown")
+
+	relayed := Parse(deadIn("receipts", 0, "v", replayed...))
+	assert.Zero(t, relayed.Replays)
+	sent, _ := toRecord(parcel{letter: relayed, topic: "receipts", partition: -1})
+	assert.Equal(t, record("v", "x-replayed-to", "receipts", "x-replay-count", "1").Headers, sent.Headers)
 }
 
 func FuzzParse(f *testing.F) {
@@ -143,8 +168,10 @@ func FuzzParse(f *testing.F) {
 		require.Len(t, r.Headers, len(l.Headers)+len(l.FailureHeaders))
 		require.True(t, utf8.ValidString(l.Reason+l.Error+l.Group+l.Source.Topic+l.Source.System))
 		require.True(t, l.Attempts >= 0 && l.Replays >= 0 && l.Source.Partition >= -1 && l.Source.Offset >= -1)
-		for _, h := range l.Headers {
-			require.False(t, delegate.IsFailureHeader(h.Key))
+		if !strings.Contains(text, delegate.HeaderMovedTo) {
+			for _, h := range l.Headers {
+				require.False(t, delegate.IsFailureHeader(h.Key))
+			}
 		}
 		require.LessOrEqual(t, len(appendPattern(nil, l.Error)), 2*maxPatternBytes)
 		requireRoundTrip(t, l)

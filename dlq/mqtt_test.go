@@ -47,7 +47,8 @@ func TestLettersFromMQTTGoBackThere(t *testing.T) {
 		failOne()
 		assert.Equal(t, NeedsMQTT, f.send(Replay{}).Skipped[0].Cause)
 		assert.Equal(t, []Destination{{System: "mqtt", Topic: "sensors/7", Letters: 1}}, f.send(Replay{MQTT: broker}).Destinations)
-		original.UserProperties = append(original.UserProperties, mqtt.UserProperty{Key: HeaderReplayCount, Value: "1"})
+		original.UserProperties = append(original.UserProperties,
+			mqtt.UserProperty{Key: HeaderReplayedTo, Value: "sensors/7"}, mqtt.UserProperty{Key: HeaderReplayCount, Value: "1"})
 		assert.Equal(t, original, failOne())
 
 		// A letter that nobody would get is not counted as sent.

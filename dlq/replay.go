@@ -61,8 +61,8 @@ func (q *Queue) Plan(ctx context.Context, r Replay) (Report, error) {
 }
 
 // Replay sends the selected letters that earlier runs of the selection have not, without their
-// failure headers and with [HeaderReplayCount] raised by one. Those of one partition keep their
-// order. They stay in the dead-letter topic.
+// failure headers and with [HeaderReplayedTo] set and [HeaderReplayCount] raised by one. Those of
+// one partition keep their order. They stay in the dead-letter topic.
 //
 // Progress is kept in the cluster, and never passes a letter that was not confirmed. When ctx
 // ends, the letters on their way are finished first. A letter that is refused ends the replay.

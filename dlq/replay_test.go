@@ -40,8 +40,8 @@ func TestReplayRestoresTheMessage(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{
-		`2 "k" "\xff" false [{"a" "1"} {"a" ""} {"x-replay-count" "2"}]`,
-		`2 "" "" true [{"x-replay-count" "1"}]`,
+		`2 "k" "\xff" false [{"a" "1"} {"a" ""} {"x-replayed-to" "` + source + `"} {"x-replay-count" "2"}]`,
+		`2 "" "" true [{"x-replayed-to" "` + source + `"} {"x-replay-count" "1"}]`,
 	}, got)
 	assert.Len(t, f.records(source), 4)
 }

@@ -87,7 +87,7 @@ func TestUndecodableRecordBetweenGoodOnes(t *testing.T) {
 func (w *world) assertLettersShrinkInOrder() {
 	const limit = 10_000
 	in, dlq := w.topic(1), w.topic(1, "max.message.bytes", fmt.Sprint(limit))
-	values := []string{"small", string(noise(limit - 600)), "between", string(noise(limit - 120)), "after"}
+	values := []string{"small", string(noise(limit - 615 - len(dlq))), "between", string(noise(limit - 135 - len(dlq))), "after"}
 	w.produce(in, 0, values...)
 	move := func() error {
 		return finish(w, w.bounded(in).Consume(failWith(fmt.Errorf("%x", noise(100_000)))).OnError(delegate.MoveTo(w.sender().Endpoint(dlq))))

@@ -29,7 +29,7 @@ func (s *Sender) RetryTiers(retryTopics map[string]time.Duration) []delegate.Pol
 // still open. Meanwhile the partition's queue fills, which pauses it.
 func (p *partition) awaitDue(s *slot, fetched time.Time) bool {
 	m, _ := s.Message()
-	header, _ := m.Header(delegate.HeaderDueAt)
+	header, _ := delegate.PriorHeader(m, delegate.HeaderDueAt)
 	due, err := time.Parse(time.RFC3339, string(header))
 	if err != nil {
 		return true

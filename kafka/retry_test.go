@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
@@ -72,12 +73,23 @@ func TestDueTimesAreNotTrusted(t *testing.T) {
 		require.NoError(w, w.cluster.ProduceTo(0, due(retry, "junk", "soon", time.Now())))
 		require.NoError(w, w.cluster.ProduceTo(1, due(retry, "written earlier", far, time.Now().Add(-40*time.Second))))
 		require.NoError(w, w.cluster.ProduceTo(2, due(retry, "from the future", far, nextYear), due(retry, "from the future", far, nextYear)))
+		moved := func(value, to string, delay time.Duration) *kafka.Record {
+			r := due(retry, value, far, time.Now()) // this x-due-at is the application's
+			source := alo.Message{Headers: []alo.Header{alo.Header(r.Headers[0])}}
+			for _, h := range delegate.Letter(delegate.Failure{Err: assert.AnError, Source: &source}, to, delay).Headers[1:] {
+				r.Headers = append(r.Headers, kgo.RecordHeader(h))
+			}
+			return r
+		}
+		require.NoError(w, w.cluster.ProduceTo(3, moved("relayed", "elsewhere", time.Minute), moved("not delayed", retry, 0)))
 		run := start(w, kafka.Receive(w.config, kafka.Subscription{
 			Group: w.group, Topics: []string{topic}, RetryTopics: map[string]time.Duration{retry: time.Minute},
 		}).Consume(c.note))
 		time.Sleep(3 * time.Minute)
 		require.NoError(w, run.stop())
-		assert.Equal(w, map[string][]int{"undeclared": {0}, "junk": {0}, "written earlier": {20}, "from the future": {60, 60}}, c.times)
+		assert.Equal(w, map[string][]int{
+			"undeclared": {0}, "junk": {0}, "written earlier": {20}, "from the future": {60, 60}, "relayed": {0}, "not delayed": {0},
+		}, c.times)
 	})
 }
 

@@ -50,11 +50,12 @@ func TestDeadLetterIsTheMessageAsReceived(t *testing.T) {
 				{Key: "mqtt-message-expiry", Value: "60"},
 				{Key: "k", Value: "1"},
 				{Key: "k", Value: "2"},
-				{Key: "x-failed-attempts", Value: "1"},
+				{Key: "x-moved-to", Value: "dead"},
 				{Key: "x-source-topic", Value: "in"},
 				{Key: "x-source-system", Value: "mqtt"},
 				{Key: "x-source-timestamp", Value: "2000-01-01T00:00:00.0000000Z"},
 				{Key: "x-source-consumer-group-id", Value: "g"},
+				{Key: "x-failed-attempts", Value: "1"},
 				{Key: "x-failure-reason", Value: "*errors.errorString in handle"},
 				{Key: "x-error-message", Value: "first  second \uFFFD"},
 			}}
@@ -80,11 +81,11 @@ func TestLargeLetterShedsItsDiagnosticsAndNeverItsPayload(t *testing.T) {
 			return errors.New(strings.Repeat("e", 200_000))
 		}, terms(packets.Properties{MaximumPacketSize: new(uint32(limit))}))
 
-		payload := bytes.Repeat([]byte{7}, limit-50)
+		payload := bytes.Repeat([]byte{7}, limit-70)
 		source.publish(&packets.Publish{Topic: "in", QoS: 1, PacketID: 1, Payload: payload})
 		letter := destination.confirm(0)
 		assert.Equal(t, payload, letter.Payload)
-		assert.Equal(t, []packets.User{{Key: "x-failed-attempts", Value: "1"}}, letter.Properties.User)
+		assert.Equal(t, []packets.User{{Key: "x-moved-to", Value: "dead"}, {Key: "x-failed-attempts", Value: "1"}}, letter.Properties.User)
 
 		source.publish(&packets.Publish{Topic: "in", QoS: 1, PacketID: 2, Payload: make([]byte, limit-15)})
 		assert.ErrorIs(t, r.wait(), mqtt.ErrTooLarge)

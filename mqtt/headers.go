@@ -86,13 +86,33 @@ func fromSource(s alo.Message, topic string) *Message {
 	if s.Value == nil {
 		m.UserProperties = append(m.UserProperties, UserProperty{propertyNullPayload, "true"})
 	}
-	_, letter := s.Header(delegate.HeaderFailedAttempts)
-	for _, h := range s.Headers {
-		if !m.restore(h, letter) {
+	s.Topic = topic // it is a letter only if its failure headers count where it is going
+	_, letter := delegate.PriorHeader(s, delegate.HeaderFailedAttempts)
+	for i, h := range s.Headers {
+		switch {
+		case m.restore(h, letter):
+		case needsProtecting(s.Headers, i):
+			m.UserProperties = appendEscaped(m.UserProperties, prefixEscaped+escape(h.Key), string(h.Value))
+		default:
 			m.UserProperties = appendHeader(m.UserProperties, h)
 		}
 	}
 	return m
+}
+
+// needsProtecting reports whether the header at index i is one of the application's that
+// legalise would mistake for the text of an error, and rewrite.
+func needsProtecting(headers []alo.Header, i int) bool {
+	h := headers[i]
+	if h.Key != delegate.HeaderErrorMessage && h.Key != delegate.HeaderFailureReason || legal(string(h.Value)) {
+		return false
+	}
+	for j := range delegate.FailureHeaders(headers) {
+		if j == i {
+			return false
+		}
+	}
+	return true
 }
 
 func appendHeader(to []UserProperty, h alo.Header) []UserProperty {

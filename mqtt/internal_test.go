@@ -103,7 +103,7 @@ func FuzzSourceRoundTrip(f *testing.F) {
 	f.Add([]byte{0}, []byte{}, "mqtt-message-expiry", []byte("+1"), byte(0))
 	f.Add([]byte{0}, []byte{}, "aloe-continued", []byte("%41"), byte(4))
 	f.Fuzz(func(t *testing.T, key, value []byte, name string, text []byte, nils byte) {
-		if name == "x-error-message" || name == "x-failure-reason" || len(name) > 1000 {
+		if len(name) > 1000 {
 			t.Skip()
 		}
 		for i, field := range []*[]byte{&key, &value, &text} {
