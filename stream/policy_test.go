@@ -102,7 +102,7 @@ func TestSilverbackExamples(t *testing.T) {
 		assert.Equal(t, "9", headerOf(dlq.Sent()[0], "x-failed-attempts"))
 	})
 	bubble(t, "a move to the same topic with a limit of 10 delivers 11 times", func(t *testing.T) {
-		same := streamtest.NewEndpoint("my-topic")
+		same := streamtest.NewEndpoint(streamtest.Topic)
 		var headers []alo.Header
 		for delivery := 1; delivery <= 10; delivery++ {
 			require.Equal(t, alo.Moved, try(t, errBoom, headers, delegate.MoveTo(same).WithMaxRetries(10), delegate.Skip()).outcome)
