@@ -108,7 +108,7 @@ func (c *courier) partitionsOf(ctx context.Context, topic string) (int, error) {
 	metadata, err := c.queue.describe(ctx, topic)
 	switch {
 	case err == nil:
-		err = c.kafka.Endpoint(topic).Check(ctx)
+		err = c.kafka.CheckTopic(ctx, topic)
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		metadata.Partitions, err = nil, nil
 	}

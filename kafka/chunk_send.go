@@ -10,15 +10,16 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
 )
 
-var errChunksScattered = errors.New("kafka: the chunks of one message went to different partitions; the partitioner must go by the key")
+var errChunksScattered = errors.New("the chunks of one message went to different partitions; the partitioner must go by the key")
 
 // SendChunks is [Send] for values that may be too large for one record. A value of more than
 // size bytes goes out as chunks of that size, which [JoinChunks] puts together again. Each
 // chunk has the record's headers and its key, or 32 random hex digits if the key is nil.
-// A smaller value is sent as it is.
+// A smaller value is sent as it is. A compacted topic is refused, with [stream.ErrConfig].
 //
 // The chunks of a message are one send: its element is acked once all are confirmed, and a
 // retry starts again from the first. The result is the position of the last.
@@ -36,7 +37,7 @@ func SendChunks[T any](s stream.Stream[T], sender *Sender, size int, toRecord fu
 		}
 		return splitRecord(r, size)
 	}
-	return stream.Send(s, chunkSender{pipeline{sender}}, toChunks, append([]stream.StepOption{stream.Named("SendChunks")}, opts...)...)
+	return stream.Send(s, chunkSender{newPipeline(sender, toRecord, chunkedValues)}, toChunks, append([]stream.StepOption{stream.Named("SendChunks")}, opts...)...)
 }
 
 // failedStream returns a stream whose Run reports a mistake before anything is consumed.
@@ -52,7 +53,7 @@ func splitRecord(r *Record, size int) ([]*Record, error) {
 	case r == nil || len(r.Value) <= size:
 		return []*Record{r}, nil
 	case isChunk(r):
-		return nil, fmt.Errorf("kafka: the record is a chunk already, of more than %d bytes; join its message first", size)
+		return nil, delegate.BadData(fmt.Errorf("kafka: the record is a chunk already, of more than %d bytes; join its message first", size))
 	}
 	key, own := r.Key, withoutChunkHeaders(r.Headers)
 	if key == nil {
@@ -98,6 +99,9 @@ func (s chunkSender) SendAlone(ctx context.Context, chunks []*Record) (Result, e
 			break
 		}
 	}
+	if errors.Is(verdict.err, errChunksScattered) {
+		return Result{}, configError("%w", errChunksScattered)
+	}
 	return verdict.last, verdict.err
 }
 
@@ -125,7 +129,8 @@ func (v *chunkVerdict) note(r Result, err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if err == nil && v.last.Topic != "" && v.last.Partition != r.Partition {
-		err = errChunksScattered
+		// The topic may just have gained partitions, so only a second try shows that the partitioner is wrong.
+		err = fmt.Errorf("%w: %w", stream.ErrSharedRefusal, errChunksScattered)
 	}
 	v.last, v.err = r, cmp.Or(v.err, err)
 }

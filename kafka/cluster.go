@@ -3,7 +3,6 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -16,8 +15,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/aloestream/aloe/stream"
 )
 
 const (
@@ -54,32 +51,20 @@ func (o *options) reach(ctx context.Context, client *kgo.Client) error {
 	return nil
 }
 
-// misconfigured lists the brokers' answers that no further attempt will change.
-var misconfigured = []error{
-	kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
-	kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.InvalidTopicException,
-	kerr.InvalidGroupID, kerr.InvalidSessionTimeout, kerr.InconsistentGroupProtocol,
-	kerr.UnsupportedAssignor, kerr.InvalidRegularExpression,
-}
+// explain says what failed.
+func explain(what string, err error) error { return fmt.Errorf("kafka: %s: %w", what, err) }
 
-// explain says what failed, and marks the errors that are mistakes of configuration.
-func explain(what string, err error) error {
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || isAny(err, misconfigured...) {
-		return configError("%s: %w", what, err)
-	}
-	return fmt.Errorf("kafka: %s: %w", what, err)
-}
-
-func isAny(err error, targets ...error) bool {
-	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+func createsTopics(client *kgo.Client) bool {
+	allowed, _ := client.OptValue(kgo.AllowAutoTopicCreation).(bool)
+	return allowed
 }
 
 // describe returns the metadata of the named topics, or of all if names is nil. A topic that
 // is still missing after patience is an error.
 func describe(ctx context.Context, client *kgo.Client, names []string, patience time.Duration) (*kmsg.MetadataResponse, error) {
 	request := kmsg.NewPtrMetadataRequest()
-	request.AllowAutoTopicCreation, _ = client.OptValue(kgo.AllowAutoTopicCreation).(bool)
-	request.IncludeTopicAuthorizedOperations = names != nil
+	request.AllowAutoTopicCreation = createsTopics(client)
+	request.IncludeTopicAuthorizedOperations = true
 	for _, name := range names {
 		if err := checkTopicName(name); err != nil {
 			return nil, err
@@ -100,9 +85,9 @@ func describe(ctx context.Context, client *kgo.Client, names []string, patience 
 		name, err := text(response.Topics[i].Topic), kerr.ErrorForCode(response.Topics[i].ErrorCode)
 		switch {
 		case !errors.Is(err, kerr.UnknownTopicOrPartition):
-			return nil, explain(fmt.Sprintf("topic %q", name), err)
+			return nil, &topicError{explain(fmt.Sprintf("topic %q", name), err), name}
 		case !time.Now().Before(deadline):
-			return nil, configError("topic %q does not exist (%w)", name, err)
+			return nil, &topicError{fmt.Errorf("kafka: topic %q %w (%w)", name, errMissingTopic, err), name}
 		case !sleep(ctx.Done(), retryPause):
 			return nil, ctx.Err()
 		}
@@ -138,8 +123,6 @@ func persist(ctx context.Context, again func(error) bool, f func() error) error 
 		}
 	}
 }
-
-func transient(err error) bool { return !errors.Is(err, stream.ErrConfig) }
 
 // sleep reports whether d passed before stop closed.
 func sleep(stop <-chan struct{}, d time.Duration) bool {

@@ -5,6 +5,7 @@ import (
 	"reflect"
 
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/codec"
 )
 
@@ -29,12 +30,12 @@ func Decode[T any](records stream.Stream[*Record], decode codec.Decoder[T], opts
 }
 
 // Encode returns a function for [Send] that makes a record for the topic out of each value.
-// key may be nil, for records without one.
+// key may be nil, for records without one. Send checks the topic before anything is consumed.
 func Encode[T any](topic string, encode codec.Encoder[T], key func(T) []byte) func(T) (*Record, error) {
 	if encode == nil {
 		return nil // Send refuses it
 	}
-	return func(v T) (*Record, error) {
+	return broker.DeclareTopic(topic, func(v T) (*Record, error) {
 		value, err := encode(v)
 		if err != nil {
 			return nil, err
@@ -44,5 +45,5 @@ func Encode[T any](topic string, encode codec.Encoder[T], key func(T) []byte) fu
 			r.Key = key(v)
 		}
 		return r, nil
-	}
+	})
 }

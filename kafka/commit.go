@@ -69,8 +69,8 @@ func (c *committer) retire(ctx context.Context, partitions []*partition) error {
 	defer c.unlock()
 	defer c.member.remove(partitions)
 	return persist(ctx, func(err error) bool {
-		_, refused := errors.AsType[*kerr.Error](err)
-		return !refused && !errors.Is(err, errExpelled) || kerr.IsRetriable(err) || isAny(err, midRebalance...)
+		return !has[*kerr.Error](err) && !errors.Is(err, errExpelled) || kerr.IsRetriable(err) || isAny(err, midRebalance...) ||
+			classify(err).fault.denial() // it may be a spurious one
 	}, func() error { return c.commit(ctx, partitions, true) })
 }
 

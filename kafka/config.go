@@ -1,8 +1,10 @@
 package kafka
 
 import (
+	"encoding/json"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -12,7 +14,7 @@ import (
 	"github.com/aloestream/aloe/stream"
 )
 
-// Config says how to reach a cluster. Printing or logging it shows no secret.
+// Config says how to reach a cluster. Printing it, logging it or writing it as JSON shows no secret.
 type Config struct {
 	// Brokers are the host:port addresses of some of the cluster's brokers. Required.
 	Brokers []string `env:"BROKERS"`
@@ -70,6 +72,16 @@ func (c Config) LogValue() slog.Value {
 	return slog.GroupValue(slog.Any("brokers", c.addresses()), slog.Bool("tls", c.TLS.enabled()), slog.Any("sasl", c.SASL))
 }
 
+// MarshalJSON leaves out the credentials, also those written into an address or a file's name.
+func (c Config) MarshalJSON() ([]byte, error) {
+	type plain Config
+	c.Brokers, c.SASL.Username = c.addresses(), ""
+	if c.TLS.inline() {
+		c.TLS = TLS{Enabled: true}
+	}
+	return json.Marshal(plain(c))
+}
+
 // addresses returns the brokers without any credentials that were written into them.
 func (c Config) addresses() []string {
 	addresses := make([]string, len(c.Brokers))
@@ -86,7 +98,14 @@ func clientDefaults() []kgo.Opt {
 		kgo.DialTimeout(5 * time.Second),
 		kgo.MetadataMinAge(500 * time.Millisecond),
 		kgo.MetadataMaxAge(30 * time.Second),
+		kgo.RetryBackoffFn(retryBackoff),
 	}
+}
+
+// retryBackoff doubles from 250 ms as franz-go's does, but stops at 1 s in place of 5 s.
+func retryBackoff(failures int) time.Duration {
+	wait := 250 * time.Millisecond << min(max(failures-1, 0), 2)
+	return wait - rand.N(wait/5)
 }
 
 func configError(format string, args ...any) error {

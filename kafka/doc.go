@@ -9,7 +9,8 @@ package kafka
 import "github.com/twmb/franz-go/pkg/kgo"
 
 // Record is a Kafka record. A step may keep a received record and reassign its fields, but
-// must not write to the bytes of its key, value or headers.
+// must not write to the bytes of its key, value or headers. A record whose bytes have changed is
+// never moved: the stream ends with an error, and the record stays uncommitted.
 type Record = kgo.Record
 
 // system names Kafka in positions, logs and metrics.

@@ -14,7 +14,6 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
-	"github.com/aloestream/aloe/stream"
 )
 
 // The most that the wire format adds to a record in a batch of its own, and to a header.
@@ -24,7 +23,7 @@ const (
 )
 
 // Endpoint returns the topic as a destination for delegate.MoveTo. A stream that uses it
-// fails at its start if the topic is missing, or closed to this client.
+// fails at its start if the topic is missing, closed to this client, or compacted.
 //
 // A letter that the topic finds too large is sent again with fewer diagnostics.
 func (s *Sender) Endpoint(topic string) delegate.Endpoint { return &endpoint{sender: s, topic: topic} }
@@ -61,25 +60,12 @@ func (e *endpoint) Destination() delegate.Destination {
 }
 
 func (e *endpoint) Check(ctx context.Context) error {
-	if err := e.sender.connect(ctx); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	t, err := e.sender.describe(ctx, e.topic)
-	if err != nil {
-		return err
-	}
-	if t.readOnly {
-		return configError("this client may not write to topic %q (%w)", e.topic, kerr.TopicAuthorizationFailed)
-	}
-	e.sender.topics.LoadOrStore(e.topic, t)
-	return nil
+	return e.sender.checkDestination(ctx, e.topic, movedRecords)
 }
 
 func (e *endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
 	if err := e.setAside.awaitBelow(ctx, 1); err != nil {
-		done(err)
+		done(e.sender.mark(err))
 		return
 	}
 	l, ok := e.letters.Get().(*letter)
@@ -89,13 +75,13 @@ func (e *endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
 	}
 	l.ctx, l.message, l.done = ctx, m, done
 	r := l.toRecord()
-	p, err := e.sender.pack(ctx, &r, alo.Propagated(ctx))
+	p, err := e.sender.pack(ctx, e.sender.pipelined, &r, movedRecords)
 	if err != nil {
-		l.finish(err)
+		l.finish(e.sender.mark(err))
 		return
 	}
 	l.number = e.count.Add(1)
-	if payloadBytes(&p.record)+len(p.record.Headers)*headerFraming+recordFraming > int(p.topic.batchBytes) {
+	if payloadBytes(&p.record)+len(p.record.Headers)*headerFraming+recordFraming > int(p.topic.description.Load().batchBytes) {
 		p.discard()
 		e.putAside(l)
 		return
@@ -116,7 +102,7 @@ func (l *letter) toRecord() Record {
 
 func (l *letter) land(_ Result, err error) {
 	e := l.endpoint
-	if errors.Is(err, stream.ErrSharedRefusal) {
+	if err != nil && inconclusive(err) {
 		e.putAside(l)
 	} else {
 		l.finish(err)
@@ -151,9 +137,7 @@ func (e *endpoint) drain() {
 		e.aside = nil
 		e.mu.Unlock()
 		slices.SortFunc(letters, func(a, b *letter) int { return cmp.Compare(a.number, b.number) })
-		for _, l := range letters {
-			l.finish(l.sendAlone())
-		}
+		sendEachAlone(letters)
 		e.mu.Lock()
 		more := len(e.aside) > 0
 		e.draining = more
@@ -164,9 +148,25 @@ func (e *endpoint) drain() {
 	}
 }
 
+// sendEachAlone stops at an outage, and fails the remaining letters with it. Each would take as
+// long to find that out, or would overtake the one before.
+func sendEachAlone(letters []*letter) {
+	var outage error
+	for _, l := range letters {
+		err := outage
+		if err == nil {
+			err = l.sendAlone()
+		}
+		if !errors.Is(err, delegate.ErrBadData) && l.ctx.Err() == nil {
+			outage = err
+		}
+		l.finish(err)
+	}
+}
+
 func (l *letter) sendAlone() error {
 	for {
-		_, err := l.endpoint.sender.sendAlone(l.ctx, new(l.toRecord()))
+		_, err := l.endpoint.sender.sendAlone(l.ctx, new(l.toRecord()), movedRecords)
 		smaller, ok := delegate.Shrink(l.message)
 		if !ok || !isAny(err, kerr.MessageTooLarge, kerr.RecordListTooLarge) {
 			return err

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -56,7 +57,7 @@ func LagSignal(config Config, limits LagLimits) stream.Signal {
 					}
 				} else {
 					if !lastRead.IsZero() && errors.Is(err, stream.ErrConfig) {
-						err = errors.New(err.Error()) // the settings have worked, so the topic may come back
+						err = delegate.Unavailable(err) // the settings have worked, so the topic may come back
 					}
 					err = fmt.Errorf("reading the lag of group %q: %w", limits.Group, err)
 					run = run && time.Since(lastRead) < patience

@@ -7,11 +7,14 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -39,7 +42,8 @@ type member struct {
 	sizer    *sizer
 	commits  committer
 	problems problems
-	arrived  signal // a partition has come to the end of a bounded read, or the assignment has changed
+	refused  atomic.Bool // a fetch has failed since the last probe
+	arrived  signal      // a partition has come to the end of a bounded read, or the assignment has changed
 
 	endIntake context.CancelCauseFunc
 
@@ -56,7 +60,7 @@ func newMember(p *plan, found survey, lease *lease, out *stream.Outlet[*Record])
 		buffer: newBuffer(p.MaxBufferedBytes), sizer: newSizer(p.MaxBufferedBytes, found),
 	}
 	m.commits.member, m.commits.soon, m.commits.turn = m, newSignal(), make(chan struct{}, 1)
-	m.problems.report = out.Report
+	m.problems.report = func(err error) { out.Report(delegate.Unavailable(err)) }
 	lease.report = func(err error) { m.problems.set(leaseProblem, err) }
 	return m
 }
@@ -105,7 +109,7 @@ func (m *member) run(ctx context.Context) (err error) {
 		return errReplaced
 	}
 	if err != nil {
-		return fmt.Errorf("the last commit failed, so finished records will be delivered again: %w", err)
+		return m.history.mark(fmt.Errorf("the last commit failed, so finished records will be delivered again: %w", err))
 	}
 	return interrupted
 }
@@ -157,8 +161,13 @@ func (m *member) fetched(ctx context.Context, _ *kgo.Client, response *kmsg.Offs
 	for _, t := range response.Topics {
 		for _, found := range t.Partitions {
 			p := m.lookup(partitionID{t.Topic, found.Partition})
-			if p == nil || found.ErrorCode != 0 {
+			if p == nil {
 				continue
+			}
+			// franz-go would go on without the partition until the next rebalance. An error
+			// from here makes it join again.
+			if err := kerr.ErrorForCode(found.ErrorCode); err != nil {
+				return &topicError{fmt.Errorf("read the commit of %v: %w", p.id, err), p.id.topic}
 			}
 			start, resolved := m.starts[p.id]
 			switch {
@@ -202,6 +211,7 @@ const (
 	groupProblem = iota
 	commitProblem
 	brokerProblem
+	fetchProblem
 	leaseProblem
 	problemKinds
 )

@@ -40,12 +40,10 @@ func byTopic(ids ...partitionID) map[string][]int32 {
 	return topics
 }
 
-func partitionsOf(metadata *kmsg.MetadataResponse, keep func(kmsg.MetadataResponseTopic) bool) (ids []partitionID) {
+func partitionsOf(metadata *kmsg.MetadataResponse) (ids []partitionID) {
 	for _, t := range metadata.Topics {
 		for _, p := range t.Partitions {
-			if keep == nil || keep(t) {
-				ids = append(ids, partitionID{text(t.Topic), p.Partition})
-			}
+			ids = append(ids, partitionID{text(t.Topic), p.Partition})
 		}
 	}
 	return ids
@@ -136,6 +134,11 @@ func groupPositions(ctx context.Context, client *kgo.Client, group string, start
 // without a commit counts whole, and an open transaction does not count yet. Each call
 // connects anew. A missing topic is an error that wraps stream.ErrConfig.
 func GroupLag(ctx context.Context, config Config, group string, topics ...string) (int64, error) {
+	lag, err := groupLag(ctx, config, group, topics)
+	return lag, new(history).mark(err)
+}
+
+func groupLag(ctx context.Context, config Config, group string, topics []string) (int64, error) {
 	if group == "" || len(topics) == 0 {
 		return 0, configError("GroupLag needs a group and at least one topic")
 	}
@@ -157,7 +160,7 @@ func GroupLag(ctx context.Context, config Config, group string, topics ...string
 	if err != nil {
 		return 0, err
 	}
-	ids := partitionsOf(metadata, nil)
+	ids := partitionsOf(metadata)
 	starts, err := o.awaitOffsets(ctx, client, ids, atStart)
 	if err != nil {
 		return 0, err

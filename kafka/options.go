@@ -138,3 +138,11 @@ func newClient(opts ...[]kgo.Opt) (*kgo.Client, error) {
 	}
 	return client, nil
 }
+
+func hasHook[H kgo.Hook](client *kgo.Client) bool {
+	hooks, _ := client.OptValue(kgo.WithHooks).([]kgo.Hook)
+	return slices.ContainsFunc(hooks, func(h kgo.Hook) bool {
+		_, ok := h.(H)
+		return ok
+	})
+}

@@ -65,12 +65,14 @@ func (r *roundTrip) window(partitions int) int64 {
 
 // awaitRoom returns once the topic can take another record.
 func (s *Sender) awaitRoom(ctx context.Context, t *topic) error {
-	window := s.roundTrip.window(t.partitions)
+	window := s.roundTrip.window(t.description.Load().partitions)
 	part := window / windowParts
 	full := !t.inFlight.below(window)
 	if sent := t.inFlight.up.Load(); full || sent-t.flushedAt.Load() >= part {
 		t.flushedAt.Store(sent)
-		_ = s.client.Flush(ended) // ends the lingering
+		if c := s.pipelined.current.Load(); c != nil {
+			_ = c.Flush(ended) // ends the lingering
+		}
 	}
 	if full {
 		return t.inFlight.awaitBelow(ctx, window-part)

@@ -2,32 +2,30 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/delegate"
 )
-
-var errNoRecord = errors.New("kafka: the record to send is nil")
 
 // parcel is the copy of a record that franz-go gets, since it writes to what it is given.
 type parcel struct {
 	sender  *Sender
-	crate   *crate
+	crate   *crate               // nil if the parcel is not reused
 	promise func(*Record, error) // land, bound once
 
 	record Record
 	expiry context.Context
+	client *producerClient
 	topic  *topic
 	bytes  int64
 	alone  bool
+	dated  bool // its timestamp is the record's own
 	done   func(Result, error)
 }
 
@@ -42,6 +40,11 @@ type crate struct {
 }
 
 func (s *Sender) newParcel() *parcel {
+	if !s.recycle {
+		p := &parcel{sender: s}
+		p.promise = p.land
+		return p
+	}
 	c, ok := s.openCrates.Get().(*crate)
 	if !ok {
 		c, ok = s.emptyCrates.Get().(*crate)
@@ -59,24 +62,37 @@ func (s *Sender) newParcel() *parcel {
 	return p
 }
 
-// pack waits for room in the record's topic and copies the record, with the extra headers in
+// seesSentRecords reports whether a hook of the client is given the records, and may keep them.
+func seesSentRecords(client *kgo.Client) bool {
+	return hasHook[kgo.HookProduceRecordBuffered](client) || hasHook[kgo.HookProduceRecordPartitioned](client) ||
+		hasHook[kgo.HookProduceRecordUnbuffered](client)
+}
+
+// pack waits for room in the record's topic and copies the record, with the propagated headers in
 // place of any with the same keys. The parcel must then be sent or discarded.
-func (s *Sender) pack(ctx context.Context, r *Record, extra []alo.Header) (*parcel, error) {
+func (s *Sender) pack(ctx context.Context, through *producer, r *Record, c content) (*parcel, error) {
 	if r == nil {
-		return nil, errNoRecord
+		return nil, delegate.BadData(fmt.Errorf("kafka: send: %w", errNoRecord))
 	}
 	t, err := s.topic(ctx, s.topicOf(r))
 	if err != nil {
 		return nil, err
 	}
+	if err := t.accepts(c); err != nil {
+		return nil, err
+	}
 	if err := s.awaitRoom(ctx, t); err != nil {
+		return nil, err
+	}
+	client, err := through.client(ctx)
+	if err != nil {
 		return nil, err
 	}
 	p := s.newParcel()
 	to := &p.record
 	to.Topic, to.Partition, to.Key, to.Value, to.Context = t.name, r.Partition, r.Key, r.Value, s.ctx
 	to.Headers = append(to.Headers, r.Headers...)
-	for _, h := range extra {
+	for _, h := range alo.Propagated(ctx) {
 		to.Headers = slices.DeleteFunc(to.Headers, func(old kgo.RecordHeader) bool { return old.Key == h.Key })
 		to.Headers = append(to.Headers, kgo.RecordHeader(h))
 	}
@@ -84,13 +100,13 @@ func (s *Sender) pack(ctx context.Context, r *Record, extra []alo.Header) (*parc
 	p.expiry = s.expiry(to.Timestamp)
 	if r.Context != receivedContext {
 		if !r.Timestamp.IsZero() && !wasReceived(r) {
-			to.Timestamp = r.Timestamp
+			to.Timestamp, p.dated = r.Timestamp, true
 		}
 		if isPinned(r) {
 			to.Context = s.pinned
 		}
 	}
-	p.topic, p.bytes = t, int64(memoryOf(to))
+	p.client, p.topic, p.bytes = client, t, int64(memoryOf(to))
 	t.inFlight.rise(p.bytes)
 	return p, nil
 }
@@ -116,22 +132,23 @@ func (s *Sender) expiry(now time.Time) context.Context {
 
 func (p *parcel) send(done func(Result, error)) {
 	p.done = done
-	p.sender.client.Produce(p.expiry, &p.record, p.promise)
+	p.client.Produce(p.expiry, &p.record, p.promise)
 }
 
 // sendAndWait sends without lingering. It calls landed once the client is done with the
 // record, which is after it has returned if ctx ends first.
-func (p *parcel) sendAndWait(ctx context.Context, client *kgo.Client, landed func()) (Result, error) {
+func (p *parcel) sendAndWait(ctx context.Context, landed func()) (Result, error) {
 	var (
-		result   Result
-		failure  error
-		finished = make(chan struct{})
+		sender, name = p.sender, p.topic.name // the parcel is reused once it has landed
+		result       Result
+		failure      error
+		finished     = make(chan struct{})
 	)
 	p.done = func(r Result, err error) { result, failure = r, err }
 	if err := ctx.Err(); err != nil {
 		p.discard()
 		landed()
-		return Result{}, err
+		return Result{}, sender.mark(err)
 	}
 	go func() {
 		defer close(finished)
@@ -140,49 +157,37 @@ func (p *parcel) sendAndWait(ctx context.Context, client *kgo.Client, landed fun
 			p.expiry, cancel = context.WithTimeout(ctx, p.sender.deliveryTimeout)
 			defer cancel()
 		}
-		p.land(&p.record, client.ProduceSync(p.expiry, &p.record).FirstErr())
+		p.land(&p.record, p.client.ProduceSync(p.expiry, &p.record).FirstErr())
 		landed()
 	}()
 	select {
 	case <-finished:
+		if failure == nil { // franz-go calls writeLog later, and the next send may fail before that
+			sender.history.note(theTopic(name))
+		}
 		return result, failure
 	case <-ctx.Done():
-		return Result{}, ctx.Err()
+		return Result{}, sender.mark(ctx.Err())
 	}
 }
 
 func (p *parcel) land(r *Record, err error) {
 	done, result := p.done, Result{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}
 	if err != nil {
-		result, err = Result{}, p.explain(err)
+		result, err = Result{}, p.refused(err)
 	}
 	p.discard()
 	done(result, err)
 }
 
-// explain marks what a broker refuses as shared: it refuses a whole batch for one bad
-// record, and franz-go then fails all that it has for the partition.
-func (p *parcel) explain(err error) error {
-	if p.sender.ctx.Err() != nil {
-		return stream.ErrSenderClosed
-	}
-	switch _, refused := errors.AsType[*kerr.Error](err); {
-	case errors.Is(err, context.DeadlineExceeded):
-		err = kgo.ErrRecordTimeout
-	case errors.Is(p.expiry.Err(), context.DeadlineExceeded):
-		err = fmt.Errorf("%w: %w", kgo.ErrRecordTimeout, err)
-	case !p.alone && (errors.Is(err, kgo.ErrAborting) || p.sender.fence.recalling.Load() > 0):
-		err = errRecalled
-	case refused && !p.alone:
-		err = fmt.Errorf("%w: %w", stream.ErrSharedRefusal, err)
-	}
-	return fmt.Errorf("kafka: send to topic %q: %w", p.topic.name, err)
-}
-
 func (p *parcel) discard() {
 	p.topic.inFlight.fall(p.bytes)
+	if p.crate == nil {
+		return
+	}
 	clear(p.record.Headers)
-	p.record, p.topic, p.alone, p.done = Record{Headers: p.record.Headers[:0]}, nil, false, nil
+	p.record = Record{Headers: p.record.Headers[:0]}
+	p.client, p.topic, p.alone, p.dated, p.done = nil, nil, false, false, nil
 	if c := p.crate; c.returned.Add(1) == crateSize {
 		c.taken = 0
 		c.returned.Store(0)

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"fmt"
+	"hash/maphash"
 	"math"
 	"runtime/debug"
 	"slices"
@@ -43,10 +44,19 @@ type slot struct {
 	stream.Delivery
 	record Record
 
-	run                 *run
-	key, value, headers span
-	offset, timestamp   int64
+	run                    *run
+	start                  int32 // in the arena, of the key, the value and the headers' values, side by side
+	keyLength, valueLength int32
+	checksum               uint32 // of those bytes
+	headers                span
+	offset, timestamp      int64
 }
+
+var (
+	_ stream.SharedOrigin = (*slot)(nil)
+
+	checksumSeed = maphash.MakeSeed()
+)
 
 func (m *member) open(id partitionID) *partition {
 	p := &partition{member: m, id: id, queue: m.buffer.open(id), delay: m.RetryTopics[id.topic], probed: -1}
@@ -98,11 +108,13 @@ func (p *partition) newRun(next portion) []slot {
 	a, slots := &r.arena, make([]slot, len(records))
 	for i, from := range records {
 		s := &slots[i]
-		s.key, s.value = spanOf(len(a.bytes), from.Key), spanOf(len(a.bytes)+len(from.Key), from.Value)
+		start := len(a.bytes)
 		a.copyRecord(&s.record, from)
+		s.start, s.keyLength, s.valueLength = int32(start), lengthOf(from.Key), lengthOf(from.Value)
+		s.checksum = uint32(maphash.Bytes(checksumSeed, a.bytes[start:]))
 		markReceived(&s.record, !recycle)
 		s.run, s.offset, s.timestamp = r, from.Offset, from.Timestamp.UnixMilli()
-		s.headers = spanOf(len(a.headers), s.record.Headers)
+		s.headers = span{int32(len(a.headers)), lengthOf(s.record.Headers)}
 		a.copyHeaders(s.record.Headers)
 	}
 	return slots
@@ -120,7 +132,18 @@ func (p *partition) push(slots []slot, fetched time.Time) bool {
 
 func (s *slot) original() (key, value []byte, headers []kgo.RecordHeader) {
 	a := &s.run.arena
-	return within(a.bytes, s.key), within(a.bytes, s.value), within(a.headers, s.headers)
+	key = within(a.bytes, span{s.start, s.keyLength})
+	return key, within(a.bytes, span{s.start + int32(len(key)), s.valueLength}), within(a.headers, s.headers)
+}
+
+// Intact implements stream.SharedOrigin.
+func (s *slot) Intact() bool {
+	key, value, headers := s.original()
+	size := len(key) + len(value)
+	for _, h := range headers {
+		size += len(h.Value)
+	}
+	return s.checksum == uint32(maphash.Bytes(checksumSeed, s.run.arena.bytes[s.start:][:size]))
 }
 
 // Settled implements stream.Origin.
@@ -140,6 +163,9 @@ func (s *slot) nack(cause error) (err error) {
 	nacknowledge := p.member.Nacknowledger
 	if nacknowledge == nil {
 		return cause
+	}
+	if !s.Intact() {
+		return fmt.Errorf("%w; and a step has written to the record's bytes, so the nacknowledger cannot have it as it was received", cause)
 	}
 	defer func() {
 		if value := recover(); value != nil {

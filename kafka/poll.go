@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
+	"slices"
+	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/aloestream/aloe/stream"
 )
+
+// refusalPause is the wait before a topic is fetched again after a refusal.
+const refusalPause = 500 * time.Millisecond
 
 // poll hands fetched records to the partitions' queues until ctx ends. Rebalances wait from
 // each poll until AllowRebalance, so records always reach the assignment that fetched them.
@@ -39,6 +40,7 @@ func (m *member) deliver(ctx context.Context, fetches kgo.Fetches) {
 		if p == nil || len(f.Records) == 0 {
 			return
 		}
+		m.history.note(theTopic(f.Topic))
 		end := f.HighWatermark
 		if m.isolation != 0 && f.LastStableOffset >= 0 {
 			end = f.LastStableOffset
@@ -60,26 +62,34 @@ func (m *member) fetchedTo(p *partition) int64 {
 
 // failed deals with an error from a poll. franz-go has already retried what it can.
 func (m *member) failed(id partitionID, err error) {
-	_, session := errors.AsType[*kgo.ErrGroupSession](err)
-	_, truncated := errors.AsType[*kgo.ErrDataLoss](err)
-	_, network := errors.AsType[net.Error](err)
+	rule, session := classify(err), has[*kgo.ErrGroupSession](err)
+	var failure error = &topicError{explain(id.String(), err), id.topic}
+	if session {
+		failure = explain(fmt.Sprintf("group %q", m.Group), err)
+	}
 	switch {
 	case errors.Is(err, errFetchFull): // the records are fetched again
-	case session:
-		err = explain(fmt.Sprintf("group %q", m.Group), err)
-		if errors.Is(err, stream.ErrConfig) || isAny(err, kerr.FencedInstanceID, kerr.GroupMaxSizeReached) {
-			m.out.Fail(err)
-		} else {
-			m.problems.set(groupProblem, err)
-		}
-	case truncated && m.ResetOutOfRange:
+	case has[*kgo.ErrDataLoss](err) && m.ResetOutOfRange:
 		m.logReset(id)
-	case truncated || errors.Is(err, kerr.OffsetOutOfRange):
-		m.out.Fail(fmt.Errorf("kafka: %v: %w; move the offsets of group %q, or set Subscription.ResetOutOfRange (%w)", id, ErrOutOfRange, m.Group, err))
-	case network || kgo.IsRetryableBrokerErr(err) || kerr.IsRetriable(err) && !isAny(err, kerr.UnknownTopicID, kerr.CorruptMessage):
-		m.problems.set(brokerProblem, explain(id.String(), err)) // until the next probe
+	case rule.fault == offsetFault:
+		m.out.Fail(m.history.mark(fmt.Errorf("kafka: %v: %w; move the offsets of group %q, or set Subscription.ResetOutOfRange (%w)", id, ErrOutOfRange, m.Group, err)))
+	case rule.fatal, rule.fault.denial() && m.history.last(deniedBy(failure)).IsZero():
+		m.out.Fail(m.history.mark(failure))
+	case session:
+		m.problems.set(groupProblem, failure)
 	default:
-		m.out.Fail(explain(id.String(), err))
+		m.refused.Store(true)
+		m.problems.set(fetchProblem, failure)
+		m.rest(id.topic)
+	}
+}
+
+// rest stops fetching a topic for a moment. A broker refuses a fetch at once, and franz-go
+// would repeat it at once.
+func (m *member) rest(topic string) {
+	if !slices.Contains(m.client.PauseFetchTopics(), topic) {
+		m.client.PauseFetchTopics(topic)
+		time.AfterFunc(refusalPause, func() { m.client.ResumeFetchTopics(topic) })
 	}
 }
 

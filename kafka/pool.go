@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"math/bits"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -53,10 +52,5 @@ func (c *classes[E]) put(s []E) {
 
 // seesRecords reports whether a hook of the client is given the originals, and may keep them.
 func seesRecords(client *kgo.Client) bool {
-	hooks, _ := client.OptValue(kgo.WithHooks).([]kgo.Hook)
-	return slices.ContainsFunc(hooks, func(h kgo.Hook) bool {
-		_, buffered := h.(kgo.HookFetchRecordBuffered)
-		_, unbuffered := h.(kgo.HookFetchRecordUnbuffered)
-		return buffered || unbuffered
-	})
+	return hasHook[kgo.HookFetchRecordBuffered](client) || hasHook[kgo.HookFetchRecordUnbuffered](client)
 }

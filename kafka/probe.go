@@ -40,6 +40,9 @@ func (m *member) probe(ctx context.Context) {
 		if ctx.Err() == nil {
 			m.problems.set(brokerProblem, err)
 		}
+		if !m.refused.Swap(false) {
+			m.problems.set(fetchProblem, nil)
+		}
 	}
 }
 

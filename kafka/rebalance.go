@@ -19,6 +19,7 @@ var (
 
 func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
 	<-m.ready
+	m.history.note(theGroup)
 	m.problems.set(groupProblem, nil)
 	m.noticeExpulsion()
 	m.mu.Lock()

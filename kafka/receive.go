@@ -13,6 +13,7 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // ErrOutOfRange means that the broker no longer has the offset that a partition was to go on
@@ -28,7 +29,8 @@ var ErrOutOfRange = errors.New("the group's offset is out of range")
 // takes ends the subscription.
 //
 // Nothing connects until Run. A mistake in the configuration, or a missing topic, then gives
-// an error that wraps [stream.ErrConfig].
+// an error that wraps [stream.ErrConfig]. A right or a credential that has worked in this Run and
+// is then denied is an outage: the stream reports it and keeps trying.
 func Receive(config Config, subscription Subscription) stream.Stream[*Record] {
 	config.Brokers, config.Options = slices.Clone(config.Brokers), slices.Clone(config.Options)
 	subscription = subscription.clone()
@@ -42,6 +44,7 @@ type source struct {
 	config       Config
 	subscription Subscription
 
+	history  history // of this Run alone
 	resolved bool
 	starts   offsets // from Start, for the partitions that do not begin at their earliest
 	ends     offsets // of a bounded read
@@ -49,6 +52,7 @@ type source struct {
 
 // survey is what a subscription learns of the cluster before it joins the group.
 type survey struct {
+	history      *history
 	brokers      int
 	pool         *fetchPool
 	recycle      bool               // no hook of the user's can be holding a fetched record
@@ -60,8 +64,8 @@ type survey struct {
 
 func (s *source) subscribe(ctx context.Context, out *stream.Outlet[*Record]) error {
 	p, err := newPlan(s.config, s.subscription)
-	if err != nil {
-		return err
+	if err != nil { // at a resubscription, a certificate's files may be in the middle of a renewal
+		return broker.Denied(err, s.history.last(theCredential))
 	}
 	lease := &lease{session: p.sessionTimeout, suspend: out.Suspend}
 	defer lease.end()
@@ -69,7 +73,7 @@ func (s *source) subscribe(ctx context.Context, out *stream.Outlet[*Record]) err
 		out.MarkFinite()
 	}
 	found, cluster, err := s.survey(ctx, p)
-	if err == nil {
+	if err = s.history.mark(err); err == nil {
 		err = out.Start(lease.offer(ctx), delegate.Subscription{
 			Reads: func(to delegate.Destination) bool {
 				return to.System == system && sameCluster(to.Cluster, cluster) && p.reads(to.Topic)
@@ -100,6 +104,7 @@ func (s *source) survey(ctx context.Context, p *plan) (found survey, cluster str
 	if err := p.reach(ctx, client); err != nil {
 		return found, "", err
 	}
+	s.history.note(theCredential)
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	metadata, err := describe(ctx, client, p.named, topicPatience)
@@ -109,9 +114,13 @@ func (s *source) survey(ctx context.Context, p *plan) (found survey, cluster str
 	if err != nil {
 		return found, "", err
 	}
-	ids := partitionsOf(metadata, func(t kmsg.MetadataResponseTopic) bool {
-		return p.reads(text(t.Topic)) && (!t.IsInternal || p.pattern == nil)
+	metadata.Topics = slices.DeleteFunc(metadata.Topics, func(t kmsg.MetadataResponseTopic) bool {
+		return !p.reads(text(t.Topic)) || t.IsInternal && p.pattern != nil
 	})
+	if err := s.checkTopics(ctx, p, client, metadata.Topics); err != nil {
+		return found, "", err
+	}
+	ids := partitionsOf(metadata)
 	// One partition without a leader need not keep the others from starting, unless its
 	// start or its end has to be known.
 	earliest, err := p.listOffsets(ctx, client, ids, atStart)
@@ -126,10 +135,30 @@ func (s *source) survey(ctx context.Context, p *plan) (found survey, cluster str
 			return found, "", err
 		}
 	}
-	found = survey{brokers: len(metadata.Brokers), pool: pool, recycle: !seesRecords(client), earliest: earliest, starts: s.starts, ends: s.ends}
+	s.history.note(theTopic(""))
+	found = survey{history: &s.history, brokers: len(metadata.Brokers), pool: pool, recycle: !seesRecords(client), earliest: earliest, starts: s.starts, ends: s.ends}
 	found.decompressor, _ = client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
 	found.versions = commitVersions(client, metadata)
 	return found, clusterOf(metadata), nil
+}
+
+// checkTopics fails for a topic that this client may not read, and for a compacted retry topic.
+func (s *source) checkTopics(ctx context.Context, p *plan, client *kgo.Client, topics []kmsg.MetadataResponseTopic) error {
+	for _, t := range topics {
+		name := text(t.Topic)
+		if err := checkRight(t, kmsg.ACLOperationRead); err != nil {
+			return err
+		}
+		if p.RetryTopics[name] > 0 {
+			if configs, _ := topicConfigs(ctx, client, name); configs.compacted() {
+				return compactionError(name, movedRecords)
+			}
+		}
+		if statesRights(t) { // otherwise only a fetch can show that it works
+			s.history.note(theTopic(name))
+		}
+	}
+	return nil
 }
 
 func (s *source) resolve(ctx context.Context, p *plan, client *kgo.Client, ids []partitionID) (err error) {

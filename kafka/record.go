@@ -76,12 +76,12 @@ type span struct{ start, length int32 }
 
 const nilLength = -1
 
-// spanOf locates a copy that was made at start.
-func spanOf[E any](start int, s []E) span {
+// lengthOf keeps nil distinct from empty.
+func lengthOf[E any](s []E) int32 {
 	if s == nil {
-		return span{length: nilLength}
+		return nilLength
 	}
-	return span{int32(start), int32(len(s))}
+	return int32(len(s))
 }
 
 func within[E any](all []E, s span) []E {

@@ -34,11 +34,14 @@ type TLS struct {
 
 func (t TLS) enabled() bool { return t != TLS{} }
 
+// inline reports whether PEM text, which may be a private key, stands in place of a file's name.
+func (t TLS) inline() bool { return strings.Contains(t.CAFile+t.CertFile+t.KeyFile, "-----BEGIN") }
+
 func (t TLS) options() ([]kgo.Opt, error) {
 	if !t.enabled() {
 		return nil, nil
 	}
-	if strings.Contains(t.CAFile+t.CertFile+t.KeyFile, "-----BEGIN") { // the errors below would print it
+	if t.inline() { // the errors below would print it
 		return nil, configError("TLS.CAFile, CertFile and KeyFile each take the name of a file, and not its PEM text")
 	}
 	config := &tls.Config{ServerName: t.ServerName}
@@ -55,7 +58,7 @@ func (t TLS) options() ([]kgo.Opt, error) {
 	if t.CertFile != "" || t.KeyFile != "" {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			cert, err := tls.LoadX509KeyPair(t.CertFile, cmp.Or(t.KeyFile, t.CertFile))
-			return &cert, err
+			return &cert, wrapCredentialError(err)
 		}
 		if _, err := config.GetClientCertificate(nil); err != nil {
 			return nil, configError("TLS.CertFile %q and KeyFile %q: %w", t.CertFile, t.KeyFile, err)
@@ -74,6 +77,8 @@ type SASL struct {
 	// Token is a fixed token for OAUTHBEARER.
 	Token string `env:"TOKEN" json:"-"`
 	// TokenSource, if set, is asked for a token at each authentication, in place of Token.
+	// Its error counts as a denied credential, unless it is a network error or is marked
+	// with delegate.Unavailable.
 	TokenSource func(context.Context) (string, error) `env:"-" json:"-"`
 }
 
@@ -118,5 +123,18 @@ func (s SASL) bearer(ctx context.Context) (auth oauth.Auth, err error) {
 	if s.TokenSource != nil {
 		token, err = s.TokenSource(ctx)
 	}
-	return oauth.Auth{Token: strings.TrimSpace(token)}, err
+	return oauth.Auth{Token: strings.TrimSpace(token)}, wrapCredentialError(err)
+}
+
+// credentialError is the failure to get a token or a certificate.
+type credentialError struct{ cause error }
+
+func (e *credentialError) Error() string { return "cannot load the credential: " + e.cause.Error() }
+func (e *credentialError) Unwrap() error { return e.cause }
+
+func wrapCredentialError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &credentialError{err}
 }

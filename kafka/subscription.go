@@ -27,7 +27,8 @@ type Subscription struct {
 	// also if it is created later.
 	Patterns []string `env:"PATTERNS" envSeparator:" "`
 	// RetryTopics are read too, but each record waits until it is due, as stamped by a move
-	// with a delay, and never for longer than its topic's duration. See [Sender.RetryTiers].
+	// with a delay, and never for longer than its topic's duration. They must not be
+	// compacted. See [Sender.RetryTiers].
 	RetryTopics map[string]time.Duration `env:"RETRY_TOPICS"`
 
 	// Start is where a partition without a commit begins. The default is [Earliest].
@@ -52,7 +53,8 @@ type Subscription struct {
 	// Nacknowledger, if set, gets each nack that no delegator took, with the record as it
 	// was received. Its error ends the subscription, as a nack does by default. If it returns
 	// nil the stream goes on, but it cannot ack: the partition's commit stays at that record,
-	// which the next subscription gets again.
+	// which the next subscription gets again. If a step has written to the record's bytes, it is
+	// not called, and the nack ends the subscription.
 	Nacknowledger func(context.Context, *Record, error) error `env:"-" json:"-"`
 }
 

@@ -3,43 +3,96 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
+	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/singleflight"
-
-	"github.com/aloestream/aloe/stream"
 )
 
 const (
 	// defaultBatchBytes is for a topic whose configuration the client may not read.
 	defaultBatchBytes = 1_000_012
 	minBatchBytes     = 512 // franz-go's least
+	// creationPatience is how long a broker may take to create a topic on demand.
+	creationPatience = 5 * time.Second
+)
+
+// content is what is sent to a topic, if that rules out compaction.
+type content string
+
+const (
+	anyRecords    content = ""
+	movedRecords  content = "dead letters or retries"
+	chunkedValues content = "chunks"
 )
 
 // topic is what a sender knows of a destination.
 type topic struct {
-	name       string
+	name        string
+	description atomic.Pointer[description]
+	outdated    atomic.Bool   // a send has failed, so the next one describes the topic again
+	turn        chan struct{} // held by the record that is being sent alone
+	flushedAt   atomic.Int64  // the bytes sent when lingering was last cut short
+	inFlight    gauge
+
+	mu             sync.Mutex
+	mostPartitions int       // that it had before it was made again with fewer
+	shrunk         time.Time // when those last worked
+}
+
+// description is what the cluster has said of a topic.
+type description struct {
+	id         [16]byte
 	partitions int
 	batchBytes int32
-	readOnly   bool          // the broker says that this client may not write to it
-	turn       chan struct{} // held by the record that is being sent alone
-	flushedAt  atomic.Int64  // the bytes sent when lingering was last cut short
-	inFlight   gauge
+	compacted  bool
+}
+
+// accepts refuses content of which compaction would delete some.
+func (t *topic) accepts(c content) error {
+	if c == anyRecords || !t.description.Load().compacted {
+		return nil
+	}
+	t.outdated.Store(true) // it may be put right
+	return compactionError(t.name, c)
+}
+
+// lastHad returns when a partition that the topic lacks last worked, or the zero time.
+func (t *topic) lastHad(partition int) time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if partition < t.mostPartitions {
+		return t.shrunk
+	}
+	return time.Time{}
+}
+
+// update reports whether the topic has changed. worked is when it last took a record.
+func (t *topic) update(next *description, worked time.Time) (changed bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	old := t.description.Swap(next)
+	if next.partitions < old.partitions {
+		t.mostPartitions, t.shrunk = max(t.mostPartitions, old.partitions), worked
+	}
+	return *next != *old
 }
 
 func (s *Sender) batchBytes(name string) int32 {
 	if t, ok := s.topics.Load(name); ok {
-		return t.(*topic).batchBytes
+		return t.(*topic).description.Load().batchBytes
 	}
 	return defaultBatchBytes
 }
 
-// topic describes a topic on its first use.
+// topic describes a topic on its first use, and again after a failure has put it in doubt.
 func (s *Sender) topic(ctx context.Context, name string) (*topic, error) {
-	if t := s.last.Load(); t != nil && t.name == name {
+	if t := s.last.Load(); t != nil && t.name == name && !t.outdated.Load() {
 		return t, nil
 	}
 	t, err := s.lookUp(ctx, name)
@@ -52,39 +105,22 @@ func (s *Sender) topic(ctx context.Context, name string) (*topic, error) {
 // lookUp discovers a topic once, though a thousand workers may all want it at once. The first
 // one's context must not fail the others, so the request is made under the sender's.
 func (s *Sender) lookUp(ctx context.Context, name string) (*topic, error) {
-	if known, ok := s.topics.Load(name); ok {
+	if known, ok := s.topics.Load(name); ok && !known.(*topic).outdated.Load() {
 		return known.(*topic), nil
 	}
-	found := s.discoveries.DoChan(name, func() (any, error) {
-		t, err := s.discover(s.ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		known, _ := s.topics.LoadOrStore(name, t)
-		return known, nil
-	})
 	var result singleflight.Result
 	select {
-	case result = <-found:
+	case result = <-s.discoveries.DoChan(name, func() (any, error) { return s.discover(s.ctx, name) }):
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	switch {
-	case result.Err == nil:
-		return result.Val.(*topic), nil
-	case s.ctx.Err() != nil:
-		return nil, stream.ErrSenderClosed
-	}
-	return nil, result.Err
+	return result.Val.(*topic), result.Err
 }
 
 // discover fails promptly if the sender has never reached the cluster. Otherwise it outlasts
 // an outage, as the send itself would.
 func (s *Sender) discover(ctx context.Context, name string) (t *topic, err error) {
-	if name == "" {
-		return nil, configError("the record has no topic")
-	}
-	if !s.reached.Load() {
+	if s.history.last(theCredential).IsZero() {
 		if err := s.connect(ctx); err != nil {
 			return nil, err
 		}
@@ -92,55 +128,71 @@ func (s *Sender) discover(ctx context.Context, name string) (t *topic, err error
 	ctx, cancel := context.WithTimeout(ctx, s.deliveryTimeout)
 	defer cancel()
 	err = persist(ctx, transient, func() (err error) {
-		t, err = s.describe(ctx, name)
+		t, err = s.refresh(ctx, name)
 		return err
 	})
 	return t, err
 }
 
-func (s *Sender) describe(ctx context.Context, name string) (*topic, error) {
-	if s.ctx.Err() != nil {
-		return nil, stream.ErrSenderClosed
+// refresh describes a topic. Once that shows the topic to be writable, it replaces the clients
+// that are spent, or whose knowledge of the topic is out of date. So a topic that stays missing or
+// forbidden disturbs no other.
+func (s *Sender) refresh(ctx context.Context, name string) (*topic, error) {
+	var found *description
+	err := s.pipelined.request(ctx, func(c *producerClient) (err error) {
+		found, err = s.describe(ctx, c.Client, name)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	t := &topic{name: name, turn: make(chan struct{}, 1)}
+	t.description.Store(found)
+	known, _ := s.topics.LoadOrStore(name, t)
+	t = known.(*topic)
+	if t.update(found, s.history.last(theTopic(name))) {
+		s.pipelined.spend()
+		s.solo.spend()
+	}
+	s.pipelined.renew()
+	s.solo.renew()
+	t.outdated.Store(false)
+	return t, nil
+}
+
+// describe fails for a topic that is missing, or that this client may not write to.
+func (s *Sender) describe(ctx context.Context, client *kgo.Client, name string) (*description, error) {
+	if name == "" {
+		return nil, configError("the record has no topic")
 	}
 	patience := topicPatience
 	if text(s.missing.Load()) == name {
 		patience = 0
+	} else if createsTopics(client) {
+		patience = creationPatience
 	}
-	metadata, err := describe(ctx, s.client, []string{name}, patience)
-	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+	metadata, err := describe(ctx, client, []string{name}, patience)
+	if errors.Is(err, errMissingTopic) {
 		s.missing.Store(&name)
 	}
 	if err != nil {
 		return nil, err
 	}
 	s.cluster.Store(new(clusterOf(metadata)))
-	t := &topic{name: name, batchBytes: s.maxMessageBytes(ctx, name), turn: make(chan struct{}, 1)}
+	d := &description{batchBytes: defaultBatchBytes}
 	for _, found := range metadata.Topics {
-		t.partitions = len(found.Partitions)
-		allowed := found.AuthorizedOperations // not positive if the broker does not say
-		t.readOnly = allowed > 0 && allowed&(1<<kmsg.ACLOperationWrite|1<<kmsg.ACLOperationAll) == 0
-	}
-	return t, nil
-}
-
-func (s *Sender) maxMessageBytes(ctx context.Context, name string) int32 {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	const key = "max.message.bytes"
-	request := kmsg.NewPtrDescribeConfigsRequest()
-	request.Resources = []kmsg.DescribeConfigsRequestResource{
-		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{key}},
-	}
-	response, err := request.RequestWith(ctx, s.client)
-	if err != nil {
-		return defaultBatchBytes
-	}
-	for _, resource := range response.Resources {
-		for _, config := range resource.Configs {
-			if n, err := strconv.Atoi(text(config.Value)); err == nil && config.Name == key {
-				return int32(min(max(n, minBatchBytes), 1<<30))
-			}
+		if err := checkRight(found, kmsg.ACLOperationWrite); err != nil {
+			return nil, err
 		}
+		d.id, d.partitions = found.TopicID, len(found.Partitions)
 	}
-	return defaultBatchBytes
+	configs, err := topicConfigs(ctx, client, name)
+	if errors.Is(err, kgo.ErrClientClosed) {
+		return nil, fmt.Errorf("kafka: describe topic %q: %w", name, err)
+	}
+	if n, err := strconv.Atoi(configs[maxMessageBytesKey]); err == nil {
+		d.batchBytes = int32(min(max(n, minBatchBytes), 1<<30))
+	}
+	d.compacted = configs.compacted()
+	return d, nil
 }

@@ -1,0 +1,198 @@
+package kafka
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/aloestream/aloe/delegate"
+)
+
+// fault says what an error shows to be wrong.
+type fault uint8
+
+const (
+	// clusterFault is an outage: the cluster is down, slow, throttled or refusing.
+	clusterFault fault = iota
+	// recordFault is a verdict on a batch, for which one of its records is to blame.
+	recordFault
+	// offsetFault is a position that the log no longer has.
+	offsetFault
+
+	// The others are denials. Each is a mistake in the set-up if the thing denied has not worked
+	// in this Run, and an outage if it has.
+
+	topicFault      // the topic, or the right to use it
+	groupFault      // the group's settings, or the right to use it
+	credentialFault // SASL or TLS
+)
+
+func (f fault) denial() bool { return f >= topicFault }
+
+// rule says whose fault an error is, and what it takes to get past it.
+type rule struct {
+	fault fault
+	// renew is set if a producing client may repeat the error after its cause has gone, because
+	// it keeps a topic's ID, its metadata or a failed producer ID. The sender replaces that client.
+	renew bool
+	// fatal is set if a consuming client does not get past the error, so the subscription ends.
+	fatal bool
+}
+
+// The errors that this package makes, and classifies along with Kafka's.
+var (
+	errNoRecord     = errors.New("the record is nil")
+	errMissingTopic = errors.New("does not exist")
+)
+
+// faults classifies every error code of Kafka and every error of franz-go, for senders,
+// endpoints and sources. An error that matches several rows gets the first.
+var faults = []struct {
+	rule
+	errors []error
+}{
+	{rule{fault: credentialFault}, []error{
+		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
+		kerr.DelegationTokenAuthDisabled, kerr.DelegationTokenNotFound, kerr.DelegationTokenExpired,
+	}},
+	{rule{fault: topicFault, renew: true}, []error{
+		errMissingTopic,
+		kerr.TopicAuthorizationFailed, kerr.InvalidTopicException,
+		kerr.ClusterAuthorizationFailed, // of a producer ID, which comes with the right to write
+		kerr.UnsupportedForMessageFormat, kerr.UnsupportedCompressionType, kerr.InvalidRequiredAcks,
+	}},
+	{rule{fault: groupFault, renew: true}, []error{
+		kerr.GroupAuthorizationFailed, kerr.InvalidGroupID, kerr.InvalidSessionTimeout,
+		kerr.InconsistentGroupProtocol, kerr.UnsupportedAssignor, kerr.InvalidRegularExpression,
+	}},
+	{rule{fault: recordFault, fatal: true}, []error{
+		errNoRecord,
+		kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidTimestamp,
+		kerr.InvalidRecord, // also for a nil key on a compacted topic
+	}},
+	{rule{fault: offsetFault, fatal: true}, []error{kerr.OffsetOutOfRange}},
+
+	// The topic may have been deleted or made again. Only fresh metadata can tell.
+	{rule{renew: true, fatal: true}, []error{kerr.UnknownTopicID}},
+	{rule{renew: true}, []error{kerr.UnknownTopicOrPartition, kerr.InconsistentTopicID}},
+
+	// A member cannot go on after these. CORRUPT_MESSAGE is damage on the way or on the broker's
+	// disk, and so is not the fault of a record that is being sent.
+	{rule{fatal: true}, []error{kerr.CorruptMessage, kgo.ErrMaxDecompress, kgo.ErrClientClosed}},
+	{rule{renew: true, fatal: true}, []error{kerr.FencedInstanceID, kerr.GroupMaxSizeReached}},
+
+	// franz-go gets past these by itself, once the cluster is well.
+	{rule{}, []error{
+		kerr.LeaderNotAvailable, kerr.NotLeaderForPartition, kerr.RequestTimedOut, kerr.BrokerNotAvailable,
+		kerr.ReplicaNotAvailable, kerr.NetworkException, kerr.CoordinatorLoadInProgress,
+		kerr.CoordinatorNotAvailable, kerr.NotCoordinator, kerr.NotEnoughReplicas,
+		kerr.NotEnoughReplicasAfterAppend, kerr.NotController, kerr.KafkaStorageError,
+		kerr.FetchSessionIDNotFound, kerr.InvalidFetchSessionEpoch, kerr.FetchSessionTopicIDError,
+		kerr.ListenerNotFound, kerr.FencedLeaderEpoch, kerr.UnknownLeaderEpoch, kerr.OffsetNotAvailable,
+		kerr.PreferredLeaderNotAvailable, kerr.EligibleLeadersNotAvailable, kerr.ElectionNotNeeded,
+		kerr.UnstableOffsetCommit, kerr.ThrottlingQuotaExceeded, kerr.ShareSessionLimitReached,
+
+		kgo.ErrRecordTimeout, kgo.ErrRecordRetries, kgo.ErrMaxBuffered, kgo.ErrAborting,
+		context.DeadlineExceeded, context.Canceled,
+	}},
+
+	// The cluster refuses, and says nothing against a record or the set-up.
+	{rule{renew: true}, []error{
+		kerr.UnknownServerError, kerr.UnsupportedVersion, kerr.InvalidRequest, kerr.InvalidFetchSize,
+		kerr.OperationNotAttempted, kerr.RebootstrapRequired, kerr.OffsetMovedToTieredStorage,
+		kerr.PolicyViolation, // some services throttle with it
+
+		// Of a producer's state, and of transactions.
+		kerr.OutOfOrderSequenceNumber, kerr.DuplicateSequenceNumber, kerr.InvalidProducerEpoch,
+		kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.ProducerFenced, kerr.InvalidTxnState,
+		kerr.InvalidTransactionTimeout, kerr.ConcurrentTransactions, kerr.TransactionCoordinatorFenced,
+		kerr.TransactionalIDAuthorizationFailed, kerr.TransactionalIDNotFound, kerr.TransactionAbortable,
+
+		// Of a member's state, which joining again mends, and of its commits.
+		kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.RebalanceInProgress, kerr.MemberIDRequired,
+		kerr.FencedMemberEpoch, kerr.StaleMemberEpoch, kerr.UnreleasedInstanceID, kerr.GroupIDNotFound,
+		kerr.OffsetMetadataTooLarge, kerr.InvalidCommitOffsetSize,
+
+		// Of requests that this package does not make: administration, telemetry, share and
+		// streams groups, and those between brokers.
+		kerr.TopicAlreadyExists, kerr.InvalidPartitions, kerr.InvalidReplicationFactor,
+		kerr.InvalidReplicaAssignment, kerr.InvalidConfig, kerr.SecurityDisabled, kerr.LogDirNotFound,
+		kerr.ReassignmentInProgress, kerr.NoReassignmentInProgress, kerr.DelegationTokenOwnerMismatch,
+		kerr.DelegationTokenRequestNotAllowed, kerr.DelegationTokenAuthorizationFailed,
+		kerr.InvalidPrincipalType, kerr.NonEmptyGroup, kerr.TopicDeletionDisabled, kerr.GroupSubscribedToTopic,
+		kerr.GroupDeletionFailed, kerr.ResourceNotFound, kerr.DuplicateResource, kerr.UnacceptableCredential,
+		kerr.InvalidUpdateVersion, kerr.FeatureUpdateFailed, kerr.MismatchedEndpointType,
+		kerr.UnsupportedEndpointType, kerr.UnknownSubscriptionID, kerr.TelemetryTooLarge,
+		kerr.InvalidRecordState, kerr.ShareSessionNotFound, kerr.InvalidShareSessionEpoch, kerr.FencedStateEpoch,
+		kerr.StreamsInvalidTopology, kerr.StreamsInvalidTopologyEpoch, kerr.StreamsTopologyFenced,
+		kerr.StreamsTopologyDescriptionUpdateFailed, kerr.StaleControllerEpoch, kerr.StaleBrokerEpoch,
+		kerr.InconsistentVoterSet, kerr.PrincipalDeserializationFailure, kerr.SnapshotNotFound,
+		kerr.PositionOutOfRange, kerr.DuplicateBrokerRegistration, kerr.BrokerIDNotRegistered,
+		kerr.InconsistentClusterID, kerr.IneligibleReplica, kerr.NewLeaderElected, kerr.UnknownControllerID,
+		kerr.InvalidRegistration, kerr.InvalidVoterKey, kerr.DuplicateVoter, kerr.VoterNotFound,
+		kerr.ControllerIDNotRegistered,
+	}},
+}
+
+// classify returns the rule for err: its row of the table, or else the rule for its type.
+func classify(err error) rule {
+	// These come first, since they may be the cause behind a timeout.
+	if failure, ok := errors.AsType[*credentialError](err); ok {
+		if has[*net.OpError](failure) || isAny(failure, delegate.ErrUnavailable, context.DeadlineExceeded, context.Canceled) {
+			return rule{} // an issuer that is out of reach says nothing against the credential
+		}
+		return rule{fault: credentialFault}
+	}
+	if refusedByTLS(err) {
+		return rule{fault: credentialFault}
+	}
+	for _, row := range faults {
+		if isAny(err, row.errors...) {
+			return row.rule
+		}
+	}
+	switch partition, missing := missingPartition(err); {
+	case missing && partition < 0: // no topic can have it
+		return rule{fault: recordFault}
+	case missing: // the topic has too few, which is as little the record's fault as a missing topic
+		return rule{fault: topicFault, renew: true}
+	case has[*kgo.ErrDataLoss](err):
+		return rule{fault: offsetFault, fatal: true}
+	case has[net.Error](err), has[*kgo.ErrFirstReadEOF](err), has[*kgo.ErrGroupSession](err), kgo.IsRetryableBrokerErr(err):
+		return rule{}
+	}
+	return rule{renew: true, fatal: true} // such as a batch that cannot be decoded
+}
+
+// refusedByTLS reports whether either side has rejected the other's certificate or protocol.
+func refusedByTLS(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	alert := ok && op.Op == "remote error" // crypto/tls has no public type for the peer's alert
+	return alert || has[*tls.CertificateVerificationError](err) || has[tls.RecordHeaderError](err)
+}
+
+// missingPartition returns the partition that a record was to go to, if err says that the client
+// knows of no such partition. franz-go says so only in words.
+func missingPartition(err error) (partition int, ok bool) {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if n, _ := fmt.Sscanf(err.Error(), "invalid record partitioning choice of %d", &partition); n == 1 {
+			return partition, true
+		}
+	}
+	return 0, false
+}
+
+func isAny(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
+func has[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}
