@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"time"
 
 	"github.com/aloestream/aloe/alo"
@@ -28,8 +29,9 @@ func (o Order) Validate() error {
 }
 
 var (
-	ErrInvalid = errors.New("invalid order")
-	ErrDown    = errors.New("the database is down")
+	ErrInvalid   = errors.New("invalid order")
+	ErrDuplicate = errors.New("duplicate order")
+	ErrCancelled = errors.New("cancelled order")
 
 	ctx     = context.Background()
 	cluster = kafka.Config{Brokers: []string{"localhost:9092"}}
@@ -54,27 +56,45 @@ func Example_skip() {
 	fmt.Println(err)
 }
 
-func Example_retryThenDeadLetter() {
+func Example_production() {
 	dlq := sender.Endpoint("orders.dlq")
 	err := orders.Consume(handle, stream.Timeout(5*time.Second)).
+		OnError(delegate.Production(dlq)).
+		ResubscribeOnError("pricing").
+		Run(ctx)
+	fmt.Println(err)
+}
+
+func Example_productionChanged() {
+	err := orders.Consume(handle).
 		OnError(
-			delegate.Retry(3).WithExponentialDelay(100*time.Millisecond, 2, 30*time.Second).Exclude(delegate.Is(ErrInvalid)),
-			delegate.MoveTo(dlq).Publish(alert),
+			delegate.Skip().ApplyTo(delegate.Is(ErrDuplicate, ErrCancelled)),
+			delegate.Production(dlq).WithRetries(5).WithBudget(100, time.Minute).Publish(alert),
 		).
 		Run(ctx)
 	fmt.Println(err)
 }
 
-func Example_production() {
-	err := orders.Consume(handle, stream.Timeout(5*time.Second)).
+func Example_marks() {
+	_ = func(status int, wait time.Duration, err error) error {
+		switch status {
+		case http.StatusUnprocessableEntity:
+			return delegate.BadData(err)
+		case http.StatusServiceUnavailable:
+			return delegate.Unavailable(err)
+		case http.StatusTooManyRequests:
+			return delegate.RetryAfter(err, wait)
+		}
+		return err
+	}
+}
+
+func Example_ownChain() {
+	err := orders.Consume(handle).
 		OnError(
-			delegate.MoveTo(dlq).ApplyTo(codec.IsBadData).ApplyTo(delegate.Is(ErrInvalid)),
-			delegate.Hold().ApplyTo(delegate.Is(ErrDown)),
-			delegate.Retry(3).WithExponentialDelay(100*time.Millisecond, 2, time.Second).WithJitter(0.2),
-			delegate.MoveTo(dlq).WithBudget(20, time.Minute),
-			delegate.Hold(),
+			delegate.Retry(3).WithExponentialDelay(100*time.Millisecond, 2, 30*time.Second).Exclude(codec.IsBadData),
+			delegate.MoveTo(dlq).Publish(alert),
 		).
-		ResubscribeOnError("pricing").
 		Run(ctx)
 	fmt.Println(err)
 }
@@ -122,7 +142,7 @@ func Example_decode() {
 
 func Example_consumeBatches() {
 	err := stream.ConsumeBatches(orders, 1000, time.Second, insertAll).
-		OnError(delegate.Retry(3), delegate.MoveTo(dlq)).
+		OnError(delegate.Production(dlq)).
 		Run(ctx)
 	fmt.Println(err)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
@@ -23,11 +22,7 @@ func bridge(ctx context.Context, broker mqtt.Config, from mqtt.Subscription, sen
 	readings := mqtt.Decode(mqtt.Receive(broker, from), codec.JSON[Reading]().Validate(Reading.Validate))
 
 	return kafka.Send(readings, sender, toRecord).
-		OnError(
-			delegate.MoveTo(sender.Endpoint(deadLettersTopic)).ApplyTo(codec.IsBadData),
-			// Anything else is Kafka's trouble, and the MQTT broker keeps the readings meanwhile.
-			delegate.RetryForever().WithExponentialDelay(100*time.Millisecond, 2, 30*time.Second),
-		).
+		OnError(delegate.Production(sender.Endpoint(deadLettersTopic))).
 		Run(ctx)
 }
 

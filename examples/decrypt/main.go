@@ -62,7 +62,7 @@ func run(ctx context.Context, k *demo.Kafka) error {
 
 	err = kafka.Decode(k.Receive("payments"), decrypting(gcm, codec.JSON[payment]().Validate(payment.validate))).
 		Consume(pay).
-		OnError(delegate.MoveTo(k.Sender.Endpoint("payments.dlq")).ApplyTo(codec.IsBadData)).
+		OnError(delegate.Production(k.Sender.Endpoint("payments.dlq"))).
 		Run(ctx)
 	if err != nil {
 		return err

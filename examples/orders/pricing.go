@@ -25,11 +25,7 @@ func priceOrders(ctx context.Context, cluster kafka.Config, from kafka.Subscript
 	prices := stream.Map(orders, price)
 
 	return kafka.Send(prices, sender, kafka.Encode(to.priced, codec.ToJSON[Price], Price.Key)).
-		OnError(
-			// Bad data does not get better, so it goes straight to the next policy.
-			delegate.Retry(3).WithExponentialDelay(10*time.Millisecond, 2, time.Second).Exclude(codec.IsBadData),
-			delegate.MoveTo(sender.Endpoint(to.deadLetters)),
-		).
+		OnError(delegate.Production(sender.Endpoint(to.deadLetters)).WithRetryDelay(10*time.Millisecond, time.Second)).
 		Run(ctx)
 }
 

@@ -1,5 +1,5 @@
-// Outage shows two ways to keep a database's outage from pouring a topic into its dead-letter
-// topic. Both hold the stream while the database is down, and go on by themselves afterwards.
+// Outage shows how delegate.Production keeps a database's outage from pouring a topic into its
+// dead-letter topic. It holds the stream while the database is down, and goes on afterwards.
 package main
 
 import (
@@ -17,36 +17,27 @@ import (
 func main() { demo.Run(run, "known", "known.dlq", "unknown", "unknown.dlq") }
 
 func run(ctx context.Context, k *demo.Kafka) error {
-	// The default waits from 1 s to 30 s between probes, which suits a real outage.
-	hold := delegate.Hold().WithInterval(100 * time.Millisecond)
-
-	fmt.Println("When the outage's error is known, only the poison is dead-lettered:")
-	err := saveAll(ctx, k, "known",
-		hold.ApplyTo(delegate.Is(errDown)),
-		delegate.Retry(2),
-		delegate.MoveTo(k.Sender.Endpoint("known.dlq")),
-	)
-	if err != nil {
+	fmt.Println("When the outage's error is marked, only the poison is dead-lettered:")
+	if err := saveAll(ctx, k, "known", delegate.Unavailable(errDown)); err != nil {
 		return err
 	}
-
 	fmt.Println("When it is not, a budget of 3 a minute limits the damage:")
-	return saveAll(ctx, k, "unknown",
-		delegate.Retry(2),
-		delegate.MoveTo(k.Sender.Endpoint("unknown.dlq")).WithBudget(3, time.Minute),
-		hold,
-	)
+	return saveAll(ctx, k, "unknown", errDown)
 }
 
-// saveAll saves 1,000 records, of which one is poison, through an outage.
-func saveAll(ctx context.Context, k *demo.Kafka, topic string, policies ...delegate.Policy) error {
+// saveAll saves 1,000 records, of which one is poison, through an outage with the given error.
+func saveAll(ctx context.Context, k *demo.Kafka, topic string, outage error) error {
 	values := slices.Repeat([]string{"good"}, 1000)
 	values[100] = "poison"
 	if err := k.Seed(topic, values...); err != nil {
 		return err
 	}
-	db := new(database)
-	if err := k.Receive(topic).Consume(db.save).OnError(policies...).Run(ctx); err != nil {
+	// The default waits suit a real outage, and would make this one slow to watch.
+	const soon = 50 * time.Millisecond
+	policy := delegate.Production(k.Sender.Endpoint(topic+".dlq")).
+		WithBudget(3, time.Minute).WithRetryDelay(soon, soon).WithProbeDelay(soon, soon)
+	db := &database{outage: outage}
+	if err := k.Receive(topic).Consume(db.save).OnError(policy).Run(ctx); err != nil {
 		return err
 	}
 	letters, err := k.Records(topic + ".dlq")
@@ -57,19 +48,22 @@ func saveAll(ctx context.Context, k *demo.Kafka, topic string, policies ...deleg
 	return nil
 }
 
-var errDown = errors.New("connection refused")
+var errDown = errors.New("the database is starting up")
 
 // database goes down after 500 rows, and is back once it has refused 15 calls.
-type database struct{ rows, refused int }
+type database struct {
+	outage        error
+	rows, refused int
+}
 
 func (db *database) save(_ context.Context, r *kafka.Record) error {
 	if db.rows == 500 {
 		switch db.refused++; {
 		case db.refused == 1:
 			fmt.Println("  the database is down")
-			return errDown
+			return db.outage
 		case db.refused <= 15:
-			return errDown
+			return db.outage
 		}
 		fmt.Println("  the database is back")
 	}

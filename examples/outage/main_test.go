@@ -3,7 +3,7 @@ package main
 func Example() {
 	main()
 	// Output:
-	// When the outage's error is known, only the poison is dead-lettered:
+	// When the outage's error is marked, only the poison is dead-lettered:
 	//   the database is down
 	//   the database is back
 	//   999 saved, 1 dead-lettered

@@ -1,5 +1,5 @@
-// Quickstart prices the orders on localhost:9092 until it is stopped. An order that still fails
-// after three retries is dead-lettered. For a cluster with the topics and some orders, run
+// Quickstart prices the orders on localhost:9092 until it is stopped. An order that is not JSON
+// is dead-lettered, and an outage is waited out. For a cluster with the topics and some orders, run
 //
 //	go run ./examples/orders -keep -port 9092
 package main
@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
@@ -32,7 +31,7 @@ func main() {
 
 	orders := kafka.Receive(cluster, kafka.Subscription{Group: "quickstart", Topics: []string{"orders"}})
 	err = kafka.Send(stream.Map(orders, price), sender, kafka.Encode("orders.priced", codec.ToJSON[int], nil)).
-		OnError(delegate.Retry(3).WithInterval(100*time.Millisecond), delegate.MoveTo(sender.Endpoint("orders.dlq"))).
+		OnError(delegate.Production(sender.Endpoint("orders.dlq"))).
 		Run(ctx)
 	if err != nil {
 		log.Fatal(err)
@@ -42,5 +41,5 @@ func main() {
 func price(_ context.Context, r *kafka.Record) (int, error) {
 	var order struct{ Quantity int }
 	err := json.Unmarshal(r.Value, &order)
-	return 1250 * order.Quantity, err
+	return 1250 * order.Quantity, delegate.BadData(err)
 }

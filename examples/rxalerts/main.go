@@ -56,9 +56,10 @@ func watch(ctx context.Context, config kafka.Config) error {
 	defer sender.Close()
 
 	uploads := kafka.Receive(config, kafka.Subscription{Group: "watch", Topics: []string{"uploads"}, Bounded: true})
+	deadLetters := sender.Endpoint("uploads.dlq")
 	found := rx.FlatMap[alert](uploads, alerts, stream.Named("alerts"))
 	return kafka.Send(found, sender, toRecord).
-		OnError(delegate.MoveTo(sender.Endpoint("uploads.dlq")).ApplyTo(delegate.As[*strconv.NumError]())).
+		OnError(delegate.MoveTo(deadLetters).ApplyTo(delegate.As[*strconv.NumError]()), delegate.Production(deadLetters)).
 		Run(ctx)
 }
 

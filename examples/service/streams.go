@@ -50,16 +50,16 @@ func pricing(_ context.Context, config pricingConfig, setup *stream.Setup) (stre
 	}
 	setup.Defer(sender.Close)
 
-	priced := stream.Map(receiveOrders(config.Cluster, "pricing", "orders"), config.price).
-		OnError(delegate.MoveTo(sender.Endpoint("orders.dlq")))
+	priced := stream.Map(receiveOrders(config.Cluster, "pricing", "orders"), config.price)
 	return kafka.Send(priced, sender, kafka.Encode("orders.priced", codec.ToJSON[order], order.key)).
+		OnError(delegate.Production(sender.Endpoint("orders.dlq"))).
 		ResubscribeOnError("pricing"), nil
 }
 
 func (c pricingConfig) price(_ context.Context, in kafka.Decoded[order]) (order, error) {
 	o := in.Value
 	if o.Quantity < 1 {
-		return o, errNoQuantity
+		return o, delegate.BadData(errNoQuantity)
 	}
 	o.Cents = o.Quantity * c.UnitCents
 	return o, nil
