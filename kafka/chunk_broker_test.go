@@ -163,6 +163,7 @@ func TestChunksScatteredByThePartitionerAreRefused(t *testing.T) {
 
 	err := finish(w, kafka.SendChunks(source.Stream(), w.sender(), 1, forwardTo(w.topic(4))))
 	require.ErrorContains(t, err, "different partitions")
+	w.assertFault(stream.ErrConfig, err)
 	streamtest.AssertUnacked(t, source)
 }
 

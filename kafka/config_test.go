@@ -132,7 +132,11 @@ func TestUnreachableBroker(t *testing.T) {
 
 func TestSecretsAreNeverPrinted(t *testing.T) {
 	t.Parallel()
-	config := kafka.Config{Brokers: []string{"b:9092"}, SASL: kafka.SASL{Mechanism: "PLAIN", Username: "me", Password: "secret", Token: "secret"}}
+	config := kafka.Config{
+		Brokers: []string{"me:secret@b:9092"},
+		TLS:     kafka.TLS{KeyFile: "-----BEGIN PRIVATE KEY-----\nsecret"},
+		SASL:    kafka.SASL{Mechanism: "PLAIN", Username: "me", Password: "secret", Token: "secret"},
+	}
 	var text bytes.Buffer
 	for _, v := range []any{config, &config, config.SASL, struct{ Kafka kafka.Config }{config}} {
 		fmt.Fprintf(&text, "%v %+v %#v %s", v, v, v, v)

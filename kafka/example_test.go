@@ -57,10 +57,7 @@ func Example() {
 
 	orders := kafka.Decode(kafka.Receive(cluster, subscription), codec.JSON[Order]())
 	priced := kafka.Send(stream.Map(orders, price), sender, kafka.Encode("orders.priced", codec.ToJSON[Order], orderKey)).
-		OnError(
-			delegate.Retry(3).Exclude(codec.IsBadData),
-			delegate.MoveTo(sender.Endpoint("orders.dlq")),
-		)
+		OnError(delegate.Production(sender.Endpoint("orders.dlq")))
 	must(0, priced.Run(ctx, stream.WithLogger(slog.New(slog.DiscardHandler))))
 
 	for _, topic := range []string{"orders.priced", "orders.dlq"} {

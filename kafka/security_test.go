@@ -1,7 +1,6 @@
 package kafka_test
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"testing"
@@ -77,23 +76,7 @@ func TestPasswords(t *testing.T) {
 }
 
 func TestBearerTokens(t *testing.T) {
-	w := secured(t)
-	fake := w.cluster.Fake() // it lacks this mechanism, so the test answers for it
-	fake.Control(func(request kmsg.Request) (kmsg.Response, error, bool) {
-		fake.KeepControl()
-		switch r := request.(type) {
-		case *kmsg.SASLHandshakeRequest:
-			assert.Equal(t, "OAUTHBEARER", r.Mechanism)
-			return r.ResponseKind(), nil, true
-		case *kmsg.SASLAuthenticateRequest:
-			response := r.ResponseKind().(*kmsg.SASLAuthenticateResponse)
-			if !bytes.Contains(r.SASLAuthBytes, []byte("\x01auth=Bearer secret\x01")) {
-				response.ErrorCode = kerr.SaslAuthenticationFailed.Code
-			}
-			return response, nil, true
-		}
-		return nil, nil, false
-	})
+	w, _ := secured(t).withTokens()
 	w.config.SASL = kafka.SASL{Mechanism: "OAUTHBEARER", Token: "expired"}
 	assert.ErrorIs(t, w.refusal(), stream.ErrConfig)
 	w.config.SASL.Token = "secret\n"

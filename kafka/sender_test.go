@@ -283,3 +283,15 @@ func TestAMistypedOutputTopicIsNotSkipped(t *testing.T) {
 		assert.NoError(w, finish(w, sent.OnError(delegate.Skip().ApplyTo(delegate.Is(stream.ErrConfig)))))
 	})
 }
+
+type keepingHook struct{ log }
+
+func (h *keepingHook) OnProduceRecordUnbuffered(r *kafka.Record, _ error) { _ = h.add(r.Context, r) }
+
+func TestAHookMayKeepTheRecordsThatItSees(t *testing.T) {
+	virtual(t, func(w *world) {
+		hook, topic := new(keepingHook), w.topic(1)
+		require.NoError(w, finish(w, sendAll(w.with(kgo.WithHooks(hook)).sender(), recordsFor(topic, numbers(0, 200)...)...)))
+		assert.Equal(w, numbers(0, 200), hook.values())
+	})
+}
