@@ -31,12 +31,21 @@ func (w *world) countProduces() *kfake.FaultHandle {
 	return w.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Observe: true, Count: -1})
 }
 
-// assertFullSpeed checks that records travel in batches, and that none fails.
+// assertFullSpeed checks that records travel in batches.
 func (w *world) assertFullSpeed(sender *kafka.Sender, topic string) {
 	w.Helper()
 	requests := w.countProduces()
 	require.NoError(w, finish(w, sendAll(sender, recordsFor(topic, numbers(0, 500)...)...)))
 	assert.Less(w, requests.Hits(), 50)
+}
+
+// failureCount counts the records that a sender's clients fail, also those that are then sent again.
+type failureCount struct{ atomic.Int64 }
+
+func (c *failureCount) OnProduceRecordUnbuffered(_ *kafka.Record, err error) {
+	if err != nil {
+		c.Add(1)
+	}
 }
 
 // outage breaks a topic for a world's senders, and returns how to mend it.
@@ -119,7 +128,8 @@ func TestARecreatedTopicFailsNoSingleSendOrLetter(t *testing.T) {
 
 func TestReplacingAClientKeepsOtherTopicsInOrder(t *testing.T) {
 	virtual(t, func(w *world) {
-		healthy, recreated, sender := w.topic(1), w.topic(1), w.with(kgo.ProducerLinger(time.Second)).sender()
+		var failures failureCount
+		healthy, recreated, sender := w.topic(1), w.topic(1), w.with(kgo.ProducerLinger(time.Second), kgo.WithHooks(&failures)).sender()
 		records := stream.FromSeq(func(yield func(*kafka.Record) bool) {
 			for i, r := range recordsFor(healthy, numbers(0, 100)...) {
 				if i%20 == 0 {
@@ -131,6 +141,7 @@ func TestReplacingAClientKeepsOtherTopicsInOrder(t *testing.T) {
 		})
 		require.NoError(w, finish(w, kafka.Send(records, sender, forwardTo(healthy))))
 		assert.Equal(w, numbers(0, 100), w.values(healthy))
+		assert.Zero(w, failures.Load())
 	})
 }
 
@@ -154,13 +165,16 @@ func TestPartitionsThatComeAndGo(t *testing.T) {
 
 func TestBatchesFollowALoweredLimit(t *testing.T) {
 	virtual(t, func(w *world) {
-		topic, sender := w.topic(1), w.with(kgo.ProducerBatchCompression(kgo.NoCompression())).sender()
+		var failures failureCount
+		topic, sender := w.topic(1), w.with(kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.WithHooks(&failures)).sender()
 		w.assertFullSpeed(sender, topic)
 		lower := []kadm.AlterConfig{{Name: "max.message.bytes", Value: new("1000")}}
 		_, err := kadm.NewClient(w.client()).AlterTopicConfigs(w.Context(), lower, topic)
 		require.NoError(w, err)
 		require.NoError(w, finish(w, sendAll(sender, recordsFor(topic, numbers(0, 500)...)...)))
+		require.NotZero(w, failures.Swap(0))
 		w.assertFullSpeed(sender, topic)
+		assert.Zero(w, failures.Load())
 	})
 }
 
