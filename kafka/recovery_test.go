@@ -223,13 +223,15 @@ func TestCredentialGaps(t *testing.T) {
 				broken.Store(false)
 				run := start(w, relay)
 				w.awaitCommit(in, 0, 1)
-				err := finish(w, sendAll(sender, recordsFor(out, "before")...).Consume(func(ctx context.Context, _ kafka.Result) error {
+				// The send fails at once, unless the relay loses its partition first and recalls it.
+				// Then it is sent alone and times out, so this run has no time limit.
+				err := sendAll(sender, recordsFor(out, "before")...).Consume(func(ctx context.Context, _ kafka.Result) error {
 					broken.Store(true)
 					link.cut()
 					link.heal()
 					w.produce(in, 0, "1")
 					return sender.SendRecord(ctx, &kafka.Record{Topic: out})
-				}), stream.WithGrace(time.Hour))
+				}).Run(w.Context(), quiet)
 				w.assertFault(delegate.ErrUnavailable, err)
 				assert.ErrorIs(w, err, test.cause)
 
