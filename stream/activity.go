@@ -22,7 +22,7 @@ func (s Stream[T]) EnforceActivity(limit time.Duration) Stream[T] {
 			last  atomic.Int64 // since began
 			busy  atomic.Int64
 		)
-		ctx, cancel := context.WithCancel(e.sub.scope.stop)
+		ctx, cancel := context.WithCancel(e.sub.all.stop)
 		defer cancel()
 		e.sub.spawn(func() {
 			for wait := limit; sleep(ctx, wait); {
@@ -34,9 +34,9 @@ func (s Stream[T]) EnforceActivity(limit time.Duration) Stream[T] {
 				}
 			}
 		})
-		return s.subscribe(e, func(l *lane, v T, st *state) {
+		return s.subscribe(e, func(seq *sequence, v T, el *element) {
 			busy.Add(1)
-			next(l, v, st)
+			next(seq, v, el)
 			last.Store(int64(time.Since(began)))
 			busy.Add(-1)
 		})

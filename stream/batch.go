@@ -17,12 +17,12 @@ import (
 // A batch is one element from here on, and settles all of its members: Retry runs it again,
 // Skip skips it, and MoveTo moves every member. To find the members at fault, use [ConsumeBatches].
 func Batch[T any](s Stream[T], size int, wait time.Duration) Stream[[]T] {
-	return batching(s, "Batch", size, wait, func(_ env, next sink[[]T]) func(*lane, pile[T]) {
-		return func(l *lane, p pile[T]) { forward(l, next, p.values, join(p.states)) }
+	return batching(s, "Batch", size, wait, func(_ env, next sink[[]T]) func(*sequence, members[T]) {
+		return func(seq *sequence, p members[T]) { forward(seq, next, p.values, join(p.elements)) }
 	})
 }
 
-func batching[T, U any](s Stream[T], name string, size int, wait time.Duration, open func(env, sink[U]) func(*lane, pile[T])) Stream[U] {
+func batching[T, U any](s Stream[T], name string, size int, wait time.Duration, open func(env, sink[U]) func(*sequence, members[T])) Stream[U] {
 	return derive(s, func(e env, next sink[U]) error {
 		b := &batcher[T]{sub: e.sub, size: size, wait: wait, emit: open(e, next), open: map[*bin[T]]struct{}{}}
 		b.backlog.next = e.flush
@@ -31,44 +31,44 @@ func batching[T, U any](s Stream[T], name string, size int, wait time.Duration, 
 		require(wait > 0, "%s: the wait %v is not positive", name, wait)
 }
 
-// pile is several elements, with their values apart from their states.
-type pile[T any] struct {
-	values []T
-	states []*state
+// members is several elements, with their values apart from their states.
+type members[T any] struct {
+	values   []T
+	elements []*element
 }
 
-func (p *pile[T]) add(v T, st *state) {
-	p.values, p.states = append(p.values, v), append(p.states, st)
+func (p *members[T]) add(v T, el *element) {
+	p.values, p.elements = append(p.values, v), append(p.elements, el)
 }
 
 // remove takes the unwanted elements out of the pile, and returns their states.
-func (p *pile[T]) remove(unwanted func(*state) bool) (removed []*state) {
-	if !slices.ContainsFunc(p.states, unwanted) {
+func (p *members[T]) remove(unwanted func(*element) bool) (removed []*element) {
+	if !slices.ContainsFunc(p.elements, unwanted) {
 		return nil
 	}
-	var kept pile[T]
-	for i, st := range p.states {
-		if unwanted(st) {
-			removed = append(removed, st)
+	var kept members[T]
+	for i, el := range p.elements {
+		if unwanted(el) {
+			removed = append(removed, el)
 		} else {
-			kept.add(p.values[i], st)
+			kept.add(p.values[i], el)
 		}
 	}
 	*p = kept
 	return removed
 }
 
-// fit abandons the elements that may no longer start on l, and reports whether any is left.
-func (p *pile[T]) fit(l *lane) bool {
-	abandonAll(p.remove(func(st *state) bool { return st.scope.gone() || l.blocked(st) }))
-	return len(p.states) > 0
+// keepAdmitted abandons the elements that may no longer start on l, and reports whether any is left.
+func (p *members[T]) keepAdmitted(seq *sequence) bool {
+	abandonAll(p.remove(func(el *element) bool { return el.lane.gone() || seq.blocked(el) }))
+	return len(p.elements) > 0
 }
 
-func isGone(st *state) bool { return st.scope.gone() }
+func isGone(el *element) bool { return el.lane.gone() }
 
-func abandonAll(states []*state) {
-	for _, st := range states {
-		st.Settle(alo.Abandoned, nil)
+func abandonAll(states []*element) {
+	for _, el := range states {
+		el.Settle(alo.Abandoned, nil)
 	}
 }
 
@@ -77,7 +77,7 @@ type batcher[T any] struct {
 	sub     *subscription
 	size    int
 	wait    time.Duration
-	emit    func(*lane, pile[T])
+	emit    func(*sequence, members[T])
 	backlog backlog // counts the batches that are open or being emitted
 
 	mu   sync.Mutex // taken after a bin's
@@ -87,43 +87,45 @@ type batcher[T any] struct {
 // bin is where one lane's next batch gathers. The lane's goroutine emits a full one, and a
 // timer's a late one.
 type bin[T any] struct {
-	out  *lane
+	out  *sequence
 	turn turn // held from taking a batch until it has been emitted
 
-	mu     sync.Mutex
-	pile   pile[T]
-	isOpen bool
-	number int // of the open batch, so that a late timer leaves its successor alone
-	last   int // the size of the last batch, as a guess at the next
-	alarm  alarm
+	mu      sync.Mutex
+	members members[T]
+	isOpen  bool
+	number  int // of the open batch, so that a late timer leaves its successor alone
+	last    int // the size of the last batch, as a guess at the next
+	alarm   alarm
 }
 
-func newBin[T any](_ *batcher[T], l *lane) *bin[T] { return &bin[T]{out: l.child(), turn: newTurn()} }
+func newBin[T any](_ *batcher[T], seq *sequence) *bin[T] {
+	return &bin[T]{out: seq.child(), turn: newTurn()}
+}
 
-func (b *batcher[T]) push(l *lane, v T, st *state) {
-	bin := localOf(l, b, newBin)
+func (b *batcher[T]) push(seq *sequence, v T, el *element) {
+	bin := localOf(seq, b, newBin)
 	bin.mu.Lock()
 	// Checked under the lock, so that a sweep either finds the element or is seen here.
-	if st.scope.gone() {
+	if el.lane.gone() {
 		bin.mu.Unlock()
-		l.abandon(st)
+		seq.abandon(el)
 		return
 	}
 	if !bin.isOpen {
 		b.begin(bin)
 	}
-	bin.pile.add(v, st)
-	full, number := len(bin.pile.states) >= b.size, bin.number
+	bin.members.add(v, el)
+	full, number := len(bin.members.elements) >= b.size, bin.number
 	bin.mu.Unlock()
 	if full {
-		b.close(bin, number, l.worker)
+		b.close(bin, number, seq.worker)
 	}
 }
 
 func (b *batcher[T]) begin(bin *bin[T]) {
 	bin.isOpen = true
 	bin.number++
-	bin.pile = pile[T]{values: make([]T, 0, bin.last), states: make([]*state, 0, bin.last)}
+	bin.members = members[T]{values: make([]T, 0, bin.last), elements: make([]*element, 0, bin.last)}
 	number := bin.number
 	b.backlog.add()
 	bin.alarm = b.sub.after(b.wait, func() { b.close(bin, number, nil) })
@@ -148,15 +150,15 @@ func (b *batcher[T]) close(bin *bin[T], number int, w *worker) {
 	}
 	p := b.end(bin)
 	bin.mu.Unlock()
-	if p.fit(bin.out) {
+	if p.keepAdmitted(bin.out) {
 		b.emit(bin.out, p)
 	}
 	b.backlog.done()
 }
 
-func (b *batcher[T]) end(bin *bin[T]) pile[T] {
-	p := bin.pile
-	bin.pile, bin.isOpen, bin.last = pile[T]{}, false, len(p.states)
+func (b *batcher[T]) end(bin *bin[T]) members[T] {
+	p := bin.members
+	bin.members, bin.isOpen, bin.last = members[T]{}, false, len(p.elements)
 	bin.alarm.cancel()
 	b.mu.Lock()
 	delete(b.open, bin)
@@ -182,8 +184,8 @@ func (b *batcher[T]) flush() {
 func (b *batcher[T]) sweep() {
 	for _, bin := range b.bins() {
 		bin.mu.Lock()
-		removed := bin.pile.remove(isGone)
-		emptied := bin.isOpen && len(bin.pile.states) == 0
+		removed := bin.members.remove(isGone)
+		emptied := bin.isOpen && len(bin.members.elements) == 0
 		if emptied {
 			b.end(bin)
 		}

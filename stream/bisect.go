@@ -53,107 +53,107 @@ func (m MemberErrors) marked(kind fault.Kind) MemberErrors {
 // A member may so be handed to f several times: f must be atomic or idempotent.
 func ConsumeBatches[T any](s Stream[T], size int, wait time.Duration, f func(context.Context, []T) error, opts ...StepOption) Stream[T] {
 	s, config := newStep(s, "ConsumeBatches", f, opts)
-	return batching(s.with(facts{effects: !config.pure}), "ConsumeBatches", size, wait, func(e env, next sink[T]) func(*lane, pile[T]) {
+	return batching(s.with(facts{effects: !config.pure}), "ConsumeBatches", size, wait, func(e env, next sink[T]) func(*sequence, members[T]) {
 		c := newCall(config, e, func(ctx context.Context, values []T) (struct{}, error) { return struct{}{}, f(ctx, values) })
-		return func(l *lane, p pile[T]) {
-			search := &search[T]{call: c, lane: l, pile: p, handled: make([]bool, len(p.states))}
-			all := make([]int, len(p.states))
+		return func(seq *sequence, batch members[T]) {
+			search := &poisonSearch[T]{call: c, seq: seq, batch: batch, handled: make([]bool, len(batch.elements))}
+			all := make([]int, len(batch.elements))
 			for i := range all {
 				all[i] = i
 			}
 			search.solve(all, 0)
 			// The results have a lane of their own, because a member that halts l must not
 			// stop the members before it.
-			search.pass(localOf(l, c, func(_ *call[[]T, struct{}], l *lane) *lane { return l.child() }), next)
+			search.pass(localOf(seq, c, func(_ *call[[]T, struct{}], seq *sequence) *sequence { return seq.child() }), next)
 		}
 	})
 }
 
-// search is the handling of one batch.
-type search[T any] struct {
+// poisonSearch is the handling of one batch.
+type poisonSearch[T any] struct {
 	*call[[]T, struct{}]
-	lane    *lane
-	pile    pile[T]
+	seq     *sequence
+	batch   members[T]
 	handled []bool
-	members map[int]*trouble // of those that f has blamed
+	blamed  map[int]*retrier // of those that f has blamed
 	since   time.Time        // when any part of the batch was first held
 }
 
 // part returns the given members as one element. f gets a slice of its own, which it may reorder.
-func (s *search[T]) part(members []int) ([]T, *state) {
-	values, states := make([]T, len(members)), make([]*state, len(members))
+func (s *poisonSearch[T]) part(members []int) ([]T, *element) {
+	values, states := make([]T, len(members)), make([]*element, len(members))
 	for i, m := range members {
-		values[i], states[i] = s.pile.values[m], s.pile.states[m]
+		values[i], states[i] = s.batch.values[m], s.batch.elements[m]
 	}
 	return values, join(states)
 }
 
 // solve handles the given members, or deals with them as the policies say. The halves of a
 // batch start from its failures, and their first is not charged again.
-func (s *search[T]) solve(members []int, failures int) {
-	w := &waiter{step: s.step, lane: s.lane, since: s.since}
-	t := &trouble{step: s.step, lane: s.lane, wait: w, failures: failures, prepaid: failures > 0, failure: delegate.Failure{Step: s.name}}
-	split := s.persist(t, &members)
+func (s *poisonSearch[T]) solve(members []int, failures int) {
+	w := &waiter{step: s.step, seq: s.seq, since: s.since}
+	r := &retrier{step: s.step, seq: s.seq, wait: w, failures: failures, charged: failures > 0, failure: delegate.Failure{Step: s.name}}
+	split := s.attempt(r, &members)
 	w.leave()
 	if s.since = w.since; split {
 		half := len(members) / 2
-		s.solve(members[:half], t.failures)
-		s.solve(members[half:], t.failures)
+		s.solve(members[:half], r.failures)
+		s.solve(members[half:], r.failures)
 	}
 }
 
-// persist calls f until the members are dealt with, and reports whether they must be split.
-func (s *search[T]) persist(t *trouble, members *[]int) (split bool) {
+// attempt calls f until the members are dealt with, and reports whether they must be split.
+func (s *poisonSearch[T]) attempt(r *retrier, members *[]int) (split bool) {
 	var err error
 	for len(*members) > 0 {
-		if slices.ContainsFunc(*members, func(m int) bool { return s.pile.states[m].scope.gone() }) && s.dropStopped(t, members) {
+		if slices.ContainsFunc(*members, func(m int) bool { return s.batch.elements[m].lane.gone() }) && s.dropStopped(r, members) {
 			continue
 		}
-		values, st := s.part(*members)
-		t.concern(st, values)
-		t.failure.Divisible = len(values) > 1
+		values, el := s.part(*members)
+		r.setElement(el, values)
+		r.failure.Divisible = len(values) > 1
 		admission := interrupted
-		if !s.lane.blocked(st) {
-			admission = t.wait.await(t)
+		if !s.seq.blocked(el) {
+			admission = r.wait.await(r)
 		}
 		switch admission {
 		case interrupted:
-			s.lane.abandon(st)
+			s.seq.abandon(el)
 			return false
 		case severed:
-			if !s.dropStopped(t, members) {
-				t.emit(ErrSevered)
+			if !s.dropStopped(r, members) {
+				r.emit(ErrSevered)
 				return false
 			}
 			continue
 		case admitted:
-			if _, err = s.try(t.context(), values); err == nil {
-				t.wait.succeeded()
+			if _, err = s.try(r.context(), values); err == nil {
+				r.wait.succeeded()
 				for _, m := range *members {
 					s.handled[m] = true
 				}
 				return false
 			}
-			t.wait.failed(err)
+			r.wait.failed(err)
 		case expired: // judge the last error again
 		}
 
 		if errs, ok := errors.AsType[MemberErrors](err); ok {
 			if len(errs) != len(*members) {
-				t.failure.Err = err
-				t.emit(aggravate(t.error(""), configError("MemberErrors has %d entries for a batch of %d", len(errs), len(*members))))
+				r.failure.Err = err
+				r.emit(withFurtherError(r.stepError(""), configError("MemberErrors has %d entries for a batch of %d", len(errs), len(*members))))
 				return false
 			}
-			*members, err = s.blame(t, *members, errs.marked(fault.Outer(err)))
+			*members, err = s.blame(r, *members, errs.marked(fault.Outer(err)))
 			continue
 		}
-		switch d := t.judge(err); {
-		case d.Action == delegate.ActionSplit && t.failure.Divisible:
+		switch d := r.decide(err); {
+		case d.Action == delegate.ActionSplit && r.failure.Divisible:
 			return true
-		case t.repeat(d):
-			t.wait.prepare(t, d)
+		case r.repeat(d):
+			r.wait.prepare(r, d)
 		default:
-			t.dispose(d)
+			r.dispose(d)
 			return false
 		}
 	}
@@ -161,27 +161,27 @@ func (s *search[T]) persist(t *trouble, members *[]int) (split bool) {
 }
 
 // dropStopped leaves out the members whose lanes have stopped, and reports whether there were any.
-func (s *search[T]) dropStopped(t *trouble, members *[]int) bool {
+func (s *poisonSearch[T]) dropStopped(r *retrier, members *[]int) bool {
 	before := len(*members)
 	*members = slices.DeleteFunc(slices.Clone(*members), func(m int) bool {
-		st := s.pile.states[m]
-		if !st.scope.interrupted() {
+		el := s.batch.elements[m]
+		if !el.lane.interrupted() {
 			return false
 		}
-		s.lane.abandon(st)
+		s.seq.abandon(el)
 		return true
 	})
 	if len(*members) == before {
 		return false
 	}
 	// The last error was about other members, so it must not be judged again.
-	t.wait.deadline = time.Time{}
+	r.wait.deadline = time.Time{}
 	return true
 }
 
 // blame judges each failed member alone. It returns those to try again, with their errors,
 // and prepares the wait: a hold if any is held, or else the longest of their delays.
-func (s *search[T]) blame(batch *trouble, members []int, errs MemberErrors) (again []int, _ error) {
+func (s *poisonSearch[T]) blame(batch *retrier, members []int, errs MemberErrors) (again []int, _ error) {
 	if slices.Contains(errs, nil) {
 		batch.wait.succeeded()
 	}
@@ -193,40 +193,40 @@ func (s *search[T]) blame(batch *trouble, members []int, errs MemberErrors) (aga
 			s.handled[m] = true
 			continue
 		}
-		if s.members[m] == nil {
-			if s.members == nil {
-				s.members = map[int]*trouble{}
+		if s.blamed[m] == nil {
+			if s.blamed == nil {
+				s.blamed = map[int]*retrier{}
 			}
-			s.members[m] = s.trouble(s.lane, s.pile.states[m], s.pile.values[m], batch.wait)
+			s.blamed[m] = s.newRetrier(s.seq, s.batch.elements[m], s.batch.values[m], batch.wait)
 		}
-		t := s.members[m]
-		t.failures, t.prepaid = max(t.failures, inherited), batch.prepaid
-		d := t.judge(errs[i])
-		if !t.repeat(d) {
-			t.dispose(d)
+		r := s.blamed[m]
+		r.failures, r.charged = max(r.failures, inherited), batch.charged
+		d := r.decide(errs[i])
+		if !r.repeat(d) {
+			r.dispose(d)
 			continue
 		}
-		batch.failures = max(batch.failures, t.failures)
+		batch.failures = max(batch.failures, r.failures)
 		again, remaining = append(again, m), append(remaining, errs[i])
 		if d.Action > wait.Action || d.Action == wait.Action && d.Delay > wait.Delay {
 			wait = d
 		}
 	}
 	if len(again) > 0 {
-		batch.failure.Err, batch.prepaid = remaining, false
+		batch.failure.Err, batch.charged = remaining, false
 		batch.wait.prepare(batch, wait)
 	}
 	return again, remaining
 }
 
 // pass sends the handled members on, up to the first that was left unfinished.
-func (s *search[T]) pass(out *lane, next sink[T]) {
-	out.worker = s.lane.worker
-	for i, st := range s.pile.states {
+func (s *poisonSearch[T]) pass(out *sequence, next sink[T]) {
+	out.worker = s.seq.worker
+	for i, el := range s.batch.elements {
 		if s.handled[i] {
-			forward(out, next, s.pile.values[i], st)
-		} else if st.left() {
-			out.settle(st, alo.Abandoned, nil)
+			forward(out, next, s.batch.values[i], el)
+		} else if el.unfinished() {
+			out.settle(el, alo.Abandoned, nil)
 		}
 	}
 }

@@ -50,10 +50,10 @@ func Tee[T, U any](s Stream[T], branches ...Branch[T, U]) Stream[U] {
 	// One branch may have done its work while the element waits in another.
 	return branching(s.with(facts{worked: true, effects: true}), "Tee", branches, func(_ env, heads []sink[T]) sink[T] {
 		families := new(families)
-		return func(l *lane, v T, st *state) {
-			family := families.begin(l, st)
+		return func(seq *sequence, v T, el *element) {
+			family := families.begin(seq, el)
 			for _, head := range heads {
-				forward(l, head, v, families.child(family))
+				forward(seq, head, v, families.child(family))
 			}
 			family.Settled(alo.Dropped, nil)
 		}
@@ -73,9 +73,9 @@ func Route[T, U any](s Stream[T], pick func(T) int, branches ...Branch[T, U]) St
 			}
 			return heads[i], nil
 		})
-		return func(l *lane, v T, st *state) {
-			if head, ok := c.run(l, v, st); ok {
-				head(l, v, st)
+		return func(seq *sequence, v T, el *element) {
+			if head, ok := c.run(seq, v, el); ok {
+				head(seq, v, el)
 			}
 		}
 	})

@@ -25,21 +25,21 @@ const (
 func ConcurrentByKey[T any, K comparable](s Stream[T], workers int, key func(T) K, opts ...StepOption) Stream[T] {
 	s, config := newPlainStep(s, "ConcurrentByKey", key, pure(opts))
 	return derive(s, func(e env, next sink[T]) error {
-		k := &keyed[T, K]{next: next, inline: e.inline, before: s.facts, keys: map[K]*keyLane[T, K]{}}
+		k := &keyedWorkers[T, K]{next: next, inline: e.inline, before: s.facts, keys: map[K]*keyQueue[T, K]{}}
 		k.pool.init(&k.mu, workers, func() { e.sub.spawn(k.work) }, k.makeRoom)
 		k.room.L, k.backlog.next = &k.mu, e.flush
 		defer k.pool.close()
 		keyOf := newKeyCall(config, e, key)
-		return s.subscribe(e.holding(k.backlog.flush, k.sweep), func(l *lane, v T, st *state) {
-			if key, ok := keyOf.run(l, v, st); ok && !k.enqueue(key, v, st) {
-				l.abandon(st)
+		return s.subscribe(e.holding(k.backlog.flush, k.sweep), func(seq *sequence, v T, el *element) {
+			if key, ok := keyOf.run(seq, v, el); ok && !k.enqueue(key, v, el) {
+				seq.abandon(el)
 			}
 		})
 	}).with(facts{worked: true}).require(workers > 0, "ConcurrentByKey: the number of workers, %d, is not positive", workers)
 }
 
-// keyed is the ConcurrentByKey operator of one subscription.
-type keyed[T any, K comparable] struct {
+// keyedWorkers is the ConcurrentByKey operator of one subscription.
+type keyedWorkers[T any, K comparable] struct {
 	next    sink[T]
 	inline  bool
 	before  facts
@@ -50,25 +50,25 @@ type keyed[T any, K comparable] struct {
 	pool      workerPool
 	room      sync.Cond
 	blocked   int // pushers waiting for room
-	keys      map[K]*keyLane[T, K]
-	ready     queue[*keyLane[T, K]] // keys that have work and no worker
+	keys      map[K]*keyQueue[T, K]
+	ready     queue[*keyQueue[T, K]] // keys that have work and no worker
 	queued    int
 	arrived   uint64 // the number of the last job to arrive
 	started   uint64 // the highest number of a job that has started
-	spareKeys []*keyLane[T, K]
+	spareKeys []*keyQueue[T, K]
 }
 
 type job[T any] struct {
 	value  T
-	st     *state
+	el     *element
 	number uint64
 }
 
-// keyLane exists while its key has an element that is not settled.
-type keyLane[T any, K comparable] struct {
-	lane    lane
+// keyQueue exists while its key has an element that is not settled.
+type keyQueue[T any, K comparable] struct {
+	seq     sequence
 	worker  worker
-	op      *keyed[T, K]
+	op      *keyedWorkers[T, K]
 	key     K
 	jobs    queue[job[T]]
 	active  bool // ready or running
@@ -77,15 +77,15 @@ type keyLane[T any, K comparable] struct {
 
 // keyLayer keeps a key's lane alive while a later operator holds its element.
 type keyLayer[T any, K comparable] struct {
-	state state
+	element element
 	link
-	key *keyLane[T, K]
+	key *keyQueue[T, K]
 }
 
 func (l *keyLayer[T, K]) Settled(o alo.Outcome, err error) {
 	l.link.Settled(o, err)
-	if parent := l.parent[0]; parent.left() {
-		l.key.lane.halt(parent) // before the lane can be retired, and its next element get a new one
+	if parent := l.parent[0]; parent.unfinished() {
+		l.key.seq.halt(parent) // before the lane can be retired, and its next element get a new one
 	}
 	k := l.key.op
 	k.mu.Lock()
@@ -95,29 +95,29 @@ func (l *keyLayer[T, K]) Settled(o alo.Outcome, err error) {
 }
 
 // unwanted reports whether a job that has not started should be left for redelivery.
-func (k *keyed[T, K]) unwanted(st *state, number uint64) bool {
-	sc := st.scope
-	if sc.gone() {
+func (k *keyedWorkers[T, K]) unwanted(el *element, number uint64) bool {
+	l := el.lane
+	if l.gone() {
 		return true
 	}
 	// One that a newer job has passed would leave a gap, and a source that acks in order
 	// would deliver the newer one again.
-	return sc.interrupted() && !sc.owes(k.before) && (number > k.started || sc.late.Err() != nil)
+	return l.interrupted() && !l.mustFinish(k.before) && (number > k.started || l.queueing.Err() != nil)
 }
 
 // full reports whether to hold the source back, at the high mark (2) or the low one (1).
 // The queue grows long only in search of work for an idle worker.
-func (k *keyed[T, K]) full(mark int) bool {
+func (k *keyedWorkers[T, K]) full(mark int) bool {
 	size := k.pool.size
 	return k.queued >= maxQueued || k.ready.len()/mark >= size ||
 		k.pool.permits >= size && k.queued/(mark*queuedPerWorker) >= size
 }
 
-func (k *keyed[T, K]) enqueue(key K, v T, st *state) bool {
+func (k *keyedWorkers[T, K]) enqueue(key K, v T, el *element) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for {
-		if k.unwanted(st, k.arrived+1) {
+		if k.unwanted(el, k.arrived+1) {
 			return false
 		}
 		if !k.full(2) {
@@ -134,7 +134,7 @@ func (k *keyed[T, K]) enqueue(key K, v T, st *state) bool {
 	k.arrived++
 	k.queued++
 	k.backlog.add()
-	kl.jobs.push(job[T]{value: v, st: st, number: k.arrived})
+	kl.jobs.push(job[T]{value: v, el: el, number: k.arrived})
 	if !kl.active {
 		kl.active = true
 		k.ready.push(kl)
@@ -143,31 +143,31 @@ func (k *keyed[T, K]) enqueue(key K, v T, st *state) bool {
 	return true
 }
 
-func (k *keyed[T, K]) newKey(key K) (kl *keyLane[T, K]) {
+func (k *keyedWorkers[T, K]) newKey(key K) (kl *keyQueue[T, K]) {
 	if last := len(k.spareKeys) - 1; last >= 0 {
 		kl, k.spareKeys = k.spareKeys[last], k.spareKeys[:last]
 	} else {
-		kl = &keyLane[T, K]{op: k}
-		kl.worker.pool, kl.lane.worker = &k.pool, &kl.worker
+		kl = &keyQueue[T, K]{op: k}
+		kl.worker.pool, kl.seq.worker = &k.pool, &kl.worker
 	}
 	kl.key, k.keys[key] = key, kl
 	return kl
 }
 
-func (k *keyed[T, K]) retire(kl *keyLane[T, K]) {
-	if kl.active || kl.pending > 0 || kl.lane.stopped() {
+func (k *keyedWorkers[T, K]) retire(kl *keyQueue[T, K]) {
+	if kl.active || kl.pending > 0 || kl.seq.stopped() {
 		return
 	}
 	delete(k.keys, kl.key)
 	// Later operators keep state in the lane, such as halted lanes of their own.
-	if k.inline && kl.lane.halted.Load() == nil && len(k.spareKeys) < maxSpareKeys {
+	if k.inline && kl.seq.halted.Load() == nil && len(k.spareKeys) < maxSpareKeys {
 		kl.key = *new(K)
 		kl.jobs.shrink()
 		k.spareKeys = append(k.spareKeys, kl)
 	}
 }
 
-func (k *keyed[T, K]) work() {
+func (k *keyedWorkers[T, K]) work() {
 	k.mu.Lock()
 	k.pool.arrive()
 	for k.pool.await() {
@@ -190,7 +190,7 @@ func (k *keyed[T, K]) work() {
 	k.mu.Unlock()
 }
 
-func (k *keyed[T, K]) readyBefore(number uint64) bool {
+func (k *keyedWorkers[T, K]) readyBefore(number uint64) bool {
 	if k.ready.len() == 0 {
 		return false
 	}
@@ -198,18 +198,18 @@ func (k *keyed[T, K]) readyBefore(number uint64) bool {
 	return jobs.len() == 0 || jobs.peek().number < number
 }
 
-func (k *keyed[T, K]) makeRoom() {
+func (k *keyedWorkers[T, K]) makeRoom() {
 	if k.blocked > 0 && !k.full(1) {
 		k.room.Broadcast()
 	}
 }
 
 // runJob runs the key's next job. It is called with the mutex held, and releases it meanwhile.
-func (k *keyed[T, K]) runJob(kl *keyLane[T, K]) {
+func (k *keyedWorkers[T, K]) runJob(kl *keyQueue[T, K]) {
 	j := kl.jobs.pop()
 	k.queued--
 	k.makeRoom()
-	unwanted := k.unwanted(j.st, j.number)
+	unwanted := k.unwanted(j.el, j.number)
 	if !unwanted {
 		k.started = max(k.started, j.number)
 		if !k.inline {
@@ -219,25 +219,25 @@ func (k *keyed[T, K]) runJob(kl *keyLane[T, K]) {
 	k.mu.Unlock()
 	switch {
 	case unwanted:
-		kl.lane.abandon(j.st)
+		kl.seq.abandon(j.el)
 	case k.inline:
-		forward(&kl.lane, k.next, j.value, j.st)
+		forward(&kl.seq, k.next, j.value, j.el)
 	default:
 		layer := k.layers.next()
-		layer.parent[0], layer.key = j.st, kl
-		forward(&kl.lane, k.next, j.value, layer.state.over(j.st, layer))
+		layer.parent[0], layer.key = j.el, kl
+		forward(&kl.seq, k.next, j.value, layer.element.over(j.el, layer))
 	}
 	k.backlog.done()
 	k.mu.Lock()
 }
 
-func (k *keyed[T, K]) sweep() {
-	var removed []*state
+func (k *keyedWorkers[T, K]) sweep() {
+	var removed []*element
 	k.mu.Lock()
 	for _, kl := range k.keys {
 		for range kl.jobs.len() {
-			if j := kl.jobs.pop(); j.st.scope.gone() {
-				removed = append(removed, j.st)
+			if j := kl.jobs.pop(); j.el.lane.gone() {
+				removed = append(removed, j.el)
 			} else {
 				kl.jobs.push(j)
 			}

@@ -18,9 +18,9 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 		)
 		defer close(ended)
 		work := func(j job[T]) {
-			l := new(lane)
+			seq := new(sequence)
 			for {
-				forward(l, next, j.value, j.st)
+				forward(seq, next, j.value, j.el)
 				backlog.done()
 				select {
 				case j = <-jobs:
@@ -47,11 +47,11 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 				return false
 			}
 		}
-		return s.subscribe(e.holding(backlog.flush, nil), func(l *lane, v T, st *state) {
-			j := job[T]{value: v, st: st}
+		return s.subscribe(e.holding(backlog.flush, nil), func(seq *sequence, v T, el *element) {
+			j := job[T]{value: v, el: el}
 			backlog.add()
-			if !st.scope.patiently(s.facts, func(ctx context.Context) bool { return hand(ctx, j) }) {
-				l.abandon(st)
+			if !el.lane.awaitStart(s.facts, func(ctx context.Context) bool { return hand(ctx, j) }) {
+				seq.abandon(el)
 				backlog.done()
 			}
 		})
@@ -63,18 +63,18 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 // them all back. It buffers nothing.
 func (s Stream[T]) Sequential() Stream[T] {
 	return derive(s, func(e env, next sink[T]) error {
-		only, turn := new(lane), newTurn()
-		return s.subscribe(e, func(l *lane, v T, st *state) {
-			if !st.scope.patiently(s.facts, turn.take) {
-				l.abandon(st)
+		only, turn := new(sequence), newTurn()
+		return s.subscribe(e, func(seq *sequence, v T, el *element) {
+			if !el.lane.awaitStart(s.facts, turn.take) {
+				seq.abandon(el)
 				return
 			}
 			defer turn.release()
-			if st.scope.gone() {
-				l.abandon(st)
+			if el.lane.gone() {
+				seq.abandon(el)
 				return
 			}
-			forward(only, next, v, st)
+			forward(only, next, v, el)
 		})
 	})
 }

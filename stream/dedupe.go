@@ -60,9 +60,9 @@ func Deduplicate[T any, K comparable](s Stream[T], config Deduplication[T, K], o
 		ended := make(chan struct{})
 		defer close(ended)
 		e.sub.spawn(func() { d.emit(ended) })
-		return s.subscribe(e.holding(d.flush, d.sweep), func(l *lane, v T, st *state) {
-			if key, ok := keyOf.run(l, v, st); ok && !d.add(key, v, st) {
-				l.abandon(st)
+		return s.subscribe(e.holding(d.flush, d.sweep), func(seq *sequence, v T, el *element) {
+			if key, ok := keyOf.run(seq, v, el); ok && !d.add(key, v, el) {
+				seq.abandon(el)
 			}
 		})
 	}).with(facts{worked: true}).
@@ -77,7 +77,7 @@ type deduplicator[T any, K comparable] struct {
 	reduce  *call[[]T, T]
 	backlog backlog // counts the windows that are open or being emitted
 	wake    signal
-	out     lane
+	out     sequence
 
 	mu      sync.Mutex
 	room    sync.Cond
@@ -88,26 +88,26 @@ type deduplicator[T any, K comparable] struct {
 }
 
 type keyWindow[T any, K comparable] struct {
-	pile[T]
+	members[T]
 	key    K
 	number int
 	due    time.Time
 
 	// Room for the pile of a key that has no duplicates.
-	firstValue [1]T
-	firstState [1]*state
+	firstValue   [1]T
+	firstElement [1]*element
 }
 
-func (d *deduplicator[T, K]) add(key K, v T, st *state) bool {
+func (d *deduplicator[T, K]) add(key K, v T, el *element) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for !st.scope.gone() {
+	for !el.lane.gone() {
 		w := d.windows[key]
 		if w == nil && len(d.windows) < d.MaxKeys {
 			w = d.open(key)
 		}
-		if w != nil && len(w.states) < maxDuplicates {
-			w.add(v, st)
+		if w != nil && len(w.elements) < maxDuplicates {
+			w.add(v, el)
 			return true
 		}
 		if w == nil {
@@ -124,7 +124,7 @@ func (d *deduplicator[T, K]) add(key K, v T, st *state) bool {
 func (d *deduplicator[T, K]) open(key K) *keyWindow[T, K] {
 	d.opened++
 	w := &keyWindow[T, K]{key: key, number: d.opened, due: time.Now().Add(d.Window)}
-	w.values, w.states, d.windows[key] = w.firstValue[:0], w.firstState[:0], w
+	w.values, w.elements, d.windows[key] = w.firstValue[:0], w.firstElement[:0], w
 	d.backlog.add()
 	if d.order.push(w); d.order.len() == 1 {
 		d.wake.raise()
@@ -144,7 +144,7 @@ func (d *deduplicator[T, K]) take() (w *keyWindow[T, K], wait time.Duration) {
 	if d.order.len() == 0 {
 		return nil, 0
 	}
-	if w = d.order.peek(); w.number > d.hurried && len(w.states) > 0 {
+	if w = d.order.peek(); w.number > d.hurried && len(w.elements) > 0 {
 		if wait = time.Until(w.due); wait > 0 {
 			return nil, wait
 		}
@@ -158,13 +158,13 @@ func (d *deduplicator[T, K]) emit(ended <-chan struct{}) {
 	for {
 		w, wait := d.take()
 		if w != nil {
-			if w.fit(&d.out) {
-				st := w.states[0]
-				if len(w.states) > 1 {
-					st = join(w.states)
+			if w.keepAdmitted(&d.out) {
+				el := w.elements[0]
+				if len(w.elements) > 1 {
+					el = join(w.elements)
 				}
-				if survivor, ok := d.reduce.run(&d.out, w.values, st); ok {
-					d.next(&d.out, survivor, st)
+				if survivor, ok := d.reduce.run(&d.out, w.values, el); ok {
+					d.next(&d.out, survivor, el)
 				}
 			}
 			d.backlog.done()
@@ -191,7 +191,7 @@ func (d *deduplicator[T, K]) flush() {
 }
 
 func (d *deduplicator[T, K]) sweep() {
-	var removed []*state
+	var removed []*element
 	d.mu.Lock()
 	for _, w := range d.windows {
 		removed = append(removed, w.remove(isGone)...)

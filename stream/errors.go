@@ -63,8 +63,8 @@ func causeOf(err error) error {
 	return err
 }
 
-// aggravate adds to a failure the error met in dealing with it.
-func aggravate(failure, further error) error {
+// withFurtherError adds to a failure the error met in dealing with it.
+func withFurtherError(failure, further error) error {
 	cause := causeOf(failure)
 	if errors.Is(further, cause) {
 		cause = further
@@ -108,7 +108,7 @@ func safely(f func() error) (err error) {
 	return f()
 }
 
-// final reports whether subscribing again is pointless or forbidden after err.
-func final(err error) bool {
+// isFinal reports whether subscribing again is pointless or forbidden after err.
+func isFinal(err error) bool {
 	return errors.Is(err, ErrStopped) || errors.Is(err, ErrConfig)
 }

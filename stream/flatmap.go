@@ -14,14 +14,14 @@ func FlatMap[T, U any](s Stream[T], f func(context.Context, T) ([]U, error), opt
 	s, config := newStep(s, "FlatMap", f, opts)
 	return derive(s, func(e env, next sink[U]) error {
 		c, families := newCall(config, e, f), new(families)
-		return s.subscribe(e, func(l *lane, v T, st *state) {
-			children, ok := c.run(l, v, st)
+		return s.subscribe(e, func(seq *sequence, v T, el *element) {
+			children, ok := c.run(seq, v, el)
 			if !ok {
 				return
 			}
-			family := families.begin(l, st)
+			family := families.begin(seq, el)
 			for _, child := range children {
-				forward(l, next, child, families.child(family))
+				forward(seq, next, child, families.child(family))
 			}
 			family.Settled(alo.Dropped, nil)
 		})
@@ -39,7 +39,7 @@ func FlatMapSeq[T, U any](s Stream[T], f func(context.Context, T) iter.Seq2[U, e
 	type task struct {
 		value  T
 		family *family
-		self   *state // stands for the iteration, as one more child
+		self   *element // stands for the iteration, as one more child
 	}
 	return derive(s, func(e env, next sink[U]) error {
 		families := new(families)
@@ -48,21 +48,21 @@ func FlatMapSeq[T, U any](s Stream[T], f func(context.Context, T) iter.Seq2[U, e
 				if err != nil {
 					return false, err
 				}
-				if t.family.lane.blocked(t.self) || t.self.scope.late.Err() != nil {
+				if t.family.seq.blocked(t.self) || t.self.lane.queueing.Err() != nil {
 					return false, nil
 				}
-				next(t.family.lane, u, families.child(t.family))
+				next(t.family.seq, u, families.child(t.family))
 			}
 			return true, nil
 		})
 		iterate.input = func(t task) any { return t.value }
-		return s.subscribe(e, func(l *lane, v T, st *state) {
-			family := families.begin(l, st)
+		return s.subscribe(e, func(seq *sequence, v T, el *element) {
+			family := families.begin(seq, el)
 			self := families.child(family)
-			if complete, ok := iterate.run(l, task{value: v, family: family, self: self}, self); complete && ok {
+			if complete, ok := iterate.run(seq, task{value: v, family: family, self: self}, self); complete && ok {
 				self.Settle(alo.Dropped, nil)
 			} else if ok {
-				l.abandon(self)
+				seq.abandon(self)
 			}
 			family.Settled(alo.Dropped, nil)
 		})

@@ -12,14 +12,14 @@ import (
 // FromSeq returns a finite stream of the values of seq, in one lane. Each subscription
 // iterates anew. A nack that no delegator takes is emitted.
 func FromSeq[T any](seq iter.Seq[T]) Stream[T] {
-	return fromLoop(true, func(out *Outlet[T], l *Lane[T]) bool {
-		if out.env.inline && l.run.monitor == nil {
-			return pushInline(l, seq)
+	return fromLoop(true, func(out *Outlet[T], in *Lane[T]) bool {
+		if out.env.inline && in.run.monitor == nil {
+			return pushInline(in, seq)
 		}
 		var deliveries slab[Delivery]
 		origin := plainOrigin{out.env.sub}
 		for v := range seq {
-			if !l.Push(v, deliveries.next(), origin) {
+			if !in.Push(v, deliveries.next(), origin) {
 				return false
 			}
 		}
@@ -29,16 +29,16 @@ func FromSeq[T any](seq iter.Seq[T]) Stream[T] {
 
 // pushInline is Push for elements that nobody acks, keeps or counts. One state serves
 // until an element is left unfinished.
-func pushInline[T any](l *Lane[T], seq iter.Seq[T]) bool {
-	sc := l.scope
-	st := &state{scope: sc, root: true}
+func pushInline[T any](in *Lane[T], seq iter.Seq[T]) bool {
+	l := in.lane
+	el := &element{lane: l, root: true}
 	for v := range seq {
-		if sc.interrupted() {
+		if l.interrupted() {
 			return false
 		}
-		l.next(&l.lane, v, st)
-		if st.word.Load() != 0 {
-			st = &state{scope: sc, root: true}
+		in.next(&in.seq, v, el)
+		if el.word.Load() != 0 {
+			el = &element{lane: l, root: true}
 		}
 	}
 	return true
@@ -49,10 +49,10 @@ func pushInline[T any](l *Lane[T], seq iter.Seq[T]) bool {
 // is left unfinished is not settled at all.
 func FromAlos[T any](elements ...alo.Alo[T]) Stream[T] {
 	elements = slices.Clone(elements)
-	return fromLoop(true, func(out *Outlet[T], l *Lane[T]) bool {
+	return fromLoop(true, func(out *Outlet[T], in *Lane[T]) bool {
 		var origins slab[aloOrigin]
 		for _, a := range elements {
-			if o := origins.next().of(out.env.sub, a.Handle()); !l.Push(a.Value(), &o.Delivery, o) {
+			if o := origins.next().of(out.env.sub, a.Handle()); !in.Push(a.Value(), &o.Delivery, o) {
 				return false
 			}
 		}
@@ -70,9 +70,9 @@ func fromLoop[T any](finite bool, loop func(*Outlet[T], *Lane[T]) bool) Stream[T
 		if err := out.Start(ctx, delegate.Subscription{}); err != nil {
 			return err
 		}
-		l := out.Open(LaneInfo{Partition: -1, uncounted: finite && out.env.inline})
+		in := out.Open(LaneInfo{Partition: -1, uncounted: finite && out.env.inline})
 		ended := make(chan bool, 1)
-		out.Go(func() { ended <- loop(out, l) })
+		out.Go(func() { ended <- loop(out, in) })
 		out.Drain()
 		if len(ended) == 1 && <-ended {
 			return nil
@@ -102,7 +102,7 @@ type aloOrigin struct {
 
 func (a *aloOrigin) of(sub *subscription, handle alo.Handle) *aloOrigin {
 	a.sub, a.handle = sub, handle
-	a.state.valued = handle != nil && handle.Context() != context.Background()
+	a.element.valued = handle != nil && handle.Context() != context.Background()
 	return a
 }
 

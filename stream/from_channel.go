@@ -23,19 +23,19 @@ func FromAloChannel[T any](ch <-chan alo.Alo[T]) Stream[T] {
 }
 
 func fromChannel[E, T any](ch <-chan E, plain bool, open func(E) (T, alo.Handle)) Stream[T] {
-	box := new(mailbox[E])
-	s := fromLoop(false, func(out *Outlet[T], l *Lane[T]) bool {
-		var letters slab[letter[E]]
+	box := new(unfinishedValues[E])
+	s := fromLoop(false, func(out *Outlet[T], in *Lane[T]) bool {
+		var letters slab[channelOrigin[E]]
 		for {
-			next, ok := box.take(ch, l.Done())
+			next, ok := box.take(ch, in.Done())
 			if !ok {
-				return !l.scope.interrupted()
+				return !in.lane.interrupted()
 			}
 			v, handle := open(next.item)
 			o := letters.next()
 			o.of(out.env.sub, handle)
 			o.box, o.numbered = box, next
-			l.pushTaken(v, &o.Delivery, o)
+			in.pushTaken(v, &o.Delivery, o)
 		}
 	})
 	return derive(s, func(e env, next sink[T]) error {
@@ -48,8 +48,8 @@ func fromChannel[E, T any](ch <-chan E, plain bool, open func(E) (T, alo.Handle)
 	}).with(facts{worked: true}).require(ch != nil, "the source channel is nil")
 }
 
-// mailbox remembers what was taken from a channel and not finished.
-type mailbox[E any] struct {
+// unfinishedValues remembers what was taken from a channel and not finished.
+type unfinishedValues[E any] struct {
 	mu       sync.Mutex
 	taken    int64
 	returned []numbered[E]
@@ -60,20 +60,20 @@ type numbered[E any] struct {
 	item   E
 }
 
-type letter[E any] struct {
+type channelOrigin[E any] struct {
 	aloOrigin
 	numbered[E]
-	box *mailbox[E]
+	box *unfinishedValues[E]
 }
 
-func (l *letter[E]) Settled(o alo.Outcome, err error) {
-	if o > alo.Nacked || o == alo.Nacked && l.handle == nil {
-		l.box.giveBack(l.numbered)
+func (in *channelOrigin[E]) Settled(o alo.Outcome, err error) {
+	if o > alo.Nacked || o == alo.Nacked && in.handle == nil {
+		in.box.giveBack(in.numbered)
 	}
-	l.aloOrigin.Settled(o, err)
+	in.aloOrigin.Settled(o, err)
 }
 
-func (m *mailbox[E]) take(ch <-chan E, stop <-chan struct{}) (next numbered[E], ok bool) {
+func (m *unfinishedValues[E]) take(ch <-chan E, stop <-chan struct{}) (next numbered[E], ok bool) {
 	select {
 	case <-stop: // checked first, so that a stopped stream leaves the channel alone
 		return next, false
@@ -96,13 +96,13 @@ func (m *mailbox[E]) take(ch <-chan E, stop <-chan struct{}) (next numbered[E], 
 	return next, ok
 }
 
-func (m *mailbox[E]) waiting() int {
+func (m *unfinishedValues[E]) waiting() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return len(m.returned)
 }
 
-func (m *mailbox[E]) giveBack(n numbered[E]) {
+func (m *unfinishedValues[E]) giveBack(n numbered[E]) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	i, _ := slices.BinarySearchFunc(m.returned, n, func(a, b numbered[E]) int { return cmp.Compare(a.number, b.number) })

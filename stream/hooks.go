@@ -28,7 +28,7 @@ func (s Stream[T]) OnDiscard(f func(T)) Stream[T] {
 }
 
 func (s Stream[T]) hook(name string, given bool, wanted func(alo.Outcome) bool, f func(T, error)) Stream[T] {
-	return intercept(s, func(sub *subscription, _ *state, v T, o alo.Outcome, err error) (alo.Outcome, error) {
+	return intercept(s, func(sub *subscription, _ *element, v T, o alo.Outcome, err error) (alo.Outcome, error) {
 		if wanted(o) {
 			if broken := sub.callback(name, func() { f(v, causeOf(err)) }); broken != nil {
 				return alo.Failed, broken
@@ -39,15 +39,15 @@ func (s Stream[T]) hook(name string, given bool, wanted func(alo.Outcome) bool, 
 }
 
 // interceptor sees an element's outcome on its way to the source, and may change it.
-type interceptor[T any] func(*subscription, *state, T, alo.Outcome, error) (alo.Outcome, error)
+type interceptor[T any] func(*subscription, *element, T, alo.Outcome, error) (alo.Outcome, error)
 
 func intercept[T any](s Stream[T], f interceptor[T]) Stream[T] {
 	return derive(s, func(e env, next sink[T]) error {
 		op := &interception[T]{sub: e.sub, f: f}
-		return s.subscribe(e, func(l *lane, v T, st *state) {
+		return s.subscribe(e, func(seq *sequence, v T, el *element) {
 			i := op.layers.next()
-			i.parent[0], i.op, i.value = st, op, v
-			next(l, v, i.state.over(st, i))
+			i.parent[0], i.op, i.value = el, op, v
+			next(seq, v, i.element.over(el, i))
 		})
 	})
 }
@@ -59,7 +59,7 @@ type interception[T any] struct {
 }
 
 type intercepted[T any] struct {
-	state state
+	element element
 	link
 	op    *interception[T]
 	value T
@@ -68,7 +68,7 @@ type intercepted[T any] struct {
 func (i *intercepted[T]) Settled(o alo.Outcome, err error) {
 	v := i.value
 	i.value = *new(T) // the slab outlives the element
-	i.link.Settled(i.op.f(i.op.sub, &i.state, v, o, err))
+	i.link.Settled(i.op.f(i.op.sub, &i.element, v, o, err))
 }
 
 // WithContext adds values to each element's context, for the steps after it. f derives a
@@ -80,19 +80,19 @@ func (s Stream[T]) WithContext(f func(context.Context, T) context.Context, opts 
 		c := newCall(config, e, func(ctx context.Context, v T) (context.Context, error) {
 			return context.WithoutCancel(f(ctx, v)), nil
 		})
-		return s.subscribe(e, func(l *lane, v T, st *state) {
-			if ctx, ok := c.run(l, v, st); ok {
+		return s.subscribe(e, func(seq *sequence, v T, el *element) {
+			if ctx, ok := c.run(seq, v, el); ok {
 				layer := layers.next()
-				layer.parent[0], layer.ctx = st, ctx
-				layer.state.over(st, layer).valued = true
-				next(l, v, &layer.state)
+				layer.parent[0], layer.ctx = el, ctx
+				layer.element.over(el, layer).valued = true
+				next(seq, v, &layer.element)
 			}
 		})
 	})
 }
 
 type valued struct {
-	state state
+	element element
 	link
 	ctx context.Context
 }

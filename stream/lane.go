@@ -1,110 +1,150 @@
 package stream
 
 import (
-	"slices"
+	"cmp"
+	"context"
+	"errors"
+	"sync"
 	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
 )
 
-// lane is one stretch of an ordered sequence, run by one goroutine at a time. An operator
-// that hands elements to another goroutine continues their lane as a child.
+// lane is the lifetime of the elements that came through one lane of a source: one
+// assignment of a partition, or one connection. Each subscription has one more, which the
+// others descend from. A scope winds down in three stages.
 type lane struct {
-	parent *lane
-	// halted lists the scopes of which an element was left unfinished here. No later element
-	// of those may follow. A subscription's own scope stands for all of its lanes.
-	halted atomic.Pointer[[]*scope]
-	locals []local
-	// worker is set while the goroutine that runs the lane belongs to a pool.
-	worker *worker
+	sub  *subscription
+	info LaneInfo
+
+	stop     context.Context // ends first: take in nothing more, and wake the backoffs
+	queueing context.Context // ends on revocation or halfway through the grace: start nothing that is queued
+	ctx      context.Context // ends last: what the steps see
+
+	cancelStop, cancelQueueing, cancelCtx context.CancelFunc
+
+	revoked atomic.Bool
+	sealed  atomic.Bool // nothing more is pushed, so idle can close
+	closed  atomic.Bool // whatever is settled from now on counts as abandoned
+	idle    chan struct{}
+	once    sync.Once
+
+	watches watchList
+	intake  suspension // paused while a move from this lane waits for its endpoint
+
+	_      [64]byte // pushing and settling often run on different cores
+	pushed atomic.Int64
+	_      [64]byte
+	counts [alo.Retried + 1]atomic.Int64
 }
 
-// local is what one operator keeps for one lane.
-type local struct{ operator, value any }
+func newLane(sub *subscription, stop, late, ctx context.Context) *lane {
+	l := &lane{sub: sub, idle: make(chan struct{})}
+	l.stop, l.cancelStop = context.WithCancel(stop)
+	l.queueing, l.cancelQueueing = context.WithCancel(late)
+	l.ctx, l.cancelCtx = context.WithCancel(ctx)
+	return l
+}
 
-// localOf returns the operator's value for the lane, and creates it on first use.
-// Only the lane's own goroutine may call it.
-func localOf[O, V any](l *lane, operator *O, create func(*O, *lane) *V) *V {
-	for i := range l.locals {
-		if owner, ok := l.locals[i].operator.(*O); ok && owner == operator {
-			return l.locals[i].value.(*V)
+// interrupted reports whether a shutdown, a failure or a revocation has begun.
+func (l *lane) interrupted() bool { return l.stop.Err() != nil }
+
+// stopping is interrupted for use after another scope has been seen to stop. A cancellation
+// reaches a context before its children, so the parents are asked too.
+func (l *lane) stopping() bool {
+	for sub := l.sub; sub != nil; sub = sub.parent {
+		if sub.all.interrupted() {
+			return true
 		}
 	}
-	value := create(operator, l)
-	l.locals = append(l.locals, local{operator, value})
-	return value
+	return l.interrupted() || l.gone()
 }
 
-func (l *lane) child() *lane { return &lane{parent: l} }
+// gone reports whether the scope's queued elements should be abandoned at once.
+func (l *lane) gone() bool { return l.revoked.Load() || l.closed.Load() }
 
-// blocked reports whether st would overtake an element that was left unfinished.
-func (l *lane) blocked(st *state) bool {
-	halted := l.halted.Load()
-	return halted != nil && covers(*halted, st.scope)
-}
-
-// stopped reports whether the lane is halted for a scope that is still winding down.
-func (l *lane) stopped() bool {
-	halted := l.halted.Load()
-	return halted != nil && slices.ContainsFunc(*halted, func(sc *scope) bool { return !sc.closed.Load() })
-}
-
-func covers(halted []*scope, sc *scope) bool {
-	return slices.Contains(halted, sc) || slices.Contains(halted, sc.sub.scope)
-}
-
-// halt blocks the elements that come after st, here and in the stretches before.
-// The stretches after hold only earlier elements, which go on.
-func (l *lane) halt(st *state) {
-	sc := st.scope
-	if sc.sub.scope.interrupted() {
-		sc = sc.sub.scope
-	} else if sc == sc.sub.scope && st.outcome() == alo.Nacked {
-		// It spans lanes, and a delegator took its members but for those of the lanes that have stopped.
-		st.roots(func(root *state) {
-			if root.scope.stopping() {
-				l.halt(root)
-			}
-		})
-		return
+// mustFinish reports whether an element that is queued behind the given steps should still start
+// after a stop: so that their work is not repeated, or because it came before the one that
+// failed in them.
+func (l *lane) mustFinish(before facts) bool {
+	if !before.worked && !l.sub.failedWithin(before.steps) {
+		return false
 	}
-	for ; l != nil; l = l.parent {
-		for !l.tryHalt(sc) { //nolint:revive // a compare-and-swap loop
+	if l.queueing.Err() != nil {
+		l.noteLate(before)
+		return false
+	}
+	return true
+}
+
+// noteLate records that an element behind the given steps ran out of time to start.
+// If they had effects, the stop is then not clean.
+func (l *lane) noteLate(before facts) {
+	if before.effects && !l.revoked.Load() {
+		l.sub.cutShort.Store(true)
+	}
+}
+
+// awaitStart runs a queued element's wait to start, which returns false once its context has
+// ended. A stop ends the wait, unless the element is owed its turn.
+func (l *lane) awaitStart(before facts, wait func(context.Context) bool) bool {
+	if !l.interrupted() && wait(l.stop) {
+		return true
+	}
+	for l.mustFinish(before) {
+		if wait(l.queueing) {
+			return true
 		}
 	}
+	return false
 }
 
-func (l *lane) tryHalt(sc *scope) bool {
-	old := l.halted.Load()
-	halted := []*scope{sc}
-	if old != nil {
-		for _, h := range *old {
-			if h != sc && !h.closed.Load() {
-				halted = append(halted, h)
-			}
+func (l *lane) inFlight() int64 {
+	// Settlements are read first, so that a race can only make the result too high.
+	var settled int64
+	for o := alo.Dropped; o <= alo.Failed; o++ {
+		settled += l.counts[o].Load()
+	}
+	return l.pushed.Load() - settled
+}
+
+var errAbandoned = errors.New("an operator abandoned an element while its stream was running")
+
+// settled is called once for each root.
+func (l *lane) settled(root *element, o alo.Outcome, err error) {
+	if o >= alo.Abandoned && !l.stopping() {
+		// Only a new subscription would deliver it again; until then nothing could be committed.
+		l.sub.fail(cmp.Or(err, errAbandoned))
+	}
+	if root.origin == nil {
+		l.pushed.Add(1)
+		if o == alo.Nacked {
+			l.sub.fail(err)
 		}
+	} else {
+		root.origin.Settled(o, err)
 	}
-	return l.halted.CompareAndSwap(old, &halted)
+	l.counts[o].Add(1)
+	l.checkIdle()
 }
 
-// settle settles st, and halts the lane if that leaves it unfinished.
-func (l *lane) settle(st *state, o alo.Outcome, err error) {
-	if o == alo.Abandoned || o == alo.Failed {
-		l.halt(st)
-	}
-	st.Settle(o, err)
-	if o == alo.Nacked && st.left() {
-		l.halt(st)
+func (l *lane) checkIdle() {
+	if l.sealed.Load() && l.inFlight() == 0 {
+		l.once.Do(func() { close(l.idle) })
 	}
 }
 
-func (l *lane) abandon(st *state) { l.settle(st, alo.Abandoned, nil) }
+// seal refuses further pushes, so that idle closes once all are settled.
+func (l *lane) seal() {
+	l.sealed.Store(true)
+	l.checkIdle()
+}
 
-// forward starts an element on a lane, unless it may no longer run there.
-func forward[T any](l *lane, next sink[T], v T, st *state) {
-	if l.blocked(st) || st.scope.closed.Load() {
-		st.Settle(alo.Abandoned, nil)
-		return
-	}
-	next(l, v, st)
+// close cancels whatever still runs. The flag is set before the context ends, so that a
+// step which returns nil on seeing the cancellation does not get its element acked.
+func (l *lane) close() {
+	l.cancelStop()
+	l.cancelQueueing()
+	l.closed.Store(true)
+	l.cancelCtx()
 }

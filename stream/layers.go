@@ -7,37 +7,37 @@ import (
 )
 
 // link is the part of a layer that has one parent.
-type link struct{ parent [1]*state }
+type link struct{ parent [1]*element }
 
-func (l *link) parents() []*state                { return l.parent[:] }
+func (l *link) parents() []*element              { return l.parent[:] }
 func (l *link) Message() (alo.Message, bool)     { return l.parent[0].message() }
 func (l *link) Settled(o alo.Outcome, err error) { l.parent[0].Settle(o, err) }
 
 // group is one element made of several, all of which it settles.
 type group struct {
-	state   state
-	members []*state
+	element element
+	members []*element
 }
 
 // join returns the state of an element made of members, of which there is at least one.
 // Members of different lanes give it the scope of the subscription that has them all, so that
 // revoking one lane does not strand the members of another.
-func join(members []*state) *state {
+func join(members []*element) *element {
 	g := &group{members: members}
-	st := g.state.over(members[0], g)
+	el := g.element.over(members[0], g)
 	for _, member := range members[1:] {
-		if member.scope != st.scope {
-			sub := st.scope.sub
-			for !sub.contains(member.scope.sub) {
+		if member.lane != el.lane {
+			sub := el.lane.sub
+			for !sub.contains(member.lane.sub) {
 				sub = sub.parent
 			}
-			st.scope = sub.scope
+			el.lane = sub.all
 		}
 	}
-	return st
+	return el
 }
 
-func (g *group) parents() []*state { return g.members }
+func (g *group) parents() []*element { return g.members }
 
 func (g *group) Message() (alo.Message, bool) {
 	for _, member := range g.members {
@@ -57,7 +57,7 @@ func (g *group) Settled(o alo.Outcome, err error) {
 // family settles a parent after the last of its children, with the worst of their outcomes.
 type family struct {
 	link
-	lane *lane
+	seq *sequence
 
 	mu      sync.Mutex
 	pending int
@@ -68,17 +68,17 @@ type family struct {
 // families makes the families and the children of one operator.
 type families struct {
 	families slab[family]
-	children slab[state]
+	children slab[element]
 }
 
 // begin starts a family, which stays open until the caller has called its Settled too.
-func (fs *families) begin(l *lane, parent *state) *family {
+func (fs *families) begin(seq *sequence, parent *element) *family {
 	f := fs.families.next()
-	f.parent[0], f.lane, f.pending = parent, l, 1
+	f.parent[0], f.seq, f.pending = parent, seq, 1
 	return f
 }
 
-func (fs *families) child(f *family) *state {
+func (fs *families) child(f *family) *element {
 	f.mu.Lock()
 	f.pending++
 	f.mu.Unlock()
@@ -94,7 +94,7 @@ func (f *family) Settled(o alo.Outcome, err error) {
 	last := f.pending == 0
 	f.mu.Unlock()
 	if last {
-		f.lane.settle(f.parent[0], f.worst, f.err)
+		f.seq.settle(f.parent[0], f.worst, f.err)
 	}
 }
 

@@ -28,12 +28,12 @@ type monitor struct {
 	mu         sync.Mutex
 	sources    map[any]error // the started or troubled outlets, with their problems
 	started    map[any]bool
-	lanes      map[*scope]*headMark
+	lanes      map[*lane]*headMark
 	retired    map[Input]InputStatus
-	troubles   map[*waiter]*Trouble
+	retries    map[*waiter]*Trouble
 	budgets    map[[2]string]BudgetStatus
 	received   time.Time
-	waiting    int // resubscriptions in their backoff
+	backingOff int // resubscriptions in their backoff
 	failures   int
 	recent     int
 	lastError  error
@@ -43,8 +43,8 @@ type monitor struct {
 
 func newMonitor() *monitor {
 	return &monitor{
-		sources: map[any]error{}, started: map[any]bool{}, lanes: map[*scope]*headMark{}, retired: map[Input]InputStatus{},
-		troubles: map[*waiter]*Trouble{}, budgets: map[[2]string]BudgetStatus{},
+		sources: map[any]error{}, started: map[any]bool{}, lanes: map[*lane]*headMark{}, retired: map[Input]InputStatus{},
+		retries: map[*waiter]*Trouble{}, budgets: map[[2]string]BudgetStatus{},
 	}
 }
 
@@ -96,7 +96,7 @@ func (m *monitor) update(f func()) {
 }
 
 func (m *monitor) sourceProblem(source any, err error) { m.update(func() { m.sources[source] = err }) }
-func (m *monitor) recovered(w *waiter)                 { m.update(func() { delete(m.troubles, w) }) }
+func (m *monitor) recovered(w *waiter)                 { m.update(func() { delete(m.retries, w) }) }
 
 func (m *monitor) sourceStarted(source any) {
 	m.update(func() { m.started[source] = true })
@@ -112,18 +112,18 @@ func (m *monitor) sourceEnded(source any) {
 	})
 }
 
-func (m *monitor) opened(sc *scope) {
+func (m *monitor) opened(l *lane) {
 	if m != nil && m.binder != nil {
-		sc.watches.binding = m.bind(sc.processing())
+		l.watches.binding = m.bind(l.processing())
 	}
-	m.update(func() { m.lanes[sc] = new(headMark) })
+	m.update(func() { m.lanes[l] = new(headMark) })
 }
 
-func (m *monitor) closed(sc *scope) {
+func (m *monitor) closed(l *lane) {
 	m.update(func() {
-		m.noteIntake(sc, m.lanes[sc])
-		delete(m.lanes, sc)
-		in := tally(m.retired, sc)
+		m.noteIntake(l, m.lanes[l])
+		delete(m.lanes, l)
+		in := tally(m.retired, l)
 		in.Abandoned = in.Received - in.Processed - in.Skipped - in.Moved - in.Failed
 		m.retired[in.Input] = in
 	})
@@ -134,12 +134,14 @@ func (m *monitor) restarting(err error, healthyFor time.Duration) {
 		if time.Since(m.resumed) >= healthyFor {
 			m.recent = 0
 		}
-		m.waiting, m.failures, m.recent = m.waiting+1, m.failures+1, m.recent+1
+		m.backingOff, m.failures, m.recent = m.backingOff+1, m.failures+1, m.recent+1
 		m.lastError, m.healthyFor = err, healthyFor
 	})
 }
 
-func (m *monitor) restarted() { m.update(func() { m.waiting, m.resumed = m.waiting-1, time.Now() }) }
+func (m *monitor) restarted() {
+	m.update(func() { m.backingOff, m.resumed = m.backingOff-1, time.Now() })
+}
 
 func (m *monitor) overBudget(step, policy string) {
 	m.update(func() {
@@ -148,23 +150,23 @@ func (m *monitor) overBudget(step, policy string) {
 	})
 }
 
-func (m *monitor) troubled(w *waiter, t *trouble) {
-	now := Trouble{Step: t.step.name, Attempts: t.attempts(), Err: t.failure.Err, Since: time.Now()}
+func (m *monitor) retrying(w *waiter, r *retrier) {
+	now := Trouble{Step: r.step.name, Attempts: r.attempts(), Err: r.failure.Err, Since: time.Now()}
 	now.holdIn(w.hold)
-	if t.failure.Source != nil {
-		now.Position = new(t.source.Position)
+	if r.failure.Source != nil {
+		now.Position = new(r.source.Position)
 	}
 	m.update(func() {
-		if before := m.troubles[w]; before != nil {
+		if before := m.retries[w]; before != nil {
 			now.Since = before.Since
 		}
-		m.troubles[w] = &now
+		m.retries[w] = &now
 	})
 }
 
 func (m *monitor) held(w *waiter, h *hold) {
 	m.update(func() {
-		if t := m.troubles[w]; t != nil {
+		if t := m.retries[w]; t != nil {
 			t.holdIn(h)
 		}
 	})
@@ -173,27 +175,27 @@ func (m *monitor) held(w *waiter, h *hold) {
 func (t *Trouble) holdIn(h *hold) { t.Held, t.Aside = h != nil, h != nil && h.aside }
 
 // tally returns the totals of a scope's input, with the scope's own added.
-func tally(totals map[Input]InputStatus, sc *scope) InputStatus {
-	in := totals[sc.input()]
-	in.Input = sc.input()
-	in.Processed += sc.counts[alo.Processed].Load() + sc.counts[alo.Dropped].Load()
-	in.Retried += sc.counts[alo.Retried].Load()
-	in.Skipped += sc.counts[alo.Skipped].Load()
-	in.Moved += sc.counts[alo.Moved].Load()
-	in.Failed += sc.counts[alo.Failed].Load() + sc.counts[alo.Nacked].Load()
-	in.Abandoned += sc.counts[alo.Abandoned].Load()
-	in.Received += sc.pushed.Load()
+func tally(totals map[Input]InputStatus, l *lane) InputStatus {
+	in := totals[l.input()]
+	in.Input = l.input()
+	in.Processed += l.counts[alo.Processed].Load() + l.counts[alo.Dropped].Load()
+	in.Retried += l.counts[alo.Retried].Load()
+	in.Skipped += l.counts[alo.Skipped].Load()
+	in.Moved += l.counts[alo.Moved].Load()
+	in.Failed += l.counts[alo.Failed].Load() + l.counts[alo.Nacked].Load()
+	in.Abandoned += l.counts[alo.Abandoned].Load()
+	in.Received += l.pushed.Load()
 	return in
 }
 
-func (sc *scope) input() Input {
-	return Input{System: sc.info.System, Topic: sc.info.Topic, Group: sc.info.Group}
+func (l *lane) input() Input {
+	return Input{System: l.info.System, Topic: l.info.Topic, Group: l.info.Group}
 }
 
 func (m *monitor) status() Status {
 	s := Status{Name: m.run.name, Paused: m.run.pause.paused(), Stopping: m.stop.Err() != nil, Lanes: m.sample()}
 	m.mu.Lock()
-	s.Started, s.Restarting = len(m.started) > 0, m.waiting > 0
+	s.Started, s.Restarting = len(m.started) > 0, m.backingOff > 0
 	s.Resubscriptions, s.LastError, s.LastReceived = m.failures, m.lastError, m.received
 	if s.Restarting || time.Since(m.resumed) < m.healthyFor {
 		s.RecentFailures = m.recent
@@ -204,14 +206,14 @@ func (m *monitor) status() Status {
 		}
 	}
 	totals := maps.Clone(m.retired)
-	for sc := range m.lanes {
-		totals[sc.input()] = tally(totals, sc)
-		if sc.sub.failed() { // and is still draining
-			again := sc.sub.parent != nil && !sc.sub.parent.failed()
+	for l := range m.lanes {
+		totals[l.input()] = tally(totals, l)
+		if l.sub.failed() { // and is still draining
+			again := l.sub.parent != nil && !l.sub.parent.failed()
 			s.Restarting, s.Stopping = s.Restarting || again, s.Stopping || !again
 		}
 	}
-	for _, t := range m.troubles {
+	for _, t := range m.retries {
 		s.Troubles = append(s.Troubles, *t)
 	}
 	s.Budgets = slices.Collect(maps.Values(m.budgets))

@@ -30,18 +30,18 @@ func (m *monitor) sample() []LaneStatus {
 	marks := maps.Clone(m.lanes)
 	m.mu.Unlock()
 	lanes := make([]LaneStatus, 0, len(marks))
-	for sc, mark := range marks {
-		lane := LaneStatus{Input: sc.input(), Partition: sc.info.Partition, InFlight: sc.inFlight()}
-		if sc.info.Progress != nil {
-			lane.Progress = sc.info.Progress() // takes the source's locks, so ours is not held
+	for l, mark := range marks {
+		lane := LaneStatus{Input: l.input(), Partition: l.info.Partition, InFlight: l.inFlight()}
+		if l.info.Progress != nil {
+			lane.Progress = l.info.Progress() // takes the source's locks, so ours is not held
 			// The broker's own nack may leave a message unfinished while the lane goes on.
-			lane.InFlight += sc.counts[alo.Nacked].Load()
+			lane.InFlight += l.counts[alo.Nacked].Load()
 		} else {
-			lane.Progress = Progress{Head: sc.pushed.Load() - lane.InFlight, Lag: -1}
+			lane.Progress = Progress{Head: l.pushed.Load() - lane.InFlight, Lag: -1}
 		}
 		var stalled bool
 		m.update(func() {
-			m.noteIntake(sc, mark)
+			m.noteIntake(l, mark)
 			lane.Age, stalled = mark.age(lane)
 			lane.Waiting = mark.wait(lane)
 		})
@@ -53,8 +53,8 @@ func (m *monitor) sample() []LaneStatus {
 	return lanes
 }
 
-func (m *monitor) noteIntake(sc *scope, mark *headMark) {
-	if pushed := sc.pushed.Load(); mark != nil && pushed > mark.pushed {
+func (m *monitor) noteIntake(l *lane, mark *headMark) {
+	if pushed := l.pushed.Load(); mark != nil && pushed > mark.pushed {
 		mark.pushed, mark.waiting, m.received = pushed, time.Time{}, time.Now()
 	}
 }

@@ -17,7 +17,7 @@ var errAltered = configError("a step has written to the bytes of the message, so
 
 // move is the moving of one element: of one message, or of every member of a batch.
 type move struct {
-	trouble  *trouble
+	retrier  *retrier
 	decision delegate.Decision
 	letters  []deadLetter
 	first    [1]deadLetter // room for the usual single letter
@@ -32,16 +32,16 @@ type move struct {
 
 // deadLetter is the copy of one message that a move sends.
 type deadLetter struct {
-	root    *state
+	root    *element
 	message alo.Message
 }
 
 // move sends the element's messages without waiting. It is settled when all are confirmed.
-func (t *trouble) move(d delegate.Decision) {
-	m := &move{trouble: t, decision: d}
+func (r *retrier) move(d delegate.Decision) {
+	m := &move{retrier: r, decision: d}
 	m.letters = m.first[:0]
 	m.err = safely(func() (err error) {
-		t.st.roots(func(root *state) {
+		r.el.roots(func(root *element) {
 			if err == nil {
 				err = m.write(root)
 			}
@@ -50,15 +50,15 @@ func (t *trouble) move(d delegate.Decision) {
 	})
 	// A refusal that is already known is dealt with here, before the lane's next element starts.
 	if m.err != nil || m.send() {
-		m.finish(t.lane)
+		m.finish(r.seq)
 	}
 }
 
 // write adds the letter of one message.
-func (m *move) write(root *state) error {
-	t, d := m.trouble, m.decision
-	source := t.failure.Source
-	if root != t.st {
+func (m *move) write(root *element) error {
+	r, d := m.retrier, m.decision
+	source := r.failure.Source
+	if root != r.el {
 		own, ok := root.message()
 		if !ok {
 			return errors.New("a member of the batch did not come from a broker")
@@ -66,8 +66,8 @@ func (m *move) write(root *state) error {
 		source = &own
 	}
 	switch {
-	case root.scope.gone():
-		t.lane.abandon(root)
+	case root.lane.gone():
+		r.seq.abandon(root)
 		return nil
 	case !root.claimMove():
 		// Whoever moved it keeps it unsettled until that move is confirmed.
@@ -76,13 +76,13 @@ func (m *move) write(root *state) error {
 		return errAltered
 	}
 	letter := delegate.Letter(delegate.Failure{
-		Err:      t.failure.Err,
-		Step:     t.step.name,
-		Attempts: addSaturated(delegate.PriorAttempts(*source), t.failures),
+		Err:      r.failure.Err,
+		Step:     r.step.name,
+		Attempts: addSaturated(delegate.PriorAttempts(*source), r.failures),
 		Source:   source,
 	}, d.Endpoint.Destination().Topic, d.Delay)
 	if d.Transform != nil {
-		letter = d.Transform(letter, t.failure.Err)
+		letter = d.Transform(letter, r.failure.Err)
 	}
 	m.letters = append(m.letters, deadLetter{root, letter})
 	return nil
@@ -90,19 +90,19 @@ func (m *move) write(root *state) error {
 
 // send hands the letters to the endpoint, and reports whether all have been answered already.
 func (m *move) send() (answered bool) {
-	t, endpoint := m.trouble, m.decision.Endpoint
-	m.pending, m.err, m.outages = len(m.letters)+1, nil, t.step.moves.outages.Load()
+	r, endpoint := m.retrier, m.decision.Endpoint
+	m.pending, m.err, m.outages = len(m.letters)+1, nil, r.step.moves.outages.Load()
 	for _, letter := range m.letters {
-		if letter.root.scope.gone() {
-			t.lane.abandon(letter.root)
+		if letter.root.lane.gone() {
+			r.seq.abandon(letter.root)
 			m.count(nil)
 			continue
 		}
 		ctx, done := letter.root.Context(), m.answered
-		if r := t.step.sub.run; len(r.observers) > 0 {
+		if run := r.step.sub.run; len(run.observers) > 0 {
 			to := endpoint.Destination()
 			var report func(alo.Outcome, error)
-			if ctx, report = r.begin(ctx, Operation{Kind: OperationMove, Step: t.step.name, System: to.System, Topic: to.Topic}); report != nil {
+			if ctx, report = run.begin(ctx, Operation{Kind: OperationMove, Step: r.step.name, System: to.System, Topic: to.Topic}); report != nil {
 				done = func(err error) { reportSent(report, err); m.answered(err) }
 			}
 		}
@@ -118,7 +118,7 @@ func (m *move) count(err error) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.err == nil && err != nil {
-		m.err = fault.Since(m.trouble.step.sub.run.began, fault.FromAdapter(err))
+		m.err = fault.Since(m.retrier.step.sub.run.began, fault.FromAdapter(err))
 	}
 	m.pending--
 	return m.pending == 0
@@ -133,43 +133,43 @@ func (m *move) answered(err error) {
 	default:
 		if fault.Of(m.err) == fault.Unavailable && m.resume == nil {
 			// The lane has gone on meanwhile, so it is held at its source.
-			m.resume = m.letters[0].root.scope.intake.suspend()
+			m.resume = m.letters[0].root.lane.intake.suspend()
 		}
-		m.trouble.step.moves.add(m)
+		m.retrier.step.moves.add(m)
 	}
 }
 
 // finish settles the element, after waiting out any outage of the endpoint on the given lane.
-func (m *move) finish(l *lane) {
-	t := m.trouble
+func (m *move) finish(seq *sequence) {
+	r := m.retrier
 	// It failed in an outage that has ended since, so it need not wait for a probe.
-	if fault.Of(m.err) == fault.Unavailable && m.outages < t.step.moves.outages.Load() && !m.send() {
+	if fault.Of(m.err) == fault.Unavailable && m.outages < r.step.moves.outages.Load() && !m.send() {
 		return
 	}
 	if m.resume != nil {
 		defer m.resume()
 	}
-	if fault.Of(m.err) == fault.Unavailable && !m.outlast(l) {
+	if fault.Of(m.err) == fault.Unavailable && !m.resend(seq) {
 		return
 	}
 	switch {
 	case m.err == nil:
-		t.log(slog.LevelWarn, "moved a failed element")
-		t.st.Settle(alo.Moved, t.failure.Err)
-		t.published(m.decision)
-	case t.st.scope.closed.Load():
-		t.lane.abandon(t.st)
+		r.log(slog.LevelWarn, "moved a failed element")
+		r.el.Settle(alo.Moved, r.failure.Err)
+		r.publish(m.decision)
+	case r.el.lane.closed.Load():
+		r.seq.abandon(r.el)
 	default:
-		t.emit(aggravate(t.error(""), fmt.Errorf("its move was refused: %w", m.err)))
+		r.emit(withFurtherError(r.stepError(""), fmt.Errorf("its move was refused: %w", m.err)))
 	}
 }
 
-// outlast sends the letters again until the endpoint is no longer unavailable. It reports false
+// resend sends the letters again until the endpoint is no longer unavailable. It reports false
 // if the lane stopped first, and the element has been left for redelivery.
-func (m *move) outlast(l *lane) bool {
-	t := m.trouble
-	step := t.step.moves.stepOf(t.step, m.decision.Endpoint.Destination())
-	again := step.trouble(l, t.st, t.failure.Input, &waiter{step: step, lane: l})
+func (m *move) resend(seq *sequence) bool {
+	r := m.retrier
+	step := r.step.moves.stepOf(r.step, m.decision.Endpoint.Destination())
+	again := step.newRetrier(seq, r.el, r.failure.Input, &waiter{step: step, seq: seq})
 	m.waiter = newSignal()
 	d, ok := again.retry(m.err, func(ctx context.Context) error {
 		if !m.send() {
@@ -185,7 +185,7 @@ func (m *move) outlast(l *lane) bool {
 		return nil
 	})
 	if ok {
-		t.step.moves.outages.Add(1)
+		r.step.moves.outages.Add(1)
 	} else {
 		again.dispose(d)
 	}

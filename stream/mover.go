@@ -17,7 +17,7 @@ type mover struct {
 	outages atomic.Int64 // that have ended
 
 	mu     sync.Mutex
-	queues map[*scope][]*move // has a key while a goroutine is working on that queue
+	queues map[*lane][]*move // has a key while a goroutine is working on that queue
 	steps  map[delegate.Destination]*step
 }
 
@@ -39,32 +39,32 @@ func (q *mover) stepOf(failed *step, to delegate.Destination) *step {
 }
 
 func (q *mover) add(m *move) {
-	sc := m.trouble.st.scope
+	l := m.retrier.el.lane
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	queue, draining := q.queues[sc]
+	queue, draining := q.queues[l]
 	if q.queues == nil {
-		q.queues = map[*scope][]*move{}
+		q.queues = map[*lane][]*move{}
 	}
-	q.queues[sc] = append(queue, m)
+	q.queues[l] = append(queue, m)
 	if !draining {
-		m.trouble.step.sub.spawn(func() { q.drain(sc) })
+		m.retrier.step.sub.spawn(func() { q.drain(l) })
 	}
 }
 
-func (q *mover) drain(sc *scope) {
+func (q *mover) drain(l *lane) {
 	var batch []*move
 	for {
 		q.mu.Lock()
-		batch, q.queues[sc] = q.queues[sc], batch[:0]
+		batch, q.queues[l] = q.queues[l], batch[:0]
 		if len(batch) == 0 {
-			delete(q.queues, sc)
+			delete(q.queues, l)
 			q.mu.Unlock()
 			return
 		}
 		q.mu.Unlock()
 		for _, m := range batch {
-			m.finish(&lane{parent: m.trouble.lane})
+			m.finish(&sequence{parent: m.retrier.seq})
 		}
 		clear(batch)
 	}

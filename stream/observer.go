@@ -152,33 +152,33 @@ func reportSent(report func(alo.Outcome, error), err error) {
 // watch stands between a root and its origin, to tell the observers how it ends.
 type watch struct {
 	Origin
-	root   *state
+	root   *element
 	ctx    context.Context
 	report func(alo.Outcome, error)
 }
 
-func (sc *scope) observe(root *state) {
-	if b := sc.watches.binding; b != nil {
+func (l *lane) observe(root *element) {
+	if b := l.watches.binding; b != nil {
 		if report := b.begin(); report != nil {
-			sc.watch(root, sc.sub.run.values, report)
+			l.watch(root, l.sub.run.values, report)
 		}
 		return
 	}
-	op, values := sc.processing(), context.Context(&sc.sub.run.monitor.values)
+	op, values := l.processing(), context.Context(&l.sub.run.monitor.values)
 	op.origin = root.origin
-	if ctx, report := sc.sub.run.begin(values, op); report != nil || ctx != values {
-		sc.watch(root, ctx, report)
+	if ctx, report := l.sub.run.begin(values, op); report != nil || ctx != values {
+		l.watch(root, ctx, report)
 	}
 }
 
-func (sc *scope) processing() Operation {
-	return Operation{Kind: OperationProcess, System: sc.info.System, Topic: sc.info.Topic, Group: sc.info.Group}
+func (l *lane) processing() Operation {
+	return Operation{Kind: OperationProcess, System: l.info.System, Topic: l.info.Topic, Group: l.info.Group}
 }
 
-func (sc *scope) watch(root *state, ctx context.Context, report func(alo.Outcome, error)) {
+func (l *lane) watch(root *element, ctx context.Context, report func(alo.Outcome, error)) {
 	w := &watch{Origin: root.origin, root: root, ctx: ctx, report: report}
 	root.origin, root.valued = w, true
-	sc.watches.add(w)
+	l.watches.add(w)
 }
 
 func (w *watch) value(key any) any {
@@ -192,15 +192,15 @@ func (w *watch) value(key any) any {
 }
 
 func (w *watch) Settled(o alo.Outcome, err error) {
-	w.root.scope.watches.remove(w)
+	w.root.lane.watches.remove(w)
 	if w.report != nil {
 		w.report(o, err)
 	}
 	w.Origin.Settled(o, err)
 }
 
-func (sc *scope) retried(root *state, err error) {
-	sc.counts[alo.Retried].Add(1)
+func (l *lane) retried(root *element, err error) {
+	l.counts[alo.Retried].Add(1)
 	if w, ok := root.origin.(*watch); ok && w.report != nil && root.outcome() == 0 {
 		w.report(alo.Retried, err)
 	}

@@ -91,24 +91,24 @@ func (s Stream[T]) mode(otherwise delegate.Action, skip func(delegate.Failure) b
 // with an error that matches both d's and the original.
 func (s Stream[T]) AddErrorDelegation(d delegate.ErrorDelegator[T]) Stream[T] {
 	s.facts.delegator = true
-	delegating := intercept(s, func(sub *subscription, st *state, v T, o alo.Outcome, err error) (alo.Outcome, error) {
+	delegating := intercept(s, func(sub *subscription, el *element, v T, o alo.Outcome, err error) (alo.Outcome, error) {
 		if o != alo.Nacked {
 			return o, err
 		}
-		if st.scope.interrupted() {
+		if el.lane.interrupted() {
 			return alo.Abandoned, nil
 		}
-		refusal := safely(func() error { return d.Delegate(st.Context(), v, causeOf(err)) })
+		refusal := safely(func() error { return d.Delegate(el.Context(), v, causeOf(err)) })
 		switch {
 		case refusal == nil:
-			sub.run.log.log(st.Context(), slog.LevelWarn, "a delegator took a failed element", func() []slog.Attr {
+			sub.run.log.log(el.Context(), slog.LevelWarn, "a delegator took a failed element", func() []slog.Attr {
 				return []slog.Attr{slog.Any("error", err)}
 			})
 			return alo.Moved, causeOf(err)
-		case st.scope.interrupted():
+		case el.lane.interrupted():
 			return alo.Abandoned, nil
 		}
-		return alo.Nacked, aggravate(err, refusal)
+		return alo.Nacked, withFurtherError(err, refusal)
 	})
 	return derive(s, func(e env, next sink[T]) error {
 		e.delegator = true

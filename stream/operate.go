@@ -47,11 +47,11 @@ func Operate[T, U any](s Stream[T], open func(*Stage[U]) Operator[T], opts ...St
 		defer stage.close()
 		op := open(stage)
 		nudge := func() { stage.Go(op.Flush) }
-		var holds slab[held[T]]
-		return s.subscribe(e.holding(func() { nudge(); stage.backlog.flush() }, nudge), func(l *lane, v T, st *state) {
-			h, track := holds.next(), localOf(l, stage, newTrack)
+		var holds slab[operatorElement[T]]
+		return s.subscribe(e.holding(func() { nudge(); stage.backlog.flush() }, nudge), func(seq *sequence, v T, el *element) {
+			h, track := holds.next(), localOf(seq, stage, newOperatorSequence)
 			track.pushed++
-			h.value, h.at.st, h.at.track, h.at.number = v, st, track, track.pushed
+			h.value, h.at.el, h.at.track, h.at.number = v, el, track, track.pushed
 			if err := e.sub.callback(config.name, func() { op.Push(alo.Of(v, h)) }); err != nil {
 				h.Settle(alo.Failed, err)
 			}
@@ -74,7 +74,7 @@ type Stage[U any] struct {
 
 type attempt struct {
 	f  func(context.Context) error
-	of holder
+	of operatorHandle
 }
 
 // Try runs f as a step of the element with the given handle, and again if a policy says so.
@@ -87,7 +87,7 @@ func (s *Stage[U]) Try(element alo.Handle, f func(context.Context) error) bool {
 	}
 	p := h.place()
 	p.tried.Store(true)
-	if _, ok = s.call.run(p.track.work, attempt{f: f, of: h}, p.st); !ok {
+	if _, ok = s.call.run(p.track.work, attempt{f: f, of: h}, p.el); !ok {
 		p.noteHalt()
 	}
 	return ok
@@ -103,12 +103,12 @@ func (s *Stage[U]) Emit(a alo.Alo[U]) {
 	p := h.place()
 	p.track.turn <- struct{}{}
 	defer p.track.turn.release()
-	forward(p.track.out, s.next, a.Value(), p.st)
+	forward(p.track.out, s.next, a.Value(), p.el)
 }
 
 // admit abandons an element that may not go on. Work that was begun may outlast a revocation.
-func (s *Stage[U]) admit(element alo.Handle, finishing bool) (holder, bool) {
-	h, ok := element.(holder)
+func (s *Stage[U]) admit(element alo.Handle, finishing bool) (operatorHandle, bool) {
+	h, ok := element.(operatorHandle)
 	if !ok {
 		s.call.sub.fail(configError("%s used an element that was not pushed to it; "+
 			"derive elements with Join, Split or alo.Of(value, a.Handle())", s.call.name))
@@ -118,8 +118,8 @@ func (s *Stage[U]) admit(element alo.Handle, finishing bool) (holder, bool) {
 		return nil, false
 	}
 	p := h.place()
-	overtakes := p.track.work.blocked(p.st) && p.number > p.track.haltedAt.Load()
-	if overtakes || p.st.scope.gone() && (!finishing || !p.tried.Load()) {
+	overtakes := p.track.work.blocked(p.el) && p.number > p.track.haltedAt.Load()
+	if overtakes || p.el.lane.gone() && (!finishing || !p.tried.Load()) {
 		h.Settle(alo.Abandoned, nil)
 		return nil, false
 	}
@@ -128,8 +128,8 @@ func (s *Stage[U]) admit(element alo.Handle, finishing bool) (holder, bool) {
 
 // Ended reports whether the lane that the element came from will deliver nothing more.
 func (s *Stage[U]) Ended(element alo.Handle) bool {
-	h, ok := element.(holder)
-	return !ok || h.place().st.scope.sealed.Load() || h.place().st.scope.interrupted()
+	h, ok := element.(operatorHandle)
+	return !ok || h.place().el.lane.sealed.Load() || h.place().el.lane.interrupted()
 }
 
 // Go runs a finite piece of work on a goroutine that the stream waits for. The operator must
@@ -176,16 +176,16 @@ func (s *Stage[U]) close() {
 	}
 }
 
-// track is one lane's way through a custom operator.
-type track struct {
-	work, out *lane // where its steps fail, and where its elements go on
+// operatorSequence is one lane's way through a custom operator.
+type operatorSequence struct {
+	work, out *sequence // where its steps fail, and where its elements go on
 	turn      turn
 	pushed    int64
 	haltedAt  atomic.Int64 // the number of the first element that was left unfinished
 }
 
-func newTrack[U any](_ *Stage[U], l *lane) *track {
-	t := &track{work: l.child(), out: l.child(), turn: newTurn()}
+func newOperatorSequence[U any](_ *Stage[U], seq *sequence) *operatorSequence {
+	t := &operatorSequence{work: seq.child(), out: seq.child(), turn: newTurn()}
 	t.haltedAt.Store(math.MaxInt64)
 	return t
 }

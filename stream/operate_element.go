@@ -7,40 +7,40 @@ import (
 	"github.com/aloestream/aloe/alo"
 )
 
-// holder is the handle of an element inside a custom operator.
-type holder interface {
+// operatorHandle is the handle of an element inside a custom operator.
+type operatorHandle interface {
 	alo.Handle
-	place() *place
+	place() *position
 	input() any
 }
 
-// place is where an element stands in its lane.
-type place struct {
-	st     *state
-	track  *track
+// position is where an element stands in its lane.
+type position struct {
+	el     *element
+	track  *operatorSequence
 	number int64
 	tried  atomic.Bool
 }
 
-type held[T any] struct {
-	at    place
+type operatorElement[T any] struct {
+	at    position
 	value T
 }
 
-func (h *held[T]) place() *place            { return &h.at }
-func (h *held[T]) input() any               { return h.value }
-func (h *held[T]) Context() context.Context { return h.at.st.Context() }
+func (h *operatorElement[T]) place() *position         { return &h.at }
+func (h *operatorElement[T]) input() any               { return h.value }
+func (h *operatorElement[T]) Context() context.Context { return h.at.el.Context() }
 
-func (h *held[T]) Settle(o alo.Outcome, err error) {
-	if h.at.st.outcome() == 0 {
-		h.at.track.work.settle(h.at.st, o, err)
+func (h *operatorElement[T]) Settle(o alo.Outcome, err error) {
+	if h.at.el.outcome() == 0 {
+		h.at.track.work.settle(h.at.el, o, err)
 		h.at.noteHalt()
 	}
 }
 
 // noteHalt records an element that was left unfinished, so that only earlier ones go on.
-func (p *place) noteHalt() {
-	for p.st.left() {
+func (p *position) noteHalt() {
+	for p.el.unfinished() {
 		if first := p.track.haltedAt.Load(); first <= p.number || p.track.haltedAt.CompareAndSwap(first, p.number) {
 			return
 		}
@@ -48,8 +48,8 @@ func (p *place) noteHalt() {
 }
 
 // derived returns an element that stands in p's place.
-func derived[U any](p *place, value U, st *state) alo.Alo[U] {
-	h := &held[U]{value: value, at: place{st: st, track: p.track, number: p.number}}
+func derived[U any](p *position, value U, el *element) alo.Alo[U] {
+	h := &operatorElement[U]{value: value, at: position{el: el, track: p.track, number: p.number}}
 	h.at.tried.Store(p.tried.Load())
 	return alo.Of(value, h)
 }
@@ -58,18 +58,18 @@ func derived[U any](p *place, value U, st *state) alo.Alo[U] {
 // and a move moves them all. It continues the lane of the first. It is for use in an
 // [Operator], and returns the zero Alo unless there are members and all were pushed to one.
 func Join[T, U any](value U, members ...alo.Alo[T]) alo.Alo[U] {
-	states := make([]*state, len(members))
+	states := make([]*element, len(members))
 	for i, member := range members {
-		h, ok := member.Handle().(holder)
+		h, ok := member.Handle().(operatorHandle)
 		if !ok {
 			return alo.Alo[U]{}
 		}
-		states[i] = h.place().st
+		states[i] = h.place().el
 	}
 	if len(states) == 0 {
 		return alo.Alo[U]{}
 	}
-	return derived(members[0].Handle().(holder).place(), value, join(states))
+	return derived(members[0].Handle().(operatorHandle).place(), value, join(states))
 }
 
 // Split returns one child of parent for each value, as [FlatMap] does: the parent is settled
@@ -77,14 +77,14 @@ func Join[T, U any](value U, members ...alo.Alo[T]) alo.Alo[U] {
 // and returns zero Alos unless parent was pushed to one.
 func Split[T, U any](parent alo.Alo[T], values ...U) []alo.Alo[U] {
 	children := make([]alo.Alo[U], len(values))
-	h, ok := parent.Handle().(holder)
+	h, ok := parent.Handle().(operatorHandle)
 	if !ok {
 		return children
 	}
 	p := h.place()
-	f := &family{link: link{parent: [1]*state{p.st}}, lane: p.track.work, pending: len(values) + 1}
+	f := &family{link: link{parent: [1]*element{p.el}}, seq: p.track.work, pending: len(values) + 1}
 	for i, v := range values {
-		children[i] = derived(p, v, new(state).over(p.st, f))
+		children[i] = derived(p, v, new(element).over(p.el, f))
 	}
 	f.Settled(alo.Dropped, nil)
 	return children

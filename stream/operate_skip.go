@@ -13,11 +13,11 @@ func (s *Stage[U]) Skip(element alo.Handle, cause error) {
 		return
 	}
 	p := h.place()
-	if p.st.scope.stopping() {
+	if p.el.lane.stopping() {
 		h.Settle(alo.Abandoned, nil)
 		return
 	}
-	t := s.call.trouble(p.track.work, p.st, h.input(), nil)
-	t.failure.Err = cause
-	t.dispose(delegate.Decision{Action: delegate.ActionSkip})
+	r := s.call.newRetrier(p.track.work, p.el, h.input(), nil)
+	r.failure.Err = cause
+	r.dispose(delegate.Decision{Action: delegate.ActionSkip})
 }

@@ -14,11 +14,11 @@ import (
 func (s Stream[T]) Subscribe(ctx context.Context, f func(alo.Alo[T]), opts ...RunOption) error {
 	s = s.require(f != nil, "Subscribe was given a nil function")
 	return s.run(ctx, opts, func(e env) error {
-		return s.subscribe(e, func(l *lane, v T, st *state) {
-			if err := e.sub.callback("Subscribe", func() { f(alo.Of(v, st)) }); err != nil {
-				l.settle(st, alo.Failed, err)
-			} else if st.left() {
-				l.halt(st)
+		return s.subscribe(e, func(seq *sequence, v T, el *element) {
+			if err := e.sub.callback("Subscribe", func() { f(alo.Of(v, el)) }); err != nil {
+				seq.settle(el, alo.Failed, err)
+			} else if el.unfinished() {
+				seq.halt(el)
 			}
 		})
 	})

@@ -68,12 +68,12 @@ func (r *Rate) wait(ctx, stop context.Context) bool {
 }
 
 // admit reports whether an element may pass. A shutdown ends a pause at once.
-func (r *Rate) admit(sc *scope, before facts) bool {
-	if !r.paused.Load() && r.limiter.Allow() || r.wait(sc.stop, sc.stop) {
+func (r *Rate) admit(l *lane, before facts) bool {
+	if !r.paused.Load() && r.limiter.Allow() || r.wait(l.stop, l.stop) {
 		return true
 	}
-	for !r.paused.Load() && sc.owes(before) {
-		if r.wait(sc.late, sc.stop) {
+	for !r.paused.Load() && l.mustFinish(before) {
+		if r.wait(l.queueing, l.stop) {
 			return true
 		}
 	}
@@ -84,11 +84,11 @@ func (r *Rate) admit(sc *scope, before facts) bool {
 // lanes in turn.
 func (s Stream[T]) RateLimit(r *Rate) Stream[T] {
 	return derive(s, func(e env, next sink[T]) error {
-		return s.subscribe(e, func(l *lane, v T, st *state) {
-			if r.admit(st.scope, s.facts) {
-				next(l, v, st)
+		return s.subscribe(e, func(seq *sequence, v T, el *element) {
+			if r.admit(el.lane, s.facts) {
+				next(seq, v, el)
 			} else {
-				l.abandon(st)
+				seq.abandon(el)
 			}
 		})
 	}).require(r != nil && r.limiter != nil, "RateLimit needs a Rate from NewRate")

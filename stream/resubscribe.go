@@ -34,7 +34,7 @@ func (s Stream[T]) ResubscribeOnError(name string, opts ...ResubscribeOption) St
 	}
 	return derive(s, func(e env, next sink[T]) error {
 		outer, r := e.sub, e.sub.run
-		stop := outer.scope.stop
+		stop := outer.all.stop
 		for wait := config.initial; ; wait += min(wait, config.longest-wait) {
 			began := time.Now()
 			err := r.subscribe(stop, outer, func(inner *subscription) error {
@@ -42,7 +42,7 @@ func (s Stream[T]) ResubscribeOnError(name string, opts ...ResubscribeOption) St
 				e.sub = inner
 				return s.subscribe(e, next)
 			})
-			if err == nil || final(err) || stop.Err() != nil && (errors.Is(err, ErrGraceExpired) || outer.finite.Load()) {
+			if err == nil || isFinal(err) || stop.Err() != nil && (errors.Is(err, ErrGraceExpired) || outer.finite.Load()) {
 				return err
 			}
 			if time.Since(began) >= config.longest {

@@ -53,7 +53,7 @@ type run struct {
 func (s Stream[T]) Run(ctx context.Context, opts ...RunOption) error {
 	return s.run(ctx, opts, func(e env) error {
 		e.inline = true
-		return s.subscribe(e, func(_ *lane, _ T, st *state) { st.Settle(alo.Processed, nil) })
+		return s.subscribe(e, func(_ *sequence, _ T, el *element) { el.Settle(alo.Processed, nil) })
 	})
 }
 

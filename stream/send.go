@@ -78,36 +78,36 @@ type sending[T, M, R any] struct {
 	step    *step
 	next    sink[R]
 	backlog backlog      // counts the windows that are not empty
-	flights [2]sync.Pool // of *flight: the first of a single one, and of a block
+	blocks  [2]sync.Pool // of *flight: the first of a single one, and of a block
 }
 
-func (op *sending[T, M, R]) push(l *lane, v T, st *state) {
-	m, ok := op.build.run(l, v, st)
+func (op *sending[T, M, R]) push(seq *sequence, v T, el *element) {
+	m, ok := op.build.run(seq, v, el)
 	if !ok {
 		return
 	}
-	w := localOf(l, op, newWindow)
-	if !w.admit(l, st) {
-		l.abandon(st)
+	w := localOf(seq, op, newWindow)
+	if !w.admit(seq, el) {
+		seq.abandon(el)
 		return
 	}
-	f := w.enter()
-	f.value, f.message, f.st = v, m, st
+	p := w.enter()
+	p.value, p.message, p.el = v, m, el
 	// While the step is held, the message waits in the window for its turn to probe.
-	if !op.step.clear(st) {
-		f.land(*new(R), errUnsent)
+	if !op.step.clear(el) {
+		p.resolve(*new(R), errUnsent)
 	} else {
-		op.launch(f, f.done)
+		op.start(p, p.done)
 	}
 }
 
-// launch sends a flight's message without waiting. done is called with the answer.
-func (op *sending[T, M, R]) launch(f *flight[T, M, R], done func(R, error)) {
-	ctx := f.st.Context()
+// start sends a flight's message without waiting. done is called with the answer.
+func (op *sending[T, M, R]) start(p *pendingSend[T, M, R], done func(R, error)) {
+	ctx := p.el.Context()
 	if len(op.step.sub.run.observers) > 0 {
-		ctx, f.report = op.begin(ctx, f.message)
+		ctx, p.report = op.begin(ctx, p.message)
 	}
-	op.sender.Send(ctx, f.message, done)
+	op.sender.Send(ctx, p.message, done)
 }
 
 func (op *sending[T, M, R]) begin(ctx context.Context, m M) (context.Context, func(alo.Outcome, error)) {
@@ -115,13 +115,13 @@ func (op *sending[T, M, R]) begin(ctx context.Context, m M) (context.Context, fu
 	return op.step.sub.run.begin(ctx, Operation{Kind: OperationSend, Step: op.step.name, System: to.System, Topic: to.Topic})
 }
 
-func (op *sending[T, M, R]) sendAlone(ctx context.Context, f *flight[T, M, R]) (err error) {
-	ctx, report := op.begin(ctx, f.message)
+func (op *sending[T, M, R]) sendAlone(ctx context.Context, p *pendingSend[T, M, R]) (err error) {
+	ctx, report := op.begin(ctx, p.message)
 	if report != nil {
 		defer func() { reportSent(report, err) }()
 	}
 	defer catch(&err)
-	if f.result, err = op.sender.SendAlone(ctx, f.message); err != nil {
+	if p.result, err = op.sender.SendAlone(ctx, p.message); err != nil {
 		return fault.FromAdapter(err)
 	}
 	return nil

@@ -27,69 +27,69 @@ type recovery struct {
 type messageKey struct{ topic, key string }
 
 // keyOf returns false for a message whose order does not matter.
-func (w *window[T, M, R]) keyOf(f *flight[T, M, R]) (messageKey, bool) {
-	to := w.op.sender.Address(f.message)
+func (w *sendWindow[T, M, R]) keyOf(p *pendingSend[T, M, R]) (messageKey, bool) {
+	to := w.op.sender.Address(p.message)
 	return messageKey{to.Topic, string(to.Key)}, to.Key != nil
 }
 
-// unjudged reports whether a flight has failed in a way that says nothing about its message as
+// inconclusive reports whether a flight has failed in a way that says nothing about its message as
 // things stand now.
-func (w *window[T, M, R]) unjudged(f *flight[T, M, R]) bool {
-	return errors.Is(f.err, errUnsent) || errors.Is(f.err, ErrSharedRefusal) ||
-		f.round < w.recovery.worked && fault.Of(f.err).Innocent()
+func (w *sendWindow[T, M, R]) inconclusive(p *pendingSend[T, M, R]) bool {
+	return errors.Is(p.err, errUnsent) || errors.Is(p.err, ErrSharedRefusal) ||
+		p.round < w.recovery.worked && fault.Of(p.err).Innocent()
 }
 
 // overtaken reports whether an earlier message with the same key has arrived after this one.
-func (w *window[T, M, R]) overtaken(f *flight[T, M, R]) bool {
-	key, ordered := w.keyOf(f)
-	return f.err == nil && ordered && f.round < w.recovery.arrived[key]
+func (w *sendWindow[T, M, R]) overtaken(p *pendingSend[T, M, R]) bool {
+	key, ordered := w.keyOf(p)
+	return p.err == nil && ordered && p.round < w.recovery.arrived[key]
 }
 
-// mend sees the window's first flight through. It reports whether the message has been sent
+// recover sees the window's first flight through. It reports whether the message has been sent
 // in the end; if not, its element has been dealt with.
-func (w *window[T, M, R]) mend(f *flight[T, M, R]) bool {
-	r := &w.recovery
-	for f.err != nil || w.overtaken(f) {
-		again := f.err == nil || w.unjudged(f)
+func (w *sendWindow[T, M, R]) recover(p *pendingSend[T, M, R]) bool {
+	rec := &w.recovery
+	for p.err != nil || w.overtaken(p) {
+		again := p.err == nil || w.inconclusive(p)
 		switch {
-		case w.out.blocked(f.st):
-			f.st.Settle(alo.Abandoned, nil)
+		case w.out.blocked(p.el):
+			p.el.Settle(alo.Abandoned, nil)
 			return false
-		case again && f.st.scope.gone():
-			w.out.abandon(f.st)
+		case again && p.el.lane.gone():
+			w.out.abandon(p.el)
 			return false
-		case again && r.group > 1 && w.op.step.clear(f.st):
-			w.resend(w.gather(f))
+		case again && rec.group > 1 && w.op.step.clear(p.el):
+			w.resend(w.gather(p))
 			continue
 		case again:
-			f.err = nil
+			p.err = nil
 		}
-		if !w.op.step.overcome(w.out, f.st, f.value, f.err, func(ctx context.Context) error { return w.op.sendAlone(ctx, f) }) {
+		if !w.op.step.retryOrDispose(w.out, p.el, p.value, p.err, func(ctx context.Context) error { return w.op.sendAlone(ctx, p) }) {
 			return false
 		}
-		r.rounds++
-		f.err, f.round, r.worked, r.group = nil, r.rounds, r.rounds, 2
+		rec.rounds++
+		p.err, p.round, rec.worked, rec.group = nil, rec.rounds, rec.rounds, 2
 	}
-	if key, ordered := w.keyOf(f); ordered && f.round > 0 {
-		if r.arrived == nil {
-			r.arrived = map[messageKey]int{}
+	if key, ordered := w.keyOf(p); ordered && p.round > 0 {
+		if rec.arrived == nil {
+			rec.arrived = map[messageKey]int{}
 		}
-		r.arrived[key] = f.round
+		rec.arrived[key] = p.round
 	}
 	return true
 }
 
 // gather returns the next group to send again, which begins with first. It ends before a flight
 // that is still on its way, that may not go on, or that the policies have to see.
-func (w *window[T, M, R]) gather(first *flight[T, M, R]) (group []*flight[T, M, R]) {
+func (w *sendWindow[T, M, R]) gather(first *pendingSend[T, M, R]) (group []*pendingSend[T, M, R]) {
 	keys := map[messageKey]bool{}
-	for f, passed := first, 0; len(group) < w.recovery.group && passed < 64*w.recovery.group; f = f.next {
-		if f != first && (f.stage.Load() != landed || f.st.scope.gone() || w.out.blocked(f.st) || f.err != nil && !w.unjudged(f)) {
+	for p, passed := first, 0; len(group) < w.recovery.group && passed < 64*w.recovery.group; p = p.next {
+		if p != first && (p.stage.Load() != answered || p.el.lane.gone() || w.out.blocked(p.el) || p.err != nil && !w.inconclusive(p)) {
 			break
 		}
-		key, ordered := w.keyOf(f)
-		if f.err != nil || ordered && keys[key] || w.overtaken(f) {
-			group, keys[key] = append(group, f), true
+		key, ordered := w.keyOf(p)
+		if p.err != nil || ordered && keys[key] || w.overtaken(p) {
+			group, keys[key] = append(group, p), true
 		} else {
 			passed++
 		}
@@ -98,31 +98,31 @@ func (w *window[T, M, R]) gather(first *flight[T, M, R]) (group []*flight[T, M, 
 }
 
 // resend sends a group of flights again, and waits for their answers.
-func (w *window[T, M, R]) resend(group []*flight[T, M, R]) {
-	r := &w.recovery
-	r.rounds++
+func (w *sendWindow[T, M, R]) resend(group []*pendingSend[T, M, R]) {
+	rec := &w.recovery
+	rec.rounds++
 	type answer struct {
-		flight *flight[T, M, R]
+		flight *pendingSend[T, M, R]
 		result R
 		err    error
 	}
 	answers := make(chan answer, len(group))
-	for _, f := range group {
-		f.round, f.err = r.rounds, errUnsent
-		w.op.launch(f, func(result R, err error) { answers <- answer{f, result, err} })
+	for _, p := range group {
+		p.round, p.err = rec.rounds, errUnsent
+		w.op.start(p, func(result R, err error) { answers <- answer{p, result, err} })
 	}
 	for range group {
 		select {
 		case a := <-answers:
-			a.flight.answer(a.result, a.err)
-		case <-w.op.step.sub.scope.ctx.Done():
+			a.flight.record(a.result, a.err)
+		case <-w.op.step.sub.all.ctx.Done():
 			return
 		}
 	}
-	r.group = min(2*len(group), maxWindow)
-	for _, f := range group {
-		if f.err != nil {
-			r.group = len(group) / 2
+	rec.group = min(2*len(group), maxWindow)
+	for _, p := range group {
+		if p.err != nil {
+			rec.group = len(group) / 2
 		}
 	}
 }

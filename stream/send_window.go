@@ -10,31 +10,31 @@ import (
 const (
 	// maxWindow bounds the unconfirmed or undelivered sends of one lane.
 	maxWindow = 1 << 15
-	// flightBlock is how many flights lie side by side in memory, once a window is that deep.
-	flightBlock = 64
+	// sendBlock is how many flights lie side by side in memory, once a window is that deep.
+	sendBlock = 64
 )
 
 // The stages of a flight.
 const (
-	flying  uint32 = iota // or not yet in use
-	awaited               // it is the window's first, and whoever lands it starts the drainer
-	landed
+	unanswered uint32 = iota // or not yet in use
+	awaited                  // it is the window's first, and whoever lands it starts the drainer
+	answered
 )
 
-// flight is one message on its way to the broker. Flights are reused, a block at a time.
-type flight[T, M, R any] struct {
+// pendingSend is one message on its way to the broker. Flights are reused, a block at a time.
+type pendingSend[T, M, R any] struct {
 	stage atomic.Uint32
-	trip[T, M, R]
-	window *window[T, M, R]
-	next   *flight[T, M, R]
-	first  *flight[T, M, R] // of the block, and set only in its last
-	done   func(R, error)   // land, bound once
+	sendData[T, M, R]
+	window *sendWindow[T, M, R]
+	next   *pendingSend[T, M, R]
+	first  *pendingSend[T, M, R] // of the block, and set only in its last
+	done   func(R, error)        // land, bound once
 }
 
-type trip[T, M, R any] struct {
+type sendData[T, M, R any] struct {
 	value   T
 	message M
-	st      *state
+	el      *element
 	report  func(alo.Outcome, error)
 	result  R
 	err     error
@@ -42,46 +42,46 @@ type trip[T, M, R any] struct {
 	round   int  // of the recovery, when it was last sent
 }
 
-// window is the queue of one lane's flights. A goroutine drains it, in order, whenever the
+// sendWindow is the queue of one lane's flights. A goroutine drains it, in order, whenever the
 // first has landed; the sender's own goroutine must never run a step or a policy.
 //
 // The lane, the sender and the drainer usually run on different cores, so they share no lock.
 // The queue always ends in a flight that is not yet in use, which the drainer can await.
-type window[T, M, R any] struct {
+type sendWindow[T, M, R any] struct {
 	op    *sending[T, M, R]
-	out   *lane
+	out   *sequence
 	room  signal
 	start func() // drain, bound once
 
-	head     *flight[T, M, R] // the drainer's, like the next two
-	mended   int64            // of the troubles
-	recovery recovery
+	head      *pendingSend[T, M, R] // the drainer's, like the next two
+	recovered int64                 // of the troubles
+	recovery  recovery
 
-	_        [64]byte
-	tail     *flight[T, M, R] // the lane's
-	size     atomic.Int64     // includes the flights being delivered
-	troubles atomic.Int64     // flights that have failed; nothing enters until the window is empty
+	_      [64]byte
+	tail   *pendingSend[T, M, R] // the lane's
+	size   atomic.Int64          // includes the flights being delivered
+	failed atomic.Int64          // flights that have failed; nothing enters until the window is empty
 }
 
-func newWindow[T, M, R any](op *sending[T, M, R], l *lane) *window[T, M, R] {
-	w := &window[T, M, R]{op: op, out: l.child(), room: newSignal(), tail: op.block(false)}
+func newWindow[T, M, R any](op *sending[T, M, R], seq *sequence) *sendWindow[T, M, R] {
+	w := &sendWindow[T, M, R]{op: op, out: seq.child(), room: newSignal(), tail: op.block(false)}
 	w.start, w.head = w.drain, w.tail
 	w.head.stage.Store(awaited)
 	return w
 }
 
 // block returns the first of some linked flights.
-func (op *sending[T, M, R]) block(large bool) *flight[T, M, R] {
-	pool, size := &op.flights[0], 1
+func (op *sending[T, M, R]) block(large bool) *pendingSend[T, M, R] {
+	pool, size := &op.blocks[0], 1
 	if large {
-		pool, size = &op.flights[1], flightBlock
+		pool, size = &op.blocks[1], sendBlock
 	}
-	if first, ok := pool.Get().(*flight[T, M, R]); ok {
+	if first, ok := pool.Get().(*pendingSend[T, M, R]); ok {
 		return first
 	}
-	block := make([]flight[T, M, R], size)
+	block := make([]pendingSend[T, M, R], size)
 	for i := range block {
-		if block[i].done = block[i].land; i > 0 {
+		if block[i].done = block[i].resolve; i > 0 {
 			block[i-1].next = &block[i]
 		}
 	}
@@ -90,101 +90,101 @@ func (op *sending[T, M, R]) block(large bool) *flight[T, M, R] {
 }
 
 // recycle clears a flight that has been delivered, and returns the next.
-func (op *sending[T, M, R]) recycle(f *flight[T, M, R]) *flight[T, M, R] {
-	next := f.next
-	f.trip, f.window = trip[T, M, R]{}, nil
-	f.stage.Store(flying)
-	switch f.first {
+func (op *sending[T, M, R]) recycle(p *pendingSend[T, M, R]) *pendingSend[T, M, R] {
+	next := p.next
+	p.sendData, p.window = sendData[T, M, R]{}, nil
+	p.stage.Store(unanswered)
+	switch p.first {
 	case nil:
-	case f:
-		op.flights[0].Put(f)
+	case p:
+		op.blocks[0].Put(p)
 	default:
-		op.flights[1].Put(f.first)
+		op.blocks[1].Put(p.first)
 	}
 	return next
 }
 
 // admit waits for room. It reports false if the element must not be sent.
-func (w *window[T, M, R]) admit(l *lane, st *state) bool {
-	for w.troubles.Load() > 0 || w.size.Load() >= maxWindow {
-		if !w.awaitRoom(l, st) {
+func (w *sendWindow[T, M, R]) admit(seq *sequence, el *element) bool {
+	for w.failed.Load() > 0 || w.size.Load() >= maxWindow {
+		if !w.awaitRoom(seq, el) {
 			return false
 		}
 	}
-	return !l.blocked(st)
+	return !seq.blocked(el)
 }
 
-func (w *window[T, M, R]) awaitRoom(l *lane, st *state) (ok bool) {
-	l.worker.idly(func() {
+func (w *sendWindow[T, M, R]) awaitRoom(seq *sequence, el *element) (ok bool) {
+	seq.worker.idly(func() {
 		select {
 		case <-w.room:
 			ok = true
-		case <-st.scope.late.Done():
-			st.scope.noteLate(w.op.step.before)
+		case <-el.lane.queueing.Done():
+			el.lane.noteLate(w.op.step.before)
 		}
 	})
-	return ok && !st.scope.gone()
+	return ok && !el.lane.gone()
 }
 
 // enter returns the lane's next flight, which must then land.
-func (w *window[T, M, R]) enter() *flight[T, M, R] {
-	f, size := w.tail, w.size.Add(1)
+func (w *sendWindow[T, M, R]) enter() *pendingSend[T, M, R] {
+	p, size := w.tail, w.size.Add(1)
 	if size == 1 {
 		w.op.backlog.add()
 	}
-	if f.first != nil {
-		f.next = w.op.block(size >= flightBlock)
+	if p.first != nil {
+		p.next = w.op.block(size >= sendBlock)
 	}
-	f.window, w.tail = w, f.next
-	return f
+	p.window, w.tail = w, p.next
+	return p
 }
 
-// answer records the broker's answer.
-func (f *flight[T, M, R]) answer(result R, err error) {
+// record records the broker's answer.
+func (p *pendingSend[T, M, R]) record(result R, err error) {
 	if err != nil {
 		err = fault.FromAdapter(err)
 	}
-	if f.report != nil {
-		reportSent(f.report, err)
+	if p.report != nil {
+		reportSent(p.report, err)
 	}
-	f.result, f.err = result, err
+	p.result, p.err = result, err
 }
 
-func (f *flight[T, M, R]) land(result R, err error) {
-	w := f.window
-	if f.answer(result, err); err != nil {
-		f.counted = true
-		w.troubles.Add(1)
+func (p *pendingSend[T, M, R]) resolve(result R, err error) {
+	w := p.window
+	if p.record(result, err); err != nil {
+		p.counted = true
+		w.failed.Add(1)
 	}
-	if f.stage.Swap(landed) == awaited {
+	if p.stage.Swap(answered) == awaited {
 		w.op.step.sub.spawn(w.start)
 	}
 }
 
-func (w *window[T, M, R]) drain() {
+func (w *sendWindow[T, M, R]) drain() {
 	for {
-		f, n := w.head, int64(0)
-		for ; n < flightBlock && f.stage.Load() == landed; n++ {
-			if f.counted {
-				w.mended++
+		p, n := w.head, int64(0)
+		for ; n < sendBlock && p.stage.Load() == answered; n++ {
+			if p.counted {
+				w.recovered++
 			}
-			w.deliver(f)
-			f = w.op.recycle(f)
+			w.deliver(p)
+			p = w.op.recycle(p)
 		}
-		if w.head = f; n > 0 {
+		if w.head = p; n > 0 {
 			w.leave(n)
-		} else if f.stage.CompareAndSwap(flying, awaited) {
+		} else if p.stage.CompareAndSwap(unanswered, awaited) {
 			return
 		}
 	}
 }
 
 // leave accounts for the flights just delivered.
-func (w *window[T, M, R]) leave(n int64) {
+func (w *sendWindow[T, M, R]) leave(n int64) {
 	size := w.size.Add(-n)
-	if size == 0 && w.mended > 0 {
-		w.troubles.Add(-w.mended)
-		w.mended, w.recovery = 0, recovery{}
+	if size == 0 && w.recovered > 0 {
+		w.failed.Add(-w.recovered)
+		w.recovered, w.recovery = 0, recovery{}
 		w.room.raise()
 	}
 	if size < maxWindow && size+n >= maxWindow {
@@ -195,9 +195,9 @@ func (w *window[T, M, R]) leave(n int64) {
 	}
 }
 
-func (w *window[T, M, R]) deliver(f *flight[T, M, R]) {
-	if (f.err != nil || w.recovery.rounds > 0) && !w.mend(f) {
+func (w *sendWindow[T, M, R]) deliver(p *pendingSend[T, M, R]) {
+	if (p.err != nil || w.recovery.rounds > 0) && !w.recover(p) {
 		return
 	}
-	forward(w.out, w.op.next, f.result, f.st)
+	forward(w.out, w.op.next, p.result, p.el)
 }

@@ -41,7 +41,7 @@ func FromSource[T any](open func() Source[T]) Stream[T] {
 		if !ok {
 			source, _ = e.sub.run.sources.LoadOrStore(id, open())
 		}
-		out := &Outlet[T]{env: e, next: next, lanes: map[*scope]struct{}{}}
+		out := &Outlet[T]{env: e, next: next, lanes: map[*lane]struct{}{}}
 		return out.serve(source.(Source[T]))
 	}}.require(open != nil, "FromSource was given a nil function")
 }
@@ -57,12 +57,12 @@ type Outlet[T any] struct {
 	mu     sync.Mutex
 	finite bool
 	cut    bool // an element was left unfinished
-	lanes  map[*scope]struct{}
+	lanes  map[*lane]struct{}
 }
 
 func (o *Outlet[T]) serve(source Source[T]) error {
 	sub := o.env.sub
-	ctx := sub.scope.stop
+	ctx := sub.all.stop
 	defer sub.run.monitor.sourceEnded(o)
 	err := safely(func() error { return source(ctx, o) })
 	stopped := ctx.Err() != nil && errors.Is(err, ctx.Err())
@@ -143,11 +143,11 @@ func (o *Outlet[T]) Log(level slog.Level, message string, attrs ...slog.Attr) {
 
 // Open returns a new lane, which lasts until it is revoked or the source is drained.
 func (o *Outlet[T]) Open(info LaneInfo) *Lane[T] {
-	sc := o.env.sub.openLane(info)
+	l := o.env.sub.openLane(info)
 	o.mu.Lock()
-	o.lanes[sc] = struct{}{}
+	o.lanes[l] = struct{}{}
 	o.mu.Unlock()
-	return &Lane[T]{scope: sc, run: o.env.sub.run, next: o.next}
+	return &Lane[T]{lane: l, run: o.env.sub.run, next: o.next}
 }
 
 // Revoke ends lanes that the source no longer owns. Nothing more of theirs starts, their
@@ -156,27 +156,27 @@ func (o *Outlet[T]) Open(info LaneInfo) *Lane[T] {
 //
 // It reports whether it cancelled started work, whose sends may then still be unconfirmed.
 func (o *Outlet[T]) Revoke(timeout time.Duration, lanes ...*Lane[T]) (cancelled bool) {
-	for _, l := range lanes {
-		l.scope.revoked.Store(true) // before anything wakes, so that it is not taken for a shutdown
-		l.scope.cancelStop()
-		l.scope.cancelLate()
-		l.scope.seal()
+	for _, in := range lanes {
+		in.lane.revoked.Store(true) // before anything wakes, so that it is not taken for a shutdown
+		in.lane.cancelStop()
+		in.lane.cancelQueueing()
+		in.lane.seal()
 	}
 	o.env.sweep()
-	deadline, cancel := context.WithTimeout(o.env.sub.scope.ctx, timeout)
+	deadline, cancel := context.WithTimeout(o.env.sub.all.ctx, timeout)
 	defer cancel()
-	for _, l := range lanes {
+	for _, in := range lanes {
 		select {
-		case <-l.scope.idle:
+		case <-in.lane.idle:
 		case <-deadline.Done():
 		}
-		if left := l.scope.inFlight(); left > 0 {
+		if left := in.lane.inFlight(); left > 0 {
 			cancelled = true
 			o.Log(slog.LevelWarn, "cancelled unfinished work on a revoked lane",
-				slog.String("topic", l.scope.info.Topic), slog.Int("partition", int(l.scope.info.Partition)),
+				slog.String("topic", in.lane.info.Topic), slog.Int("partition", int(in.lane.info.Partition)),
 				slog.Int64("elements", left))
 		}
-		o.close(l.scope)
+		o.close(in.lane)
 	}
 	o.env.sweep()
 	return cancelled
@@ -192,32 +192,32 @@ func (o *Outlet[T]) Drain() (expired bool) {
 		o.mu.Lock()
 		lanes := slices.Collect(maps.Keys(o.lanes))
 		o.mu.Unlock()
-		for _, sc := range lanes {
-			sc.seal()
+		for _, l := range lanes {
+			l.seal()
 		}
 		o.env.flush()
-		for _, sc := range lanes {
+		for _, l := range lanes {
 			select {
-			case <-sc.idle:
-			case <-sc.ctx.Done():
-				if !sc.revoked.Load() {
-					sub.await(sc.idle)
+			case <-l.idle:
+			case <-l.ctx.Done():
+				if !l.revoked.Load() {
+					sub.await(l.idle)
 				}
 			}
-			o.late = o.late || sc.ctx.Err() != nil && !sc.revoked.Load()
-			o.close(sc)
+			o.late = o.late || l.ctx.Err() != nil && !l.revoked.Load()
+			o.close(l)
 		}
 		o.env.sweep()
 	})
 	return o.late
 }
 
-func (o *Outlet[T]) close(sc *scope) {
-	o.env.sub.closeLane(sc)
+func (o *Outlet[T]) close(l *lane) {
+	o.env.sub.closeLane(l)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	delete(o.lanes, sc)
-	if !sc.revoked.Load() && sc.inFlight()+sc.counts[alo.Abandoned].Load() > 0 {
+	delete(o.lanes, l)
+	if !l.revoked.Load() && l.inFlight()+l.counts[alo.Abandoned].Load() > 0 {
 		o.cut = true
 	}
 }

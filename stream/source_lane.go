@@ -50,14 +50,14 @@ type SharedOrigin interface {
 
 // Delivery is room for the stream's state of one element. A source embeds it in its
 // [Origin], and allocates those by the slab. The zero value is ready; it must not be reused.
-type Delivery struct{ state state }
+type Delivery struct{ element element }
 
 // Lane is an ordered sequence of a source's messages. See [Outlet.Open].
 type Lane[T any] struct {
-	lane  lane
-	scope *scope
-	run   *run
-	next  sink[T]
+	seq  sequence
+	lane *lane
+	run  *run
+	next sink[T]
 }
 
 // Push runs an element through the stream on the calling goroutine, and blocks for as long
@@ -65,42 +65,42 @@ type Lane[T any] struct {
 //
 // It returns false if the lane takes no more elements. This one was then not started, and
 // its origin is not called.
-func (l *Lane[T]) Push(value T, d *Delivery, origin Origin) bool {
-	sc := l.scope
-	l.run.pause.wait(sc.stop)
-	sc.intake.wait(sc.stop)
+func (in *Lane[T]) Push(value T, d *Delivery, origin Origin) bool {
+	l := in.lane
+	in.run.pause.wait(l.stop)
+	l.intake.wait(l.stop)
 	// Counted before the check, so that a revocation either stops this element or waits for it.
-	sc.pushed.Add(1)
-	if sc.sealed.Load() || sc.interrupted() {
-		sc.pushed.Add(-1)
-		sc.checkIdle()
+	l.pushed.Add(1)
+	if l.sealed.Load() || l.interrupted() {
+		l.pushed.Add(-1)
+		l.checkIdle()
 		return false
 	}
-	l.next(&l.lane, value, l.enter(d, origin))
+	in.next(&in.seq, value, in.enter(d, origin))
 	return true
 }
 
 // pushTaken is Push for a value that its source cannot have back, and that so counts as
 // started even if a stop has begun.
-func (l *Lane[T]) pushTaken(value T, d *Delivery, origin Origin) {
-	l.run.pause.wait(l.scope.stop)
-	l.scope.intake.wait(l.scope.stop)
-	l.scope.pushed.Add(1)
-	forward(&l.lane, l.next, value, l.enter(d, origin))
+func (in *Lane[T]) pushTaken(value T, d *Delivery, origin Origin) {
+	in.run.pause.wait(in.lane.stop)
+	in.lane.intake.wait(in.lane.stop)
+	in.lane.pushed.Add(1)
+	forward(&in.seq, in.next, value, in.enter(d, origin))
 }
 
-func (l *Lane[T]) enter(d *Delivery, origin Origin) *state {
-	st := &d.state
-	st.scope, st.origin, st.root = l.scope, origin, true
-	if len(l.run.observers) > 0 {
-		l.scope.observe(st)
+func (in *Lane[T]) enter(d *Delivery, origin Origin) *element {
+	el := &d.element
+	el.lane, el.origin, el.root = in.lane, origin, true
+	if len(in.run.observers) > 0 {
+		in.lane.observe(el)
 	}
-	return st
+	return el
 }
 
 // Done returns a channel that closes when the lane takes no more elements.
-func (l *Lane[T]) Done() <-chan struct{} { return l.scope.stop.Done() }
+func (in *Lane[T]) Done() <-chan struct{} { return in.lane.stop.Done() }
 
 // Context returns the context that the lane's steps run under. It outlives [Lane.Done] by
 // the grace period or the timeout of a revocation.
-func (l *Lane[T]) Context() context.Context { return l.scope.ctx }
+func (in *Lane[T]) Context() context.Context { return in.lane.ctx }

@@ -82,8 +82,8 @@ func (c stepConfig) open(e env) *step {
 }
 
 // clear reports whether an element may go straight into the step's function.
-func (s *step) clear(st *state) bool {
-	return !s.gate.shut.Load() && !st.scope.closed.Load() && !s.suspension.paused()
+func (s *step) clear(el *element) bool {
+	return !s.gate.shut.Load() && !el.lane.closed.Load() && !s.suspension.paused()
 }
 
 // call is a step with the function that it runs.
@@ -99,14 +99,14 @@ func newCall[T, U any](c stepConfig, e env, f func(context.Context, T) (U, error
 }
 
 // run returns the function's result. If it returns false, the element has been dealt with.
-func (c *call[T, U]) run(l *lane, v T, st *state) (u U, ok bool) {
+func (c *call[T, U]) run(seq *sequence, v T, el *element) (u U, ok bool) {
 	var err error
-	if c.clear(st) {
-		if u, err = c.try(st.Context(), v); err == nil {
+	if c.clear(el) {
+		if u, err = c.try(el.Context(), v); err == nil {
 			return u, true
 		}
 	}
-	return c.rescue(l, v, st, err)
+	return c.retry(seq, v, el, err)
 }
 
 // errDrop is what the function of a fused step returns to drop its element.
@@ -115,16 +115,16 @@ var errDrop = errors.New("drop")
 // fuse returns a sink that does what run does and passes the result on. It is one function,
 // because on this path the calls between functions are most of the cost.
 func (c *call[T, U]) fuse(next sink[U]) sink[T] {
-	slow := func(l *lane, v T, st *state, err error) {
+	slow := func(seq *sequence, v T, el *element, err error) {
 		if err == errDrop { //nolint:errorlint // never wrapped
-			st.Settle(alo.Dropped, nil)
-		} else if u, ok := c.rescue(l, v, st, err); ok {
-			next(l, u, st)
+			el.Settle(alo.Dropped, nil)
+		} else if u, ok := c.retry(seq, v, el, err); ok {
+			next(seq, u, el)
 		}
 	}
-	return func(l *lane, v T, st *state) {
-		if !c.clear(st) {
-			slow(l, v, st, nil)
+	return func(seq *sequence, v T, el *element) {
+		if !c.clear(el) {
+			slow(seq, v, el, nil)
 			return
 		}
 		returned := false
@@ -133,15 +133,15 @@ func (c *call[T, U]) fuse(next sink[U]) sink[T] {
 				return
 			}
 			if value := recover(); value != nil {
-				slow(l, v, st, panicked(value))
+				slow(seq, v, el, panicked(value))
 			}
 		}()
-		u, err := c.f(st.Context(), v)
+		u, err := c.f(el.Context(), v)
 		returned = true
 		if err == nil {
-			next(l, u, st)
+			next(seq, u, el)
 		} else {
-			slow(l, v, st, err)
+			slow(seq, v, el, err)
 		}
 	}
 }
@@ -151,15 +151,15 @@ func (c *call[T, U]) try(ctx context.Context, v T) (u U, err error) {
 	return c.f(ctx, v)
 }
 
-// rescue deals with a first attempt that failed, or with nil, one that could not be made.
+// retry deals with a first attempt that failed, or with nil, one that could not be made.
 // Only here do v and u escape to the heap.
-func (c *call[T, U]) rescue(l *lane, v T, st *state, first error) (u U, ok bool) {
+func (c *call[T, U]) retry(seq *sequence, v T, el *element, first error) (u U, ok bool) {
 	var input any = v
 	if c.input != nil {
 		input = c.input(v)
 	}
 	dropped := false
-	ok = c.overcome(l, st, input, first, func(ctx context.Context) (err error) {
+	ok = c.retryOrDispose(seq, el, input, first, func(ctx context.Context) (err error) {
 		u, err = c.try(ctx, v)
 		if dropped = errors.Is(err, errDrop); dropped {
 			return nil
@@ -167,7 +167,7 @@ func (c *call[T, U]) rescue(l *lane, v T, st *state, first error) (u U, ok bool)
 		return err
 	})
 	if dropped {
-		st.Settle(alo.Dropped, nil)
+		el.Settle(alo.Dropped, nil)
 	}
 	return u, ok && !dropped
 }

@@ -17,7 +17,7 @@ type Stream[T any] struct {
 }
 
 // sink receives an element: a value and its settlement state. Calls for one lane never overlap.
-type sink[T any] func(*lane, T, *state)
+type sink[T any] func(*sequence, T, *element)
 
 // facts flow from the source towards the end while a stream is built.
 type facts struct {

@@ -23,7 +23,7 @@ var errGoexit = errors.New("user code ended its goroutine with runtime.Goexit")
 type subscription struct {
 	run    *run
 	parent *subscription
-	scope  *scope
+	all    *lane
 	tasks  taskGroup
 	gaveUp chan struct{} // closes cancelWait after the grace period
 	finite atomic.Bool   // a source has an end
@@ -34,24 +34,24 @@ type subscription struct {
 	mu      sync.Mutex
 	err     error
 	expired bool
-	lanes   map[*scope]struct{}
+	lanes   map[*lane]struct{}
 }
 
 // subscribe calls body with a new subscription, and returns once that has fully ended.
 // It stops when stop ends or when it fails.
 func (r *run) subscribe(stop context.Context, parent *subscription, body func(*subscription) error) error {
-	sub := &subscription{run: r, parent: parent, gaveUp: make(chan struct{}), lanes: map[*scope]struct{}{}}
-	sub.scope = newScope(sub, stop, r.values, r.values)
+	sub := &subscription{run: r, parent: parent, gaveUp: make(chan struct{}), lanes: map[*lane]struct{}{}}
+	sub.all = newLane(sub, stop, r.values, r.values)
 	ended := make(chan struct{})
 	var watchdog sync.WaitGroup
 	watchdog.Go(func() { sub.enforceGrace(ended) })
 
 	sub.fail(safely(func() error { return body(sub) }))
-	sub.scope.cancelStop()
+	sub.all.cancelStop()
 	finished := sub.await(sub.tasks.idle())
 	close(ended)
 	watchdog.Wait()
-	sub.scope.close()
+	sub.all.close()
 
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
@@ -82,21 +82,21 @@ func (s *subscription) enforceGrace(ended <-chan struct{}) {
 		}
 		return true
 	}
-	<-s.scope.stop.Done()
+	<-s.all.stop.Done()
 	if !pause(s.run.grace/2, s.run.crashed.Done()) {
 		return
 	}
-	s.scope.cancelLate()
+	s.all.cancelQueueing()
 	if !pause(s.run.grace-s.run.grace/2, s.run.crashed.Done()) {
 		return
 	}
 	s.mu.Lock()
-	for sc := range s.lanes {
-		sc.closed.Store(true)
-		s.expired = s.expired || sc.inFlight() > 0 || sc.info.uncounted
+	for l := range s.lanes {
+		l.closed.Store(true)
+		s.expired = s.expired || l.inFlight() > 0 || l.info.uncounted
 	}
 	s.mu.Unlock()
-	s.scope.close()
+	s.all.close()
 	if pause(cancelWait, nil) {
 		close(s.gaveUp)
 	}
@@ -114,11 +114,11 @@ func (s *subscription) failAt(step int, err error) {
 	err = fault.Since(s.run.began, err)
 	s.failedAt.CompareAndSwap(0, int64(step)+1)
 	s.mu.Lock()
-	if s.err == nil || final(err) && !final(s.err) {
+	if s.err == nil || isFinal(err) && !isFinal(s.err) {
 		s.err = err
 	}
 	s.mu.Unlock()
-	s.scope.cancelStop()
+	s.all.cancelStop()
 }
 
 func (s *subscription) failed() bool { return s.failedWithin(math.MaxInt) }
@@ -181,25 +181,25 @@ func (s *subscription) callback(what string, f func()) error {
 	return err
 }
 
-func (s *subscription) openLane(info LaneInfo) *scope {
-	sc := newScope(s, s.scope.stop, s.scope.late, s.scope.ctx)
-	sc.info = info
+func (s *subscription) openLane(info LaneInfo) *lane {
+	l := newLane(s, s.all.stop, s.all.queueing, s.all.ctx)
+	l.info = info
 	s.mu.Lock()
-	s.lanes[sc] = struct{}{}
+	s.lanes[l] = struct{}{}
 	s.mu.Unlock()
-	s.run.monitor.opened(sc)
-	return sc
+	s.run.monitor.opened(l)
+	return l
 }
 
-func (s *subscription) closeLane(sc *scope) {
+func (s *subscription) closeLane(l *lane) {
 	s.mu.Lock()
-	_, open := s.lanes[sc]
-	delete(s.lanes, sc)
+	_, open := s.lanes[l]
+	delete(s.lanes, l)
 	s.mu.Unlock()
 	if open {
-		sc.close()
-		sc.watches.abandon()
-		s.run.monitor.closed(sc)
+		l.close()
+		l.watches.abandon()
+		s.run.monitor.closed(l)
 	}
 }
 

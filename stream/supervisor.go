@@ -21,8 +21,8 @@ var (
 // safe for concurrent use. A command given before [Supervisor.Run] takes effect with it, so
 // a definition that was stopped beforehand waits to be started.
 type Supervisor struct {
-	units []*unit
-	ran   atomic.Bool
+	definitions []*supervised
+	ran         atomic.Bool
 }
 
 // NewSupervisor returns a supervisor of the definitions, or all of their mistakes.
@@ -37,7 +37,7 @@ func NewSupervisor(definitions ...Definition) (*Supervisor, error) {
 			mistakes = append(mistakes, configError("two definitions are named %q; to run one several times, use WithCopies", d.name))
 		}
 		mistakes = append(mistakes, d.check())
-		s.units = append(s.units, newUnit(d))
+		s.definitions = append(s.definitions, newSupervised(d))
 	}
 	if err := errors.Join(mistakes...); err != nil {
 		return nil, err
@@ -54,9 +54,9 @@ func (s *Supervisor) Run(ctx context.Context, opts ...RunOption) error {
 	if s.ran.Swap(true) {
 		return configError("the supervisor has already been run")
 	}
-	errs := make([]error, len(s.units))
+	errs := make([]error, len(s.definitions))
 	var units sync.WaitGroup
-	for i, u := range s.units {
+	for i, u := range s.definitions {
 		units.Go(func() { errs[i] = u.named(u.supervise(ctx, opts)) })
 	}
 	units.Wait()
@@ -67,36 +67,36 @@ func (s *Supervisor) Run(ctx context.Context, opts ...RunOption) error {
 // connected. If the start fails, it waits for the rollback and returns the cause. The start
 // goes on if ctx ends first. It overrules a signal until that next changes its verdict.
 func (s *Supervisor) Start(ctx context.Context, name string) error {
-	return s.command(name, func(u *unit) error { return u.start(ctx) })
+	return s.command(name, func(u *supervised) error { return u.start(ctx) })
 }
 
 // Stop drains a definition and releases its resources, and returns what went wrong in that.
 // The stop goes on if ctx ends first. It ends a pause, and only Start undoes it: no signal does.
 func (s *Supervisor) Stop(ctx context.Context, name string) error {
-	return s.command(name, func(u *unit) error { return u.stop(ctx) })
+	return s.command(name, func(u *supervised) error { return u.stop(ctx) })
 }
 
 // Pause lets no further element into a definition's pipeline. Those inside it finish, and
 // its sources keep their connections and their group membership.
 func (s *Supervisor) Pause(name string) error {
-	return s.command(name, func(u *unit) error { return u.setPaused(true) })
+	return s.command(name, func(u *supervised) error { return u.setPaused(true) })
 }
 
 // Resume ends a pause.
 func (s *Supervisor) Resume(name string) error {
-	return s.command(name, func(u *unit) error { return u.setPaused(false) })
+	return s.command(name, func(u *supervised) error { return u.setPaused(false) })
 }
 
 // Status returns the status of every definition, in the order in which they were given.
 func (s *Supervisor) Status() []DefinitionStatus {
-	all := make([]DefinitionStatus, len(s.units))
-	for i, u := range s.units {
+	all := make([]DefinitionStatus, len(s.definitions))
+	for i, u := range s.definitions {
 		all[i] = u.status()
 	}
 	return all
 }
 
-func (s *Supervisor) command(name string, f func(*unit) error) error {
+func (s *Supervisor) command(name string, f func(*supervised) error) error {
 	u, err := s.find(name)
 	if err != nil {
 		return err
@@ -104,10 +104,10 @@ func (s *Supervisor) command(name string, f func(*unit) error) error {
 	return u.named(f(u))
 }
 
-func (s *Supervisor) find(name string) (*unit, error) {
-	i := slices.IndexFunc(s.units, func(u *unit) bool { return u.name == name })
+func (s *Supervisor) find(name string) (*supervised, error) {
+	i := slices.IndexFunc(s.definitions, func(u *supervised) bool { return u.name == name })
 	if i < 0 {
 		return nil, fmt.Errorf("%w: %q", ErrUnknownDefinition, name)
 	}
-	return s.units[i], nil
+	return s.definitions[i], nil
 }

@@ -6,9 +6,9 @@ import (
 	"log/slog"
 )
 
-func (u *unit) start(ctx context.Context) error {
+func (u *supervised) start(ctx context.Context) error {
 	// A life that is failing would take this start down with it.
-	if err := u.await(ctx, func() bool { return u.life == nil || !u.life.leaving }); err != nil {
+	if err := u.await(ctx, func() bool { return u.instance == nil || !u.instance.leaving }); err != nil {
 		return err
 	}
 	u.update(func() {
@@ -23,7 +23,7 @@ func (u *unit) start(ctx context.Context) error {
 			result = ErrNotRunning
 		case u.failed:
 			result = u.err
-		case u.finished, u.life != nil && u.life.connected():
+		case u.finished, u.instance != nil && u.instance.connected():
 		case !u.due():
 			result = ErrNotRunning
 		default:
@@ -34,10 +34,10 @@ func (u *unit) start(ctx context.Context) error {
 	return cmp.Or(err, result)
 }
 
-func (u *unit) stop(ctx context.Context) error {
-	var l *life
+func (u *supervised) stop(ctx context.Context) error {
+	var l *instance
 	u.update(func() {
-		l, u.wanted, u.failed = u.life, false, false
+		l, u.wanted, u.failed = u.instance, false, false
 		if l != nil {
 			l.cancel() // before the pause ends, or an element could slip in
 		}
@@ -52,21 +52,21 @@ func (u *unit) stop(ctx context.Context) error {
 	return l.err
 }
 
-func (u *unit) setPaused(paused bool) (err error) {
+func (u *supervised) setPaused(paused bool) (err error) {
 	var logged bool
 	u.update(func() {
 		if paused && (!u.wanted || u.finished || u.closed) {
 			err = ErrNotRunning
 			return
 		}
-		logged = u.supervised && u.pause.paused() != paused
+		logged = u.begun && u.pause.paused() != paused
 		u.pause.set(paused)
 	})
 	switch {
 	case logged && paused:
-		u.say(context.Background(), slog.LevelInfo, "the stream is paused", nil)
+		u.logError(context.Background(), slog.LevelInfo, "the stream is paused", nil)
 	case logged:
-		u.say(context.Background(), slog.LevelInfo, "the stream is resumed", nil)
+		u.logError(context.Background(), slog.LevelInfo, "the stream is resumed", nil)
 	}
 	return err
 }

@@ -37,18 +37,18 @@ type DefinitionStatus struct {
 	Copies []Status
 }
 
-func (u *unit) status() DefinitionStatus {
+func (u *supervised) status() DefinitionStatus {
 	u.mu.Lock()
 	s := DefinitionStatus{Name: u.name, Since: u.since, Paused: u.pause.paused(), Err: u.err, SignalErr: u.signalErr}
 	var copies []copyState
-	switch l := u.life; {
+	switch l := u.instance; {
 	case l != nil && l.ending():
 		s.State, s.StoppingSince, copies = StateStopping, l.endingSince, slices.Clone(l.copies)
 	case l != nil:
 		s.State, copies = StateRunning, slices.Clone(l.copies)
 	case u.failed:
 		s.State = StateFailed
-	case u.supervised && u.due():
+	case u.begun && u.due():
 		s.State = StateStarting
 	default:
 		s.State = StateStopped

@@ -32,8 +32,8 @@ func (s *suspension) add(n int) {
 	s.set(s.holders > 0)
 }
 
-// outlast returns false if ctx ends while the suspension is on.
-func (s *suspension) outlast(ctx context.Context) bool {
+// waitOut returns false if ctx ends while the suspension is on.
+func (s *suspension) waitOut(ctx context.Context) bool {
 	for s.paused() {
 		if !s.wait(ctx) {
 			return false

@@ -23,7 +23,7 @@ const (
 // waiter is where an element stands between its attempts at a step: in a backoff or a hold.
 type waiter struct {
 	step *step
-	lane *lane
+	seq  *sequence
 
 	backoff  time.Duration
 	deadline time.Time // of the longest hold, if there is one
@@ -53,7 +53,7 @@ func (w *waiter) held() (held time.Duration, probes int) {
 }
 
 // prepare sets up the wait that a retry or a hold calls for.
-func (w *waiter) prepare(t *trouble, d delegate.Decision) {
+func (w *waiter) prepare(r *retrier, d delegate.Decision) {
 	w.deadline = time.Time{}
 	if d.Action == delegate.ActionRetry {
 		w.backoff = d.Delay
@@ -67,31 +67,31 @@ func (w *waiter) prepare(t *trouble, d delegate.Decision) {
 	if w.probing {
 		w.probing = false
 		w.step.gate.passTurn(w, d.Delay)
-		t.log(slog.LevelWarn, "a probe failed; the hold goes on")
+		r.log(slog.LevelWarn, "a probe failed; the hold goes on")
 	} else if w.hold == nil && w.step.gate.begin(w, d.Delay) {
-		t.log(slog.LevelWarn, "holding a step until its dependency is back")
+		r.log(slog.LevelWarn, "holding a step until its dependency is back")
 	}
 }
 
 // await blocks until the element may make its next attempt.
-func (w *waiter) await(t *trouble) admission {
-	if t.failure.Err == nil && w.hold == nil && w.step.clear(t.st) {
+func (w *waiter) await(r *retrier) admission {
+	if r.failure.Err == nil && w.hold == nil && w.step.clear(r.el) {
 		return admitted
 	}
 	if m := w.step.sub.run.monitor; m != nil {
 		w.watched = true
-		m.troubled(w, t)
+		m.retrying(w, r)
 	}
-	stop, release := t.st.stopSignal()
+	stop, release := r.el.stopSignal()
 	defer release()
 	result := w.awaitUntil(stop)
-	if stop.Err() == nil && !w.step.suspension.outlast(w.step.sub.scope.stop) {
+	if stop.Err() == nil && !w.step.suspension.waitOut(w.step.sub.all.stop) {
 		return interrupted
 	}
 	switch {
 	case stop.Err() == nil:
 		return result
-	case t.st.scope.stopping():
+	case r.el.lane.stopping():
 		return interrupted
 	}
 	return severed
@@ -100,7 +100,7 @@ func (w *waiter) await(t *trouble) admission {
 func (w *waiter) awaitUntil(stop context.Context) admission {
 	if backoff := w.backoff; backoff > 0 {
 		w.backoff = 0
-		w.lane.worker.idly(func() { sleep(stop, backoff) })
+		w.seq.worker.idly(func() { sleep(stop, backoff) })
 	}
 	for stop.Err() == nil {
 		h, wait := w.step.gate.admit(w)
@@ -108,7 +108,7 @@ func (w *waiter) awaitUntil(stop context.Context) admission {
 		case w.probing || h == nil && wait == 0:
 			return admitted
 		case h == nil:
-			w.lane.worker.idly(func() { sleep(stop, wait) })
+			w.seq.worker.idly(func() { sleep(stop, wait) })
 			continue
 		}
 		if w.since.IsZero() {
@@ -116,7 +116,7 @@ func (w *waiter) awaitUntil(stop context.Context) admission {
 		}
 		// It lends its worker, so that elements from further back can join the hold.
 		var result admission
-		w.lane.worker.lend(func() bool {
+		w.seq.worker.lend(func() bool {
 			result = w.awaitTurn(stop, h)
 			return w.probing
 		})

@@ -10,29 +10,29 @@ import (
 	"time"
 )
 
-// unit is one supervised definition. Commands and the signal only change what is wanted of
+// supervised is one supervised definition. Commands and the signal only change what is wanted of
 // it; its one goroutine starts a life whenever that calls for one.
-type unit struct {
+type supervised struct {
 	Definition
 	pause pauser
 	log   limitedLog
 
-	mu         sync.Mutex
-	changed    chan struct{} // closed and replaced at every change
-	supervised bool          // Run has begun
-	closed     bool          // Run's context has ended
-	wanted     bool          // not stopped by a command, and not failed
-	allowed    bool          // the signal agrees, or has been overruled
-	finished   bool          // the last life reached the end of its input
-	failed     bool
-	life       *life
-	since      time.Time
-	err        error
-	signalErr  error
+	mu        sync.Mutex
+	changed   chan struct{} // closed and replaced at every change
+	begun     bool          // Run has begun
+	closed    bool          // Run's context has ended
+	wanted    bool          // not stopped by a command, and not failed
+	allowed   bool          // the signal agrees, or has been overruled
+	finished  bool          // the last life reached the end of its input
+	failed    bool
+	instance  *instance
+	since     time.Time
+	err       error
+	signalErr error
 }
 
-// life is the time from one start of a definition until its resources are released.
-type life struct {
+// instance is the time from one start of a definition until its resources are released.
+type instance struct {
 	ctx         context.Context // ends when it is told to stop
 	cancel      context.CancelFunc
 	copies      []copyState
@@ -47,34 +47,34 @@ type copyState struct {
 	connected, ended bool
 }
 
-func (l *life) ending() bool { return l.leaving || l.ctx.Err() != nil }
+func (l *instance) ending() bool { return l.leaving || l.ctx.Err() != nil }
 
-func (l *life) connected() bool {
+func (l *instance) connected() bool {
 	return !l.ending() && !slices.ContainsFunc(l.copies, func(c copyState) bool { return !c.connected })
 }
 
-func newUnit(d Definition) *unit {
-	return &unit{Definition: d, changed: make(chan struct{}), wanted: true, allowed: d.signal == nil, since: time.Now()}
+func newSupervised(d Definition) *supervised {
+	return &supervised{Definition: d, changed: make(chan struct{}), wanted: true, allowed: d.signal == nil, since: time.Now()}
 }
 
-func (u *unit) named(err error) error {
+func (u *supervised) named(err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("stream %s: %w", u.name, err)
 }
 
-func (u *unit) due() bool { return u.wanted && u.allowed && !u.finished && !u.closed }
+func (u *supervised) due() bool { return u.wanted && u.allowed && !u.finished && !u.closed }
 
 // update makes a change, stops a life that is no longer due, and wakes whoever waits.
-func (u *unit) update(change func()) {
+func (u *supervised) update(change func()) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	change()
-	if u.life != nil && !u.due() {
-		u.life.cancel()
+	if u.instance != nil && !u.due() {
+		u.instance.cancel()
 	}
-	if l := u.life; l != nil && l.ending() && l.endingSince.IsZero() {
+	if l := u.instance; l != nil && l.ending() && l.endingSince.IsZero() {
 		l.endingSince = time.Now()
 	}
 	close(u.changed)
@@ -82,7 +82,7 @@ func (u *unit) update(change func()) {
 }
 
 // await returns once done, which is called under the lock, holds or ctx has ended.
-func (u *unit) await(ctx context.Context, done func() bool) error {
+func (u *supervised) await(ctx context.Context, done func() bool) error {
 	for {
 		u.mu.Lock()
 		ok, changed := done(), u.changed
@@ -98,7 +98,7 @@ func (u *unit) await(ctx context.Context, done func() bool) error {
 	}
 }
 
-func (u *unit) supervise(ctx context.Context, opts []RunOption) error {
+func (u *supervised) supervise(ctx context.Context, opts []RunOption) error {
 	var settings run
 	for _, opt := range opts {
 		opt(&settings)
@@ -107,7 +107,7 @@ func (u *unit) supervise(ctx context.Context, opts []RunOption) error {
 	u.log.open(u.name)
 	defer u.log.close()
 
-	u.update(func() { u.supervised = true })
+	u.update(func() { u.begun = true })
 	var helpers sync.WaitGroup
 	helpers.Go(func() {
 		<-ctx.Done()
@@ -119,7 +119,7 @@ func (u *unit) supervise(ctx context.Context, opts []RunOption) error {
 
 	var unclean error
 	for ctx.Err() == nil && u.await(ctx, u.due) == nil {
-		if err := u.live(ctx, opts); ctx.Err() != nil {
+		if err := u.runOnce(ctx, opts); ctx.Err() != nil {
 			unclean = err
 		}
 	}
@@ -132,21 +132,21 @@ func (u *unit) supervise(ctx context.Context, opts []RunOption) error {
 	return unclean
 }
 
-// live runs the definition once, if it is still due.
-func (u *unit) live(ctx context.Context, opts []RunOption) error {
-	l := &life{copies: make([]copyState, u.copies)}
+// runOnce runs the definition once, if it is still due.
+func (u *supervised) runOnce(ctx context.Context, opts []RunOption) error {
+	l := &instance{copies: make([]copyState, u.copies)}
 	l.ctx, l.cancel = context.WithCancel(ctx)
 	defer l.cancel()
 	var due bool
 	u.update(func() {
 		if due = u.due() && ctx.Err() == nil; due {
-			u.life, u.since, u.err = l, time.Now(), nil
+			u.instance, u.since, u.err = l, time.Now(), nil
 		}
 	})
 	if !due {
 		return nil
 	}
-	u.say(ctx, slog.LevelInfo, "starting the stream", nil)
+	u.logError(ctx, slog.LevelInfo, "starting the stream", nil)
 
 	err := u.run(l.ctx, func(ctx context.Context, i int, p Pipeline) error {
 		defer u.update(func() { l.copies[i].ended = true })
@@ -162,10 +162,10 @@ func (u *unit) live(ctx context.Context, opts []RunOption) error {
 
 	var failed bool
 	u.update(func() {
-		u.life, u.since, l.over, l.err = nil, time.Now(), true, err
+		u.instance, u.since, l.over, l.err = nil, time.Now(), true, err
 		u.noteError(err)
 		switch {
-		case err != nil && u.wanted && (l.leaving || final(err)):
+		case err != nil && u.wanted && (l.leaving || isFinal(err)):
 			u.wanted, u.failed, failed = false, true, true
 		case l.leaving && l.ctx.Err() == nil:
 			u.finished = true
@@ -173,24 +173,24 @@ func (u *unit) live(ctx context.Context, opts []RunOption) error {
 	})
 	switch {
 	case failed:
-		u.say(ctx, slog.LevelError, "the stream has failed, and waits to be started", err)
+		u.logError(ctx, slog.LevelError, "the stream has failed, and waits to be started", err)
 	case err != nil:
-		u.say(ctx, slog.LevelWarn, "the stream has stopped, but not cleanly", err)
+		u.logError(ctx, slog.LevelWarn, "the stream has stopped, but not cleanly", err)
 	default:
-		u.say(ctx, slog.LevelInfo, "the stream has stopped", nil)
+		u.logError(ctx, slog.LevelInfo, "the stream has stopped", nil)
 	}
 	return err
 }
 
 // noteError keeps an error of the present life, unless the signal has already failed the unit.
-func (u *unit) noteError(err error) {
+func (u *supervised) noteError(err error) {
 	if !u.failed {
 		u.err = err
 	}
 }
 
 // option ties the run of one copy to the unit. It must come last.
-func (u *unit) option(l *life, i int) RunOption {
+func (u *supervised) option(l *instance, i int) RunOption {
 	return func(r *run) {
 		r.name, r.pause, r.monitor = u.name, &u.pause, newMonitor()
 		r.monitor.attached = func(status func() Status) { u.update(func() { l.copies[i].status = status }) }
@@ -199,7 +199,7 @@ func (u *unit) option(l *life, i int) RunOption {
 }
 
 // follow passes the signal's verdicts on. Only a change counts, so that a start by command lasts.
-func (u *unit) follow(ctx context.Context) {
+func (u *supervised) follow(ctx context.Context) {
 	var last bool
 	err := safely(func() error {
 		for run, err := range u.signal(ctx) {
@@ -210,7 +210,7 @@ func (u *unit) follow(ctx context.Context) {
 				return err
 			}
 			if err != nil {
-				u.say(ctx, slog.LevelWarn, "the stream's signal is in trouble", err)
+				u.logError(ctx, slog.LevelWarn, "the stream's signal is in trouble", err)
 			}
 			if run != last {
 				u.log.log(ctx, slog.LevelInfo, "the stream's signal has changed", func() []slog.Attr {
@@ -228,11 +228,11 @@ func (u *unit) follow(ctx context.Context) {
 	if err != nil {
 		err = fmt.Errorf("its signal: %w", err)
 		u.update(func() { u.wanted, u.failed, u.err, u.signalErr, u.since = false, true, err, err, time.Now() })
-		u.say(ctx, slog.LevelError, "the stream has failed, and waits to be started", err)
+		u.logError(ctx, slog.LevelError, "the stream has failed, and waits to be started", err)
 	}
 }
 
-func (u *unit) say(ctx context.Context, level slog.Level, message string, err error) {
+func (u *supervised) logError(ctx context.Context, level slog.Level, message string, err error) {
 	u.log.log(ctx, level, message, func() []slog.Attr {
 		if err == nil {
 			return nil
