@@ -11,6 +11,8 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/lane"
 	"github.com/aloestream/aloe/stream/rx"
 )
 
@@ -20,7 +22,7 @@ type numbers = stream.Stream[int]
 
 // slot is a message of a source that hears of each settlement, as a broker's does.
 type slot struct {
-	stream.Delivery
+	broker.Delivery
 	acks *atomic.Int64
 }
 
@@ -34,14 +36,14 @@ func (*slot) Message() (alo.Message, bool) { return alo.Message{}, false }
 
 // acked returns the numbers below n, as a stream that fails unless every one of them is acked.
 func acked(n int) numbers {
-	return stream.FromSource(func() stream.Source[int] {
-		return func(ctx context.Context, out *stream.Outlet[int]) error {
+	return stream.FromSource(func() broker.Source[int] {
+		return func(ctx context.Context, out *broker.Outlet[int]) error {
 			out.MarkFinite()
 			if err := out.Start(ctx, delegate.Subscription{}); err != nil {
 				return err
 			}
 			var acks atomic.Int64
-			lane := out.Open(stream.LaneInfo{})
+			lane := out.Open(lane.Info{})
 			out.Go(func() {
 				var slab []slot
 				for v := range n {

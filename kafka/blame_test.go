@@ -17,12 +17,13 @@ import (
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // assertFault checks that err matches the given kind of fault and no other.
 func (w *world) assertFault(want, err error) {
 	w.Helper()
-	for _, kind := range []error{delegate.ErrBadData, delegate.ErrUnavailable, stream.ErrConfig, stream.ErrSharedRefusal} {
+	for _, kind := range []error{delegate.ErrBadData, delegate.ErrUnavailable, stream.ErrConfig, broker.ErrSharedRefusal} {
 		assert.Equal(w, delegate.Is(kind)(want), delegate.Is(kind)(err), "whether %v matches %q", err, kind)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 var errChunksScattered = errors.New("the chunks of one message went to different partitions; the partitioner must go by the key")
@@ -42,8 +43,8 @@ func SendChunks[T any](s stream.Stream[T], sender *Sender, size int, toRecord fu
 
 // failedStream returns a stream whose Run reports a mistake before anything is consumed.
 func failedStream[T any](err error) stream.Stream[T] {
-	return stream.FromSource(func() stream.Source[T] {
-		return func(context.Context, *stream.Outlet[T]) error { return err }
+	return stream.FromSource(func() broker.Source[T] {
+		return func(context.Context, *broker.Outlet[T]) error { return err }
 	})
 }
 
@@ -79,7 +80,7 @@ func randomHex() string {
 // chunkSender sends the chunks of a message as one.
 type chunkSender struct{ pipeline }
 
-func (s chunkSender) Address(chunks []*Record) stream.Address { return s.pipeline.Address(chunks[0]) }
+func (s chunkSender) Address(chunks []*Record) broker.Address { return s.pipeline.Address(chunks[0]) }
 
 func (s chunkSender) Send(ctx context.Context, chunks []*Record, done func(Result, error)) {
 	verdict := &chunkVerdict{pending: 1, done: done}
@@ -130,7 +131,7 @@ func (v *chunkVerdict) note(r Result, err error) {
 	defer v.mu.Unlock()
 	if err == nil && v.last.Topic != "" && v.last.Partition != r.Partition {
 		// The topic may just have gained partitions, so only a second try shows that the partitioner is wrong.
-		err = fmt.Errorf("%w: %w", stream.ErrSharedRefusal, errChunksScattered)
+		err = fmt.Errorf("%w: %w", broker.ErrSharedRefusal, errChunksScattered)
 	}
 	v.last, v.err = r, cmp.Or(v.err, err)
 }

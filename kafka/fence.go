@@ -11,11 +11,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // errRecalled is no verdict on its record, so a stream that still owns the element sends it again.
-var errRecalled = fmt.Errorf("%w: a consumer that uses this sender gave up a partition", stream.ErrSharedRefusal)
+var errRecalled = fmt.Errorf("%w: a consumer that uses this sender gave up a partition", broker.ErrSharedRefusal)
 
 // fence keeps a sender from writing while a [lease] of its streams has lapsed. franz-go does not
 // ask before each write, so the fence sits in the connections, and franz-go retries as it would

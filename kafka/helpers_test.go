@@ -26,6 +26,7 @@ import (
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/kafka/kafkatest"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 const waitLimit = 40 * time.Second
@@ -271,23 +272,23 @@ func header(r *kafka.Record, key string) string {
 
 // watcher gives a test the status of a run.
 type watcher struct {
-	get atomic.Pointer[func() stream.Status]
+	get atomic.Pointer[func() observe.Status]
 }
 
-func (o *watcher) Watch(status func() stream.Status) func() {
+func (o *watcher) Watch(status func() observe.Status) func() {
 	o.get.Store(&status)
 	return nil
 }
 
-func (o *watcher) Begin(ctx context.Context, _ stream.Operation) (context.Context, func(alo.Outcome, error)) {
+func (o *watcher) Begin(ctx context.Context, _ observe.Operation) (context.Context, func(alo.Outcome, error)) {
 	return ctx, nil
 }
 
-func (o *watcher) status() stream.Status {
+func (o *watcher) status() observe.Status {
 	if get := o.get.Load(); get != nil {
 		return (*get)()
 	}
-	return stream.Status{}
+	return observe.Status{}
 }
 
 func (w *world) awaitLanes(o *watcher, n int) {

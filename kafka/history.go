@@ -71,7 +71,7 @@ func (h *history) mark(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case isAny(err, stream.ErrConfig, stream.ErrSharedRefusal, delegate.ErrBadData) && !has[*credentialError](err):
+	case isAny(err, stream.ErrConfig, broker.ErrSharedRefusal, delegate.ErrBadData) && !has[*credentialError](err):
 		return err
 	case classify(err).fault.denial():
 		return broker.Denied(err, h.last(deniedBy(err)))

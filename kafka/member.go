@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/delegate"
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 const (
@@ -34,7 +34,7 @@ const (
 type member struct {
 	*plan
 	survey
-	out      *stream.Outlet[*Record]
+	out      *broker.Outlet[*Record]
 	client   *kgo.Client
 	ready    chan struct{} // closes once client is set
 	lease    *lease
@@ -53,7 +53,7 @@ type member struct {
 	id         string // the member ID under which the partitions are owned
 }
 
-func newMember(p *plan, found survey, lease *lease, out *stream.Outlet[*Record]) *member {
+func newMember(p *plan, found survey, lease *lease, out *broker.Outlet[*Record]) *member {
 	m := &member{
 		plan: p, survey: found, lease: lease, out: out,
 		ready: make(chan struct{}), arrived: newSignal(), partitions: map[partitionID]*partition{},

@@ -13,6 +13,8 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/lane"
 )
 
 // partition is one assignment of a partition to this member. Its records point to it, so one
@@ -20,7 +22,7 @@ import (
 type partition struct {
 	member  *member
 	id      partitionID
-	lane    *stream.Lane[*Record]
+	lane    *broker.Lane[*Record]
 	queue   *queue
 	tracker tracker
 	delay   time.Duration // positive on a retry topic
@@ -41,7 +43,7 @@ type run struct {
 
 // slot is one record in the stream: the user's copy, and what is needed of the original.
 type slot struct {
-	stream.Delivery
+	broker.Delivery
 	record Record
 
 	run                    *run
@@ -53,7 +55,7 @@ type slot struct {
 }
 
 var (
-	_ stream.SharedOrigin = (*slot)(nil)
+	_ broker.SharedOrigin = (*slot)(nil)
 
 	checksumSeed = maphash.MakeSeed()
 )
@@ -64,7 +66,7 @@ func (m *member) open(id partitionID) *partition {
 	if m.Bounded {
 		p.tracker.bound = m.ends[id]
 	}
-	p.lane = m.out.Open(stream.LaneInfo{
+	p.lane = m.out.Open(lane.Info{
 		System: system, Topic: id.topic, Group: m.Group, Partition: id.partition, Progress: p.tracker.progress,
 	})
 	m.out.Go(p.feed)
@@ -136,7 +138,7 @@ func (s *slot) original() (key, value []byte, headers []kgo.RecordHeader) {
 	return key, within(a.bytes, span{s.start + int32(len(key)), s.valueLength}), within(a.headers, s.headers)
 }
 
-// Intact implements stream.SharedOrigin.
+// Intact implements broker.SharedOrigin.
 func (s *slot) Intact() bool {
 	key, value, headers := s.original()
 	size := len(key) + len(value)
@@ -146,7 +148,7 @@ func (s *slot) Intact() bool {
 	return s.checksum == uint32(maphash.Bytes(checksumSeed, s.run.arena.bytes[s.start:][:size]))
 }
 
-// Settled implements stream.Origin.
+// Settled implements broker.Origin.
 func (s *slot) Settled(outcome alo.Outcome, err error) {
 	p := s.run.partition
 	if outcome == alo.Nacked {
@@ -182,7 +184,7 @@ func (s *slot) nack(cause error) (err error) {
 	}, cause)
 }
 
-// Message implements stream.Origin.
+// Message implements broker.Origin.
 func (s *slot) Message() (alo.Message, bool) {
 	p := s.run.partition
 	key, value, headers := s.original()

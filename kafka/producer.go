@@ -9,13 +9,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // renewalPatience is how long the records of a client that is being replaced have to be confirmed.
 const renewalPatience = 2 * time.Second
 
 // errRenewed is no verdict on its record, so the record is sent again.
-var errRenewed = fmt.Errorf("%w: the sender replaced its client", stream.ErrSharedRefusal)
+var errRenewed = fmt.Errorf("%w: the sender replaced its client", broker.ErrSharedRefusal)
 
 // producer has one client at a time, which it makes on first use and replaces once it is spent.
 //

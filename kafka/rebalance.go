@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 var (
@@ -100,7 +100,7 @@ func (m *member) among(named map[string][]int32) (owned []*partition) {
 
 // revoke ends the partitions' lanes, and reports whether that cancelled started work.
 func (m *member) revoke(partitions []*partition, timeout time.Duration) bool {
-	lanes := make([]*stream.Lane[*Record], len(partitions))
+	lanes := make([]*broker.Lane[*Record], len(partitions))
 	for i, p := range partitions {
 		lanes[i] = p.lane
 	}

@@ -34,7 +34,7 @@ var ErrOutOfRange = errors.New("the group's offset is out of range")
 func Receive(config Config, subscription Subscription) stream.Stream[*Record] {
 	config.Brokers, config.Options = slices.Clone(config.Brokers), slices.Clone(config.Options)
 	subscription = subscription.clone()
-	return stream.FromSource(func() stream.Source[*Record] {
+	return stream.FromSource(func() broker.Source[*Record] {
 		return (&source{config: config, subscription: subscription}).subscribe
 	})
 }
@@ -62,7 +62,7 @@ type survey struct {
 	starts, ends offsets
 }
 
-func (s *source) subscribe(ctx context.Context, out *stream.Outlet[*Record]) error {
+func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*Record]) error {
 	p, err := newPlan(s.config, s.subscription)
 	if err != nil { // at a resubscription, a certificate's files may be in the middle of a renewal
 		return broker.Denied(err, s.history.last(theCredential))

@@ -56,7 +56,7 @@ func (p *parcel) judge(err error) error {
 		// A broker refuses a whole batch for one bad record, and franz-go then fails all that it
 		// has for the partition. Or the topic's limits have changed, and no record is bad.
 		p.topic.outdated.Store(true)
-		return fmt.Errorf("%w: %w", stream.ErrSharedRefusal, err)
+		return fmt.Errorf("%w: %w", broker.ErrSharedRefusal, err)
 	case rule.fault != recordFault:
 		return broker.Denied(&partitionError{partition, err}, p.topic.lastHad(partition))
 	case errors.Is(err, kerr.InvalidTimestamp) && !p.dated:
@@ -99,5 +99,5 @@ func staleTopic(err error) (wait time.Duration, stale bool) {
 // inconclusive reports whether a record that failed among others is to be sent alone.
 func inconclusive(err error) bool {
 	_, stale := staleTopic(err)
-	return stale || errors.Is(err, stream.ErrSharedRefusal)
+	return stale || errors.Is(err, broker.ErrSharedRefusal)
 }

@@ -15,7 +15,7 @@ import (
 // If toRecord came from [Encode], its topic is checked before anything is consumed, as by
 // [Sender.CheckTopic]. Otherwise the topic of kgo.DefaultProduceTopic is, if there is one.
 func Send[T any](s stream.Stream[T], sender *Sender, toRecord func(T) (*Record, error), opts ...stream.StepOption) stream.Stream[Result] {
-	var to stream.Sender[*Record, Result] // stream.Send refuses it if it stays nil
+	var to broker.Sender[*Record, Result] // stream.Send refuses it if it stays nil
 	if sender != nil {
 		to = newPipeline(sender, toRecord, anyRecords)
 	}
@@ -61,9 +61,9 @@ func (s pipeline) SendAlone(ctx context.Context, r *Record) (Result, error) {
 	return s.sendAlone(ctx, r, s.content)
 }
 
-func (s pipeline) Address(r *Record) stream.Address {
+func (s pipeline) Address(r *Record) broker.Address {
 	if r == nil {
-		return stream.Address{System: system}
+		return broker.Address{System: system}
 	}
-	return stream.Address{System: system, Topic: s.topicOf(r), Key: r.Key}
+	return broker.Address{System: system, Topic: s.topicOf(r), Key: r.Key}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 func sendAll(sender *kafka.Sender, records ...*kafka.Record) stream.Stream[kafka.Result] {
@@ -102,7 +103,7 @@ func (w *world) assertOnlyOneRefused(topic string, bad *kafka.Record, refusal er
 	}))))
 	require.Len(w, failures, 1)
 	assert.ErrorIs(w, failures[0], refusal)
-	assert.NotErrorIs(w, failures[0], stream.ErrSharedRefusal)
+	assert.NotErrorIs(w, failures[0], broker.ErrSharedRefusal)
 	assert.ElementsMatch(w, numbers(0, 20), w.values(topic))
 
 	var senders sync.WaitGroup

@@ -20,6 +20,7 @@ import (
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // backlog writes n numbered records to each partition, a few hundred to a batch.
@@ -104,7 +105,7 @@ func TestUnsettledRecordsAreBounded(t *testing.T) {
 		var o watcher
 		time.AfterFunc(4*time.Minute, func() {
 			lane := o.status().Lanes[0]
-			assert.Equal(w, stream.Progress{Head: 0, Lag: 20_000}, lane.Progress)
+			assert.Equal(w, observe.Progress{Head: 0, Lag: 20_000}, lane.Progress)
 			assert.Greater(w, lane.Age, 3*time.Minute)
 		})
 		err := kafka.Receive(w.config, w.cramped(topic)).Subscribe(ctx, func(alo.Alo[*kafka.Record]) { taken.Add(1) }, quiet, stream.WithObserver(&o))

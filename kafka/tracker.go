@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/ledger"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 const (
@@ -206,10 +206,10 @@ func (t *tracker) confirm(c commit) {
 	t.committed = c
 }
 
-func (t *tracker) progress() stream.Progress {
+func (t *tracker) progress() observe.Progress {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p := stream.Progress{Head: t.ledger.Head(), Lag: -1}
+	p := observe.Progress{Head: t.ledger.Head(), Lag: -1}
 	if t.begun && t.end >= 0 {
 		p.Lag = max(t.end-p.Head, 0)
 	}

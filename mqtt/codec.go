@@ -6,7 +6,7 @@ import (
 	"reflect"
 
 	"github.com/aloestream/aloe/stream"
-	kit "github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/codec"
 )
 
@@ -50,7 +50,7 @@ func Encode[T any](topic string, encode codec.Encoder[T], subtopic func(T) strin
 		topic += "/"
 	}
 	invalid := checkFixedTopic("Encode", topic)
-	return kit.DeclareTopic(topic, func(value T) (m *Message, err error) {
+	return broker.DeclareTopic(topic, func(value T) (m *Message, err error) {
 		if invalid != nil {
 			return nil, invalid
 		}

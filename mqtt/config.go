@@ -132,8 +132,8 @@ func parseURL(text string) (*url.URL, error) {
 	return u, nil
 }
 
-// broker is a Config that has been checked and given its defaults.
-type broker struct {
+// server is a Config that has been checked and given its defaults.
+type server struct {
 	Config
 	scheme  scheme
 	url     *url.URL // without its credentials
@@ -141,7 +141,7 @@ type broker struct {
 	dialect dialect
 }
 
-func (c Config) resolve() (*broker, error) {
+func (c Config) resolve() (*server, error) {
 	u, err := parseURL(c.URL)
 	if err != nil {
 		return nil, err
@@ -156,13 +156,13 @@ func (c Config) resolve() (*broker, error) {
 	if c.Dial == nil {
 		c.Dial = new(net.Dialer).DialContext
 	}
-	b := &broker{Config: c, scheme: schemes[u.Scheme], url: u, dialect: dialects[c.Version]}
-	b.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), b.scheme.port))
+	srv := &server{Config: c, scheme: schemes[u.Scheme], url: u, dialect: dialects[c.Version]}
+	srv.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), srv.scheme.port))
 
 	switch {
-	case b.dialect == nil:
+	case srv.dialect == nil:
 		return nil, configError("Config.Version is %d; use mqtt.V5 or mqtt.V311", c.Version)
-	case c.TLS != TLS{} && !b.scheme.tls:
+	case c.TLS != TLS{} && !srv.scheme.tls:
 		return nil, configError("Config.TLS is set, but the scheme %s is not encrypted; use mqtts or wss", u.Scheme)
 	case c.KeepAlive < 0 || c.KeepAlive > math.MaxUint16*time.Second:
 		return nil, configError("Config.KeepAlive is %v; it must be from 1 s to 18 h", c.KeepAlive)
@@ -180,12 +180,12 @@ func (c Config) resolve() (*broker, error) {
 	if _, err := c.TLS.load(""); err != nil {
 		return nil, configError("%w", err)
 	}
-	return b, nil
+	return srv, nil
 }
 
 // cluster tells brokers apart by host and port. All the names of the loopback are one host.
-func (b *broker) cluster() string {
-	host, port, _ := net.SplitHostPort(strings.ToLower(b.address))
+func (srv *server) cluster() string {
+	host, port, _ := net.SplitHostPort(strings.ToLower(srv.address))
 	if net.ParseIP(host).IsLoopback() {
 		host = "localhost"
 	}

@@ -14,7 +14,7 @@ import (
 // courier is the goroutine behind a sender. It connects when there is something to send or
 // to check, and gives up on messages that have waited too long.
 type courier struct {
-	broker *broker
+	server *server
 	outbox *outbox
 	checks chan chan<- error
 	// clientID is the same for every connection, so that the broker ends the one before.
@@ -40,7 +40,7 @@ func (c *courier) run(closing context.Context) {
 	defer timer.Stop()
 	for stop := closing.Done(); ; {
 		waited, busy := c.outbox.waited()
-		wait := c.broker.SendTimeout - waited
+		wait := c.server.SendTimeout - waited
 		switch {
 		case closing.Err() != nil && (!busy || c.link == nil && c.backoff.last > time.Second):
 			return
@@ -49,7 +49,7 @@ func (c *courier) run(closing context.Context) {
 			continue
 		case c.link == nil && (busy || len(c.checking) > 0):
 			if wait = min(wait, time.Until(c.nextDial)); wait <= 0 {
-				c.dial(closing, c.broker.SendTimeout-waited, busy)
+				c.dial(closing, c.server.SendTimeout-waited, busy)
 				continue
 			}
 		}
@@ -83,11 +83,11 @@ func (c *courier) dial(closing context.Context, patience time.Duration, busy boo
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(closing), patience)
 		defer cancel()
 	}
-	l, err := c.broker.connect(ctx, hello{clientID: c.clientID})
+	l, err := c.server.connect(ctx, hello{clientID: c.clientID})
 	if err != nil {
 		c.nextDial = time.Now().Add(c.backoff.next())
 		if ctx.Err() != nil { // This says less than an earlier attempt that ran its course.
-			err = c.outbox.explain(fmt.Errorf("mqtt: connect to %s: no answer in time", c.broker.address))
+			err = c.outbox.explain(fmt.Errorf("mqtt: connect to %s: no answer in time", c.server.address))
 			c.answerChecks(delegate.Unavailable(err))
 			return
 		}
@@ -119,7 +119,7 @@ func (c *courier) answerChecks(err error) {
 // drop disposes of a link that has ended.
 func (c *courier) drop() {
 	why := c.link.wait()
-	c.outbox.report(fmt.Errorf("lost the connection to %s: %w", c.broker.address, why))
+	c.outbox.report(fmt.Errorf("lost the connection to %s: %w", c.server.address, why))
 	if c.outbox.detach(why) || time.Since(c.linkedAt) >= stableAfter {
 		c.backoff = backoff{}
 	}
@@ -129,7 +129,7 @@ func (c *courier) drop() {
 
 // expire fails everything, so that no message overtakes the one that has timed out.
 func (c *courier) expire() {
-	err := delegate.Unavailable(c.outbox.explain(fmt.Errorf("%w within %v", ErrUnconfirmed, c.broker.SendTimeout)))
+	err := delegate.Unavailable(c.outbox.explain(fmt.Errorf("%w within %v", ErrUnconfirmed, c.server.SendTimeout)))
 	if c.link == nil {
 		c.outbox.failAll(err)
 		return

@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // delivery is one received message. It is the stream's origin of the element.
 type delivery struct {
-	stream.Delivery
+	broker.Delivery
 	inbox    *inbox
 	position int64
 	arrival  time.Time
@@ -22,7 +22,7 @@ type delivery struct {
 func (d *delivery) parse(in *inbox, p packet) (id uint16, err error) {
 	d.inbox, d.arrival = in, time.Now()
 	d.received.Topic = in.slab.topic
-	id, err = parsePublish(in.broker.dialect, p, &d.received)
+	id, err = parsePublish(in.server.dialect, p, &d.received)
 	in.slab.topic = d.received.Topic
 	d.message = d.copy(in.slab.clone)
 	return id, err
@@ -36,14 +36,14 @@ func (d *delivery) copy(clone func([]byte) []byte) Message {
 	return m
 }
 
-// Message implements [stream.Origin].
+// Message implements [broker.Origin].
 func (d *delivery) Message() (alo.Message, bool) {
 	m := d.received.source()
 	m.Timestamp, m.Group = d.arrival, d.inbox.subscription.group(m.Topic)
 	return m, true
 }
 
-// Settled implements [stream.Origin].
+// Settled implements [broker.Origin].
 func (d *delivery) Settled(outcome alo.Outcome, err error) {
 	switch {
 	case outcome.Acked():

@@ -49,30 +49,30 @@ func defaultTerms(sessionPresent bool) terms {
 func turnedAway(why error) error { return fmt.Errorf("the broker refused the connection: %w", why) }
 
 // connect returns a link that the broker has accepted. The caller must start it.
-func (b *broker) connect(ctx context.Context, h hello) (*link, error) {
-	attempt, cancel := context.WithTimeout(ctx, b.ConnectTimeout)
+func (srv *server) connect(ctx context.Context, h hello) (*link, error) {
+	attempt, cancel := context.WithTimeout(ctx, srv.ConnectTimeout)
 	defer cancel()
-	l, err := b.open(attempt, h)
+	l, err := srv.open(attempt, h)
 	switch {
 	case err == nil:
 		return l, nil
 	case ctx.Err() != nil:
 		err = ctx.Err()
 	case attempt.Err() != nil:
-		err = fmt.Errorf("no answer within %v", b.ConnectTimeout)
+		err = fmt.Errorf("no answer within %v", srv.ConnectTimeout)
 	}
-	return nil, fmt.Errorf("mqtt: connect to %s: %w", b.address, err)
+	return nil, fmt.Errorf("mqtt: connect to %s: %w", srv.address, err)
 }
 
-func (b *broker) open(ctx context.Context, h hello) (*link, error) {
-	socket, err := b.Dial(ctx, "tcp", b.address)
+func (srv *server) open(ctx context.Context, h hello) (*link, error) {
+	socket, err := srv.Dial(ctx, "tcp", srv.address)
 	if err != nil {
 		return nil, err
 	}
-	l := newLink(socket, b.dialect.disconnect())
+	l := newLink(socket, srv.dialect.disconnect())
 	keep := context.AfterFunc(ctx, func() { l.fail(ctx.Err()) })
-	if l.stream, err = b.wrap(ctx, socket); err == nil {
-		err = b.greet(l, h)
+	if l.stream, err = srv.wrap(ctx, socket); err == nil {
+		err = srv.greet(l, h)
 	}
 	if !keep() {
 		err = ctx.Err()
@@ -88,9 +88,9 @@ func (b *broker) open(ctx context.Context, h hello) (*link, error) {
 }
 
 // wrap puts the scheme's TLS and WebSocket over the socket.
-func (b *broker) wrap(ctx context.Context, conn net.Conn) (io.ReadWriter, error) {
-	if b.scheme.tls {
-		config, err := b.TLS.load(b.url.Hostname())
+func (srv *server) wrap(ctx context.Context, conn net.Conn) (io.ReadWriter, error) {
+	if srv.scheme.tls {
+		config, err := srv.TLS.load(srv.url.Hostname())
 		if err != nil {
 			return nil, err
 		}
@@ -100,13 +100,13 @@ func (b *broker) wrap(ctx context.Context, conn net.Conn) (io.ReadWriter, error)
 		}
 		conn = secure
 	}
-	if !b.scheme.websocket {
+	if !srv.scheme.websocket {
 		return conn, nil
 	}
-	origin := *b.url
-	origin.Scheme, origin.Path, origin.RawQuery = "http"+b.url.Scheme[len("ws"):], "", ""
+	origin := *srv.url
+	origin.Scheme, origin.Path, origin.RawQuery = "http"+srv.url.Scheme[len("ws"):], "", ""
 	ws, err := websocket.NewClient(&websocket.Config{
-		Location: b.url, Origin: &origin, Protocol: []string{"mqtt"}, Version: websocket.ProtocolVersionHybi13,
+		Location: srv.url, Origin: &origin, Protocol: []string{"mqtt"}, Version: websocket.ProtocolVersionHybi13,
 	}, conn)
 	if err != nil {
 		return nil, fmt.Errorf("WebSocket: %w", err)
@@ -115,9 +115,9 @@ func (b *broker) wrap(ctx context.Context, conn net.Conn) (io.ReadWriter, error)
 	return ws, nil
 }
 
-func (b *broker) greet(l *link, h hello) error {
+func (srv *server) greet(l *link, h hello) error {
 	var request bytes.Buffer
-	if err := b.dialect.connect(&request, b, h); err != nil {
+	if err := srv.dialect.connect(&request, srv, h); err != nil {
 		return err
 	}
 	l.asked = true
@@ -136,11 +136,11 @@ func (b *broker) greet(l *link, h hello) error {
 	if err != nil {
 		return err
 	}
-	if l.terms, err = b.dialect.connack(answer); err != nil {
+	if l.terms, err = srv.dialect.connack(answer); err != nil {
 		l.asked = false
 		return err
 	}
-	l.keepAlive = cmp.Or(l.terms.keepAlive, time.Duration(seconds(b.KeepAlive))*time.Second)
+	l.keepAlive = cmp.Or(l.terms.keepAlive, time.Duration(seconds(srv.KeepAlive))*time.Second)
 	return nil
 }
 

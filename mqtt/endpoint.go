@@ -25,8 +25,8 @@ type endpoint struct {
 }
 
 func (e endpoint) Destination() delegate.Destination {
-	b := e.sender.broker
-	return delegate.Destination{System: system, Cluster: b.cluster(), Topic: e.topic, NoHeaders: b.Version == V311}
+	srv := e.sender.server
+	return delegate.Destination{System: system, Cluster: srv.cluster(), Topic: e.topic, NoHeaders: srv.Version == V311}
 }
 
 func (e endpoint) Check(ctx context.Context) error {
@@ -51,7 +51,7 @@ func (e endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
 			if m, ok = delegate.Shrink(m); !ok {
 				return p, false
 			}
-			p, err := encodePublish(e.sender.broker.dialect, fromSource(m, e.topic))
+			p, err := encodePublish(e.sender.server.dialect, fromSource(m, e.topic))
 			return p, err == nil
 		},
 	})

@@ -14,7 +14,7 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
-	kit "github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // This file decides whose fault each error is, for senders, endpoints and sources alike.
@@ -137,7 +137,7 @@ func classify(err error, worked time.Time) error {
 	case c == content:
 		return delegate.BadData(err)
 	case c.denied():
-		return kit.Denied(err, worked)
+		return broker.Denied(err, worked)
 	}
 	return delegate.Unavailable(err)
 }

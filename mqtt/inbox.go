@@ -9,8 +9,9 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/ledger"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // inbox holds the messages of one connection from their arrival to their acks. The link's
@@ -19,7 +20,7 @@ import (
 type inbox struct {
 	*receiver
 	link    *link
-	lane    *stream.Lane[*Message] // set before the first push
+	lane    *broker.Lane[*Message] // set before the first push
 	slab    slab                   // the reader's
 	ready   signal                 // the subscription is granted, or its answer is stuck behind a full inbox
 	arrived signal
@@ -64,7 +65,7 @@ func (in *inbox) handle(p packet) error {
 		}
 		return err
 	case packets.SUBACK:
-		err := in.subscription.granted(in.broker, p)
+		err := in.subscription.granted(in.server, p)
 		if err == nil {
 			in.session.subscribed.Store(true)
 			in.session.granted.Store(true)
@@ -243,10 +244,10 @@ func (in *inbox) leave(position int64, cause error) {
 	}
 }
 
-func (in *inbox) progress() stream.Progress {
+func (in *inbox) progress() observe.Progress {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return stream.Progress{Head: in.ledger.Head(), Lag: -1}
+	return observe.Progress{Head: in.ledger.Head(), Lag: -1}
 }
 
 // close disconnects, and returns an error if some acks were not written. Finished messages

@@ -29,7 +29,7 @@ var pingPacket = []byte{packets.PINGREQ << 4, 0}
 
 // dialect is what differs between the versions of the protocol.
 type dialect interface {
-	connect(w io.Writer, b *broker, h hello) error
+	connect(w io.Writer, srv *server, h hello) error
 	connack(p packet) (terms, error)
 	disconnect() []byte
 	subscribe(w io.Writer, s *Subscription) error

@@ -12,6 +12,8 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/lane"
 )
 
 // revokeTimeout is how long the work of a lost connection has to finish. It then has as long
@@ -28,14 +30,14 @@ const revokeTimeout = 5 * time.Second
 // by itself, and shows the outage in the stream's status. That includes a broker that
 // refuses a login or a filter which it has accepted earlier in the Run.
 func Receive(config Config, subscription Subscription) stream.Stream[*Message] {
-	b, s, err := subscription.resolve(config)
-	return stream.FromSource(func() stream.Source[*Message] {
+	srv, s, err := subscription.resolve(config)
+	return stream.FromSource(func() broker.Source[*Message] {
 		known := new(sessionState)
-		return func(ctx context.Context, out *stream.Outlet[*Message]) error {
+		return func(ctx context.Context, out *broker.Outlet[*Message]) error {
 			if err != nil {
 				return err
 			}
-			return (&receiver{broker: b, subscription: s, session: known, out: out}).run(ctx)
+			return (&receiver{server: srv, subscription: s, session: known, out: out}).run(ctx)
 		}
 	})
 }
@@ -57,10 +59,10 @@ func (s *sessionState) classify(err error) error {
 
 // receiver is one subscription of a stream, over any number of connections.
 type receiver struct {
-	broker       *broker
+	server       *server
 	subscription *Subscription
 	session      *sessionState
-	out          *stream.Outlet[*Message]
+	out          *broker.Outlet[*Message]
 
 	retired chan struct{} // closes when the latest connection's lane is out of the way
 	backoff backoff
@@ -71,7 +73,7 @@ func (r *receiver) run(ctx context.Context) error {
 	if err != nil {
 		return r.session.classify(err)
 	}
-	if err := r.out.Start(ctx, r.subscription.describe(r.broker)); err != nil {
+	if err := r.out.Start(ctx, r.subscription.describe(r.server)); err != nil {
 		_ = in.close()
 		return err
 	}
@@ -88,7 +90,7 @@ func (r *receiver) run(ctx context.Context) error {
 		if time.Since(began) >= stableAfter {
 			r.backoff = backoff{}
 		}
-		if in, err = r.reconnect(ctx, fmt.Errorf("mqtt: lost the connection to %s: %w", r.broker.address, lost)); err != nil {
+		if in, err = r.reconnect(ctx, fmt.Errorf("mqtt: lost the connection to %s: %w", r.server.address, lost)); err != nil {
 			return err
 		}
 	}
@@ -98,7 +100,7 @@ func (r *receiver) stop(ctx context.Context, in *inbox) error {
 	r.out.Drain()
 	if err := in.close(); err != nil {
 		return delegate.Unavailable(fmt.Errorf("mqtt: the last acks were not sent to %s, so their messages will be delivered again: %w",
-			r.broker.address, err))
+			r.server.address, err))
 	}
 	return ctx.Err()
 }
@@ -120,16 +122,16 @@ func (r *receiver) reconnect(ctx context.Context, err error) (in *inbox, _ error
 		in, err = r.connect(ctx)
 	}
 	r.out.Report(nil)
-	r.out.Log(slog.LevelInfo, "reconnected to the MQTT broker", slog.String("broker", r.broker.address))
+	r.out.Log(slog.LevelInfo, "reconnected to the MQTT broker", slog.String("broker", r.server.address))
 	return in, nil
 }
 
 // connect returns the inbox of a new connection that is subscribed.
 func (r *receiver) connect(ctx context.Context) (*inbox, error) {
-	h := r.subscription.hello(r.broker)
+	h := r.subscription.hello(r.server)
 	// If the session was lost, such a CONNECT has made an empty one, which the next will resume.
 	h.unanswered = func() { r.session.subscribed.Store(false) }
-	l, err := r.broker.connect(ctx, h)
+	l, err := r.server.connect(ctx, h)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +148,7 @@ func (r *receiver) connect(ctx context.Context) (*inbox, error) {
 	if subscribed {
 		return in, nil
 	}
-	if err := r.broker.subscribe(ctx, l, r.subscription, in.ready); err != nil {
+	if err := r.server.subscribe(ctx, l, r.subscription, in.ready); err != nil {
 		_ = in.close()
 		return nil, err
 	}
@@ -154,20 +156,20 @@ func (r *receiver) connect(ctx context.Context) (*inbox, error) {
 }
 
 // subscribe asks for the filters on a link that has been started, and waits for ready.
-func (b *broker) subscribe(ctx context.Context, l *link, s *Subscription, ready signal) error {
-	err := s.request(b, l)
+func (srv *server) subscribe(ctx context.Context, l *link, s *Subscription, ready signal) error {
+	err := s.request(srv, l)
 	if err == nil {
-		err = b.awaitSuback(ctx, l, ready)
+		err = srv.awaitSuback(ctx, l, ready)
 	}
 	if err != nil {
-		return fmt.Errorf("mqtt: subscribe at %s: %w", b.address, err)
+		return fmt.Errorf("mqtt: subscribe at %s: %w", srv.address, err)
 	}
 	return nil
 }
 
 // awaitSuback waits for ready. A refusal arrives as the end of the link. A resumed session's
 // backlog comes before the answer, so the wait is extended while that is arriving.
-func (b *broker) awaitSuback(ctx context.Context, l *link, ready signal) error {
+func (srv *server) awaitSuback(ctx context.Context, l *link, ready signal) error {
 	const moreThanPings = 1 << 10 // bytes
 	for l.alive.Err() == nil {
 		before := l.received.Load()
@@ -176,9 +178,9 @@ func (b *broker) awaitSuback(ctx context.Context, l *link, ready signal) error {
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(b.ConnectTimeout):
+		case <-time.After(srv.ConnectTimeout):
 			if l.received.Load()-before < moreThanPings {
-				l.fail(fmt.Errorf("no answer within %v", b.ConnectTimeout))
+				l.fail(fmt.Errorf("no answer within %v", srv.ConnectTimeout))
 			}
 		case <-l.alive.Done():
 		}
@@ -194,7 +196,7 @@ func (b *broker) awaitSuback(ctx context.Context, l *link, ready signal) error {
 
 func (r *receiver) reportLoss() {
 	r.out.Log(slog.LevelError, "the MQTT broker lost the session, and any messages that were waiting in it",
-		slog.String("broker", r.broker.address), slog.String("client_id", r.broker.ClientID))
+		slog.String("broker", r.server.address), slog.String("client_id", r.server.ClientID))
 	if notify := r.subscription.OnSessionLost; notify != nil {
 		r.out.Fail(guard("OnSessionLost", func() error { notify(); return nil }))
 	}
@@ -210,7 +212,7 @@ func (r *receiver) consume(ctx context.Context, in *inbox) {
 		if previous != nil {
 			<-previous
 		}
-		in.lane = r.out.Open(stream.LaneInfo{
+		in.lane = r.out.Open(lane.Info{
 			System: system, Topic: strings.Join(r.subscription.Filters, ","), Group: r.subscription.group(""),
 			Partition: -1, Progress: in.progress,
 		})

@@ -13,6 +13,7 @@ import (
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/mqtt"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 func TestAckFromAnOldConnectionDoesNothing(t *testing.T) {
@@ -210,13 +211,13 @@ func TestStatusShowsTheLaneAndTheOutage(t *testing.T) {
 		}))
 		require.NoError(t, err)
 		start(t, supervisor)
-		status := func() stream.Status { return supervisor.Status()[0].Copies[0] }
+		status := func() observe.Status { return supervisor.Status()[0].Copies[0] }
 		p := s.subscribed()
 		p.deliver(1, 2, 3)
 		require.Equal(t, upTo(2), p.acked())
 		require.Len(t, status().Lanes, 1)
-		assert.Equal(t, stream.Input{System: "mqtt", Topic: "$share/g/+", Group: "g"}, status().Lanes[0].Input)
-		assert.Equal(t, stream.Progress{Head: 2, Lag: -1}, status().Lanes[0].Progress)
+		assert.Equal(t, observe.Input{System: "mqtt", Topic: "$share/g/+", Group: "g"}, status().Lanes[0].Input)
+		assert.Equal(t, observe.Progress{Head: 2, Lag: -1}, status().Lanes[0].Progress)
 
 		s.down.Store(true)
 		p.cut()

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/aloestream/aloe/stream"
-	kit "github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Result is the broker's confirmation of a message.
@@ -19,10 +19,10 @@ type Result struct {
 // The results come out in each lane's order, and an element is acked only after its own.
 // Building and sending are both steps, whose failures go through the policies.
 func Send[T any](s stream.Stream[T], sender *Sender, build func(T) (*Message, error), opts ...stream.StepOption) stream.Stream[Result] {
-	var to stream.Sender[*Message, Result]
+	var to broker.Sender[*Message, Result]
 	if sender != nil {
 		p := pipeline{sender: sender, route: new(route)}
-		if topic, ok := kit.DeclaredTopic(build); ok {
+		if topic, ok := broker.DeclaredTopic(build); ok {
 			p.route, p.invalid = sender.outbox.route(topic), checkFixedTopic("Encode", topic)
 		}
 		to = p
@@ -53,9 +53,9 @@ func (p pipeline) SendAlone(ctx context.Context, m *Message) (Result, error) {
 }
 
 // Address gives every message a key, since order on a topic always matters.
-func (pipeline) Address(m *Message) stream.Address {
+func (pipeline) Address(m *Message) broker.Address {
 	if m == nil {
-		return stream.Address{System: system}
+		return broker.Address{System: system}
 	}
-	return stream.Address{System: system, Topic: m.Topic, Key: []byte{}}
+	return broker.Address{System: system, Topic: m.Topic, Key: []byte{}}
 }

@@ -18,7 +18,7 @@ import (
 // the Config's. When the connection is lost it reconnects and sends the unconfirmed messages
 // again, which can duplicate them.
 type Sender struct {
-	broker *broker
+	server *server
 	outbox outbox
 	checks chan chan<- error
 	single route // of SendMessage
@@ -32,11 +32,11 @@ type Sender struct {
 // NewSender checks the configuration and returns a sender, which connects on first use.
 // The caller must close it.
 func NewSender(config Config) (*Sender, error) {
-	b, err := config.resolve()
+	srv, err := config.resolve()
 	if err != nil {
 		return nil, err
 	}
-	s := &Sender{broker: b, outbox: outbox{version: b.Version, wake: newSignal(), suspects: suspects{}}, checks: make(chan chan<- error)}
+	s := &Sender{server: srv, outbox: outbox{version: srv.Version, wake: newSignal(), suspects: suspects{}}, checks: make(chan chan<- error)}
 	s.closing, s.close = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -63,7 +63,7 @@ func (s *Sender) Close() {
 
 func (s *Sender) start() {
 	s.begin.Do(func() {
-		c := &courier{broker: s.broker, outbox: &s.outbox, checks: s.checks, clientID: cmp.Or(s.broker.ClientID, "aloe") + senderSuffix()}
+		c := &courier{server: s.server, outbox: &s.outbox, checks: s.checks, clientID: cmp.Or(s.server.ClientID, "aloe") + senderSuffix()}
 		s.running.Go(func() { c.run(s.closing) })
 	})
 }
@@ -93,7 +93,7 @@ func (s *Sender) send(ctx context.Context, m *Message, f *flight) {
 	}
 	var err error
 	f.topic = m.Topic
-	if f.publication, err = encodePublish(s.broker.dialect, m); err != nil {
+	if f.publication, err = encodePublish(s.server.dialect, m); err != nil {
 		err = classify(err, time.Time{})
 	} else {
 		s.start()

@@ -12,38 +12,38 @@ import (
 // a topic comes to hold dead letters. It acks nothing, and may be called at every start,
 // but it does disconnect a client that is using the session.
 func CreateSession(ctx context.Context, config Config, subscription Subscription) error {
-	b, s, err := subscription.resolve(config)
+	srv, s, err := subscription.resolve(config)
 	if err != nil {
 		return err
 	}
-	l, err := b.connect(ctx, s.hello(b))
+	l, err := srv.connect(ctx, s.hello(srv))
 	if err != nil {
 		return classifySession(err, false)
 	}
 	granted := newSignal()
 	l.start(func(p packet) (err error) {
 		if p.kind() == packets.SUBACK {
-			if err = s.granted(b, p); err == nil {
+			if err = s.granted(srv, p); err == nil {
 				granted.raise()
 			}
 		}
 		return err
 	})
-	err = b.subscribe(ctx, l, s, granted)
+	err = srv.subscribe(ctx, l, s, granted)
 	return classifySession(cmp.Or(err, l.close()), false)
 }
 
 // DeleteSession makes the broker forget the session of config.ClientID: its filters, and the
 // messages that wait in it.
 func DeleteSession(ctx context.Context, config Config) error {
-	b, err := config.resolve()
+	srv, err := config.resolve()
 	if err != nil {
 		return err
 	}
-	if b.ClientID == "" {
+	if srv.ClientID == "" {
 		return configError(missingClientID)
 	}
-	l, err := b.connect(ctx, hello{clientID: b.ClientID})
+	l, err := srv.connect(ctx, hello{clientID: srv.ClientID})
 	if err != nil {
 		return classifySession(err, false)
 	}

@@ -54,26 +54,26 @@ type Subscription struct {
 const messageOverhead = 512
 
 // resolve checks the subscription and gives it its defaults.
-func (s Subscription) resolve(c Config) (*broker, *Subscription, error) {
-	b, err := c.resolve()
+func (s Subscription) resolve(c Config) (*server, *Subscription, error) {
+	srv, err := c.resolve()
 	if err != nil {
 		return nil, nil, err
 	}
 	s.Filters = slices.Clone(s.Filters)
-	if b.Version == V311 {
+	if srv.Version == V311 {
 		s.ReceiveMaximum = cmp.Or(s.ReceiveMaximum, 20)
 	}
 	s.ReceiveMaximum = cmp.Or(s.ReceiveMaximum, 1000)
 	s.MaxBufferedBytes = cmp.Or(s.MaxBufferedBytes, 32<<20)
 	s.SessionExpiry = cmp.Or(s.SessionExpiry, math.MaxInt64)
-	return b, &s, s.check(b)
+	return srv, &s, s.check(srv)
 }
 
 const missingClientID = "Config.ClientID is required: it names the session that keeps the messages across restarts"
 
-func (s *Subscription) check(b *broker) error {
+func (s *Subscription) check(srv *server) error {
 	switch {
-	case b.ClientID == "":
+	case srv.ClientID == "":
 		return configError(missingClientID)
 	case len(s.Filters) == 0:
 		return configError("Subscription.Filters is empty")
@@ -92,17 +92,17 @@ func (s *Subscription) check(b *broker) error {
 	return nil
 }
 
-func (s *Subscription) hello(b *broker) hello {
-	return hello{clientID: b.ClientID, sessionExpiry: seconds(s.SessionExpiry), receiveMaximum: uint16(s.ReceiveMaximum)}
+func (s *Subscription) hello(srv *server) hello {
+	return hello{clientID: srv.ClientID, sessionExpiry: seconds(s.SessionExpiry), receiveMaximum: uint16(s.ReceiveMaximum)}
 }
 
 // request sends the SUBSCRIBE.
-func (s *Subscription) request(b *broker, l *link) error {
+func (s *Subscription) request(srv *server, l *link) error {
 	if expiry := l.terms.sessionExpiry; expiry != nil && *expiry == 0 && s.QoS != AtMostOnce {
-		return refuse(right, "the broker keeps no session for client ID %q, so unacked messages would be lost", b.ClientID)
+		return refuse(right, "the broker keeps no session for client ID %q, so unacked messages would be lost", srv.ClientID)
 	}
 	var request bytes.Buffer
-	if err := b.dialect.subscribe(&request, s); err != nil {
+	if err := srv.dialect.subscribe(&request, s); err != nil {
 		return err
 	}
 	if request.Len() > l.terms.maxPacket {
@@ -113,8 +113,8 @@ func (s *Subscription) request(b *broker, l *link) error {
 }
 
 // granted checks that a SUBACK gives all that was asked for.
-func (s *Subscription) granted(b *broker, p packet) error {
-	codes, err := b.dialect.suback(p)
+func (s *Subscription) granted(srv *server, p packet) error {
+	codes, err := srv.dialect.suback(p)
 	if err != nil || len(codes) != len(s.Filters) {
 		return cmp.Or(err, errMalformed)
 	}
@@ -131,11 +131,11 @@ func (s *Subscription) granted(b *broker, p packet) error {
 }
 
 // describe returns what the start-up checks of a stream need to know.
-func (s *Subscription) describe(b *broker) delegate.Subscription {
+func (s *Subscription) describe(srv *server) delegate.Subscription {
 	return delegate.Subscription{
-		NoHeaders: b.Version == V311,
+		NoHeaders: srv.Version == V311,
 		Reads: func(to delegate.Destination) bool {
-			return to.System == system && to.Cluster == b.cluster() &&
+			return to.System == system && to.Cluster == srv.cluster() &&
 				slices.ContainsFunc(s.Filters, func(filter string) bool { return matches(filter, to.Topic) })
 		},
 	}

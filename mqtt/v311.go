@@ -10,13 +10,13 @@ import (
 // v311 is MQTT 3.1.1.
 type v311 struct{}
 
-func (v311) connect(w io.Writer, b *broker, h hello) error {
+func (v311) connect(w io.Writer, srv *server, h hello) error {
 	return (&packets.ConnectPacket{
 		FixedHeader:  packets.FixedHeader{MessageType: packets.Connect},
 		ProtocolName: "MQTT", ProtocolVersion: byte(V311),
-		ClientIdentifier: h.clientID, CleanSession: h.sessionExpiry == 0, Keepalive: uint16(seconds(b.KeepAlive)),
-		UsernameFlag: b.Username != "", Username: b.Username,
-		PasswordFlag: b.Password != "", Password: []byte(b.Password),
+		ClientIdentifier: h.clientID, CleanSession: h.sessionExpiry == 0, Keepalive: uint16(seconds(srv.KeepAlive)),
+		UsernameFlag: srv.Username != "", Username: srv.Username,
+		PasswordFlag: srv.Password != "", Password: []byte(srv.Password),
 	}).Write(w)
 }
 

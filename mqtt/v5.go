@@ -15,7 +15,7 @@ import (
 // v5 is MQTT 5.
 type v5 struct{}
 
-func (v5) connect(w io.Writer, b *broker, h hello) error {
+func (v5) connect(w io.Writer, srv *server, h hello) error {
 	// Without RequestProblemInfo, some brokers strip the user properties from messages.
 	properties := &packets.Properties{SessionExpiryInterval: &h.sessionExpiry, RequestProblemInfo: new(byte(1))}
 	if h.receiveMaximum > 0 {
@@ -23,9 +23,9 @@ func (v5) connect(w io.Writer, b *broker, h hello) error {
 	}
 	_, err := (&packets.Connect{
 		ProtocolName: "MQTT", ProtocolVersion: byte(V5), Properties: properties,
-		ClientID: h.clientID, CleanStart: h.sessionExpiry == 0, KeepAlive: uint16(seconds(b.KeepAlive)),
-		UsernameFlag: b.Username != "", Username: b.Username,
-		PasswordFlag: b.Password != "", Password: []byte(b.Password),
+		ClientID: h.clientID, CleanStart: h.sessionExpiry == 0, KeepAlive: uint16(seconds(srv.KeepAlive)),
+		UsernameFlag: srv.Username != "", Username: srv.Username,
+		PasswordFlag: srv.Password != "", Password: []byte(srv.Password),
 	}).WriteTo(w)
 	return err
 }

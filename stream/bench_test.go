@@ -15,6 +15,8 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/lane"
 )
 
 var quiet = stream.WithLogger(slog.New(slog.DiscardHandler))
@@ -42,7 +44,7 @@ func fourSteps(s ints) ints {
 
 // slot is a message of tracked, which settles each element as a broker's source does.
 type slot struct {
-	stream.Delivery
+	broker.Delivery
 	acked bool
 }
 
@@ -50,13 +52,13 @@ func (s *slot) Settled(o alo.Outcome, _ error) { s.acked = o.Acked() }
 func (*slot) Message() (alo.Message, bool)     { return alo.Message{}, false }
 
 func tracked(n int) ints {
-	return stream.FromSource(func() stream.Source[int] {
-		return func(ctx context.Context, out *stream.Outlet[int]) error {
+	return stream.FromSource(func() broker.Source[int] {
+		return func(ctx context.Context, out *broker.Outlet[int]) error {
 			out.MarkFinite()
 			if err := out.Start(ctx, delegate.Subscription{}); err != nil {
 				return err
 			}
-			lane := out.Open(stream.LaneInfo{})
+			lane := out.Open(lane.Info{})
 			out.Go(func() {
 				var slab []slot
 				for i := range n {
@@ -79,7 +81,7 @@ type instant struct{}
 func (instant) Check(context.Context) error                          { return nil }
 func (instant) Send(_ context.Context, m int, done func(int, error)) { done(m, nil) }
 func (instant) SendAlone(_ context.Context, m int) (int, error)      { return m, nil }
-func (instant) Address(int) stream.Address                           { return stream.Address{} }
+func (instant) Address(int) broker.Address                           { return broker.Address{} }
 
 func bench(b *testing.B, source func(int) ints, operator func(ints) ints) {
 	b.ReportAllocs()

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/engine"
 )
 
 // Merge runs several streams at once, as one. Their lanes stay apart, so there is no order
@@ -15,13 +16,13 @@ import (
 // has a [Stream.ResubscribeOnError] of its own.
 func Merge[T any](streams ...Stream[T]) Stream[T] {
 	streams = slices.Clone(streams)
-	merged := Stream[T]{connect: func(e env, next sink[T]) error {
+	merged := Stream[T]{connect: func(e engine.Env, next engine.Sink[T]) error {
 		errs := make([]error, len(streams))
 		var running sync.WaitGroup
 		for i, s := range streams {
 			running.Go(func() {
-				errs[i] = safely(func() error { return s.subscribe(e, next) })
-				e.sub.fail(errs[i])
+				errs[i] = engine.Safely(func() error { return s.subscribe(e, next) })
+				e.Sub.Fail(errs[i])
 			})
 		}
 		running.Wait()
@@ -30,10 +31,10 @@ func Merge[T any](streams ...Stream[T]) Stream[T] {
 				return err
 			}
 		}
-		return e.err
+		return e.Err
 	}}
 	for _, s := range streams {
-		merged.facts = merged.facts.merge(s.facts)
+		merged.facts = merged.facts.Merge(s.facts)
 	}
 	return merged
 }
@@ -48,12 +49,12 @@ type Branch[T, U any] func(Stream[T]) Stream[U]
 // like the parent in [FlatMap].
 func Tee[T, U any](s Stream[T], branches ...Branch[T, U]) Stream[U] {
 	// One branch may have done its work while the element waits in another.
-	return branching(s.with(facts{worked: true, effects: true}), "Tee", branches, func(_ env, heads []sink[T]) sink[T] {
-		families := new(families)
-		return func(seq *sequence, v T, el *element) {
-			family := families.begin(seq, el)
+	return branching(s.with(engine.Facts{Worked: true, Effects: true}), "Tee", branches, func(_ engine.Env, heads []engine.Sink[T]) engine.Sink[T] {
+		families := new(engine.Families)
+		return func(seq *engine.Sequence, v T, el *engine.Element) {
+			family := families.Begin(seq, el)
 			for _, head := range heads {
-				forward(seq, head, v, families.child(family))
+				engine.Forward(seq, head, v, families.Child(family))
 			}
 			family.Settled(alo.Dropped, nil)
 		}
@@ -65,16 +66,16 @@ func Tee[T, U any](s Stream[T], branches ...Branch[T, U]) Stream[U] {
 // kept across branches unless one of them buffers or adds concurrency.
 func Route[T, U any](s Stream[T], pick func(T) int, branches ...Branch[T, U]) Stream[U] {
 	s, config := newPlainStep(s, "Route", pick, pure(nil))
-	return branching(s, "Route", branches, func(e env, heads []sink[T]) sink[T] {
-		c := newCall(config, e, func(_ context.Context, v T) (sink[T], error) {
+	return branching(s, "Route", branches, func(e engine.Env, heads []engine.Sink[T]) engine.Sink[T] {
+		c := engine.NewCall(config, e, func(_ context.Context, v T) (engine.Sink[T], error) {
 			i := pick(v)
 			if i < 0 || i >= len(heads) {
 				return nil, fmt.Errorf("there is no branch %d among %d", i, len(heads))
 			}
 			return heads[i], nil
 		})
-		return func(seq *sequence, v T, el *element) {
-			if head, ok := c.run(seq, v, el); ok {
+		return func(seq *engine.Sequence, v T, el *engine.Element) {
+			if head, ok := c.Run(seq, v, el); ok {
 				head(seq, v, el)
 			}
 		}
@@ -83,27 +84,27 @@ func Route[T, U any](s Stream[T], pick func(T) int, branches ...Branch[T, U]) St
 
 // branching subscribes to the branches one inside the other, and to s inside the last. So
 // each branch's operators are set up before anything is consumed, and torn down after.
-func branching[T, U any](s Stream[T], name string, branches []Branch[T, U], fork func(env, []sink[T]) sink[T]) Stream[U] {
+func branching[T, U any](s Stream[T], name string, branches []Branch[T, U], fork func(engine.Env, []engine.Sink[T]) engine.Sink[T]) Stream[U] {
 	id := new(byte)
-	misused := configError("a branch of %s must use the stream that it is given exactly once, and must not resubscribe", name)
-	head := derive(s, func(e env, next sink[T]) error {
-		if e.branch == nil {
+	misused := engine.ConfigError("a branch of %s must use the stream that it is given exactly once, and must not resubscribe", name)
+	head := derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		if e.Branch == nil {
 			return misused
 		}
-		return e.branch(id, e, next)
+		return e.Branch(id, e, next)
 	})
 	var built []Stream[U]
 	all := s.facts
 	for _, branch := range branches {
 		if branch != nil {
 			built = append(built, branch(head))
-			all = all.merge(built[len(built)-1].facts)
+			all = all.Merge(built[len(built)-1].facts)
 		}
 	}
 
-	connect := func(e env, next sink[U]) error {
-		upstream, heads := e, []sink[T]{}
-		upstream.flush, upstream.sweep = func() {}, func() {}
+	connect := func(e engine.Env, next engine.Sink[U]) error {
+		upstream, heads := e, []engine.Sink[T]{}
+		upstream.Flush, upstream.Sweep = func() {}, func() {}
 		var subscribe func(i int) error
 		subscribe = func(i int) error {
 			if i == len(built) {
@@ -111,12 +112,12 @@ func branching[T, U any](s Stream[T], name string, branches []Branch[T, U], fork
 			}
 			var used atomic.Bool
 			inside := e
-			inside.checks = nil
-			inside.branch = func(of *byte, at env, head any) error {
-				if of != id || at.sub != e.sub || used.Swap(true) {
+			inside.Checks = nil
+			inside.Branch = func(of *byte, at engine.Env, head any) error {
+				if of != id || at.Sub != e.Sub || used.Swap(true) {
 					return misused
 				}
-				heads, upstream = append(heads, head.(sink[T])), upstream.alongside(at)
+				heads, upstream = append(heads, head.(engine.Sink[T])), upstream.Alongside(at)
 				return subscribe(i + 1)
 			}
 			if err := built[i].subscribe(inside, next); err != nil || used.Load() {
@@ -128,14 +129,4 @@ func branching[T, U any](s Stream[T], name string, branches []Branch[T, U], fork
 	}
 	return Stream[U]{connect: connect, facts: all}.
 		require(len(built) > 0 && len(built) == len(branches), "%s needs at least one branch, and none may be nil", name)
-}
-
-// alongside returns e with the needs of one more branch.
-func (e env) alongside(branch env) env {
-	flush, sweep := e.flush, e.sweep
-	e.flush = func() { flush(); branch.flush() }
-	e.sweep = func() { sweep(); branch.sweep() }
-	e.inline = e.inline && branch.inline
-	e.checks = slices.Concat(e.checks, branch.checks)
-	return e
 }

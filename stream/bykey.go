@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/syncx"
 )
 
 const (
@@ -24,34 +26,34 @@ const (
 // steps came before, that covers just the elements that are older than one that has started.
 func ConcurrentByKey[T any, K comparable](s Stream[T], workers int, key func(T) K, opts ...StepOption) Stream[T] {
 	s, config := newPlainStep(s, "ConcurrentByKey", key, pure(opts))
-	return derive(s, func(e env, next sink[T]) error {
-		k := &keyedWorkers[T, K]{next: next, inline: e.inline, before: s.facts, keys: map[K]*keyQueue[T, K]{}}
-		k.pool.init(&k.mu, workers, func() { e.sub.spawn(k.work) }, k.makeRoom)
-		k.room.L, k.backlog.next = &k.mu, e.flush
-		defer k.pool.close()
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		k := &keyedWorkers[T, K]{next: next, inline: e.Inline, before: s.facts, keys: map[K]*keyQueue[T, K]{}}
+		k.pool.Init(&k.mu, workers, func() { e.Sub.Spawn(k.work) }, k.makeRoom)
+		k.room.L, k.backlog.Next = &k.mu, e.Flush
+		defer k.pool.Close()
 		keyOf := newKeyCall(config, e, key)
-		return s.subscribe(e.holding(k.backlog.flush, k.sweep), func(seq *sequence, v T, el *element) {
-			if key, ok := keyOf.run(seq, v, el); ok && !k.enqueue(key, v, el) {
-				seq.abandon(el)
+		return s.subscribe(e.Holding(k.backlog.Flush, k.sweep), func(seq *engine.Sequence, v T, el *engine.Element) {
+			if key, ok := keyOf.Run(seq, v, el); ok && !k.enqueue(key, v, el) {
+				seq.Abandon(el)
 			}
 		})
-	}).with(facts{worked: true}).require(workers > 0, "ConcurrentByKey: the number of workers, %d, is not positive", workers)
+	}).with(engine.Facts{Worked: true}).require(workers > 0, "ConcurrentByKey: the number of workers, %d, is not positive", workers)
 }
 
 // keyedWorkers is the ConcurrentByKey operator of one subscription.
 type keyedWorkers[T any, K comparable] struct {
-	next    sink[T]
+	next    engine.Sink[T]
 	inline  bool
-	before  facts
-	backlog backlog // counts the jobs that are queued or running
-	layers  slab[keyLayer[T, K]]
+	before  engine.Facts
+	backlog engine.Backlog // counts the jobs that are queued or running
+	layers  syncx.Slab[keyLayer[T, K]]
 
 	mu        sync.Mutex
-	pool      workerPool
+	pool      engine.WorkerPool
 	room      sync.Cond
 	blocked   int // pushers waiting for room
 	keys      map[K]*keyQueue[T, K]
-	ready     queue[*keyQueue[T, K]] // keys that have work and no worker
+	ready     syncx.Queue[*keyQueue[T, K]] // keys that have work and no worker
 	queued    int
 	arrived   uint64 // the number of the last job to arrive
 	started   uint64 // the highest number of a job that has started
@@ -60,32 +62,32 @@ type keyedWorkers[T any, K comparable] struct {
 
 type job[T any] struct {
 	value  T
-	el     *element
+	el     *engine.Element
 	number uint64
 }
 
 // keyQueue exists while its key has an element that is not settled.
 type keyQueue[T any, K comparable] struct {
-	seq     sequence
-	worker  worker
+	seq     engine.Sequence
+	worker  engine.Worker
 	op      *keyedWorkers[T, K]
 	key     K
-	jobs    queue[job[T]]
+	jobs    syncx.Queue[job[T]]
 	active  bool // ready or running
 	pending int  // elements that have left its worker and are still held by a later operator
 }
 
 // keyLayer keeps a key's lane alive while a later operator holds its element.
 type keyLayer[T any, K comparable] struct {
-	element element
-	link
+	element engine.Element
+	engine.Link
 	key *keyQueue[T, K]
 }
 
 func (l *keyLayer[T, K]) Settled(o alo.Outcome, err error) {
-	l.link.Settled(o, err)
-	if parent := l.parent[0]; parent.unfinished() {
-		l.key.seq.halt(parent) // before the lane can be retired, and its next element get a new one
+	l.Link.Settled(o, err)
+	if parent := l.Parent[0]; parent.Unfinished() {
+		l.key.seq.Halt(parent) // before the lane can be retired, and its next element get a new one
 	}
 	k := l.key.op
 	k.mu.Lock()
@@ -95,25 +97,25 @@ func (l *keyLayer[T, K]) Settled(o alo.Outcome, err error) {
 }
 
 // unwanted reports whether a job that has not started should be left for redelivery.
-func (k *keyedWorkers[T, K]) unwanted(el *element, number uint64) bool {
-	l := el.lane
-	if l.gone() {
+func (k *keyedWorkers[T, K]) unwanted(el *engine.Element, number uint64) bool {
+	l := el.Lane
+	if l.Gone() {
 		return true
 	}
 	// One that a newer job has passed would leave a gap, and a source that acks in order
 	// would deliver the newer one again.
-	return l.interrupted() && !l.mustFinish(k.before) && (number > k.started || l.queueing.Err() != nil)
+	return l.Interrupted() && !l.MustFinish(k.before) && (number > k.started || l.Queueing.Err() != nil)
 }
 
 // full reports whether to hold the source back, at the high mark (2) or the low one (1).
 // The queue grows long only in search of work for an idle worker.
 func (k *keyedWorkers[T, K]) full(mark int) bool {
-	size := k.pool.size
-	return k.queued >= maxQueued || k.ready.len()/mark >= size ||
-		k.pool.permits >= size && k.queued/(mark*queuedPerWorker) >= size
+	size := k.pool.Size
+	return k.queued >= maxQueued || k.ready.Len()/mark >= size ||
+		k.pool.Permits >= size && k.queued/(mark*queuedPerWorker) >= size
 }
 
-func (k *keyedWorkers[T, K]) enqueue(key K, v T, el *element) bool {
+func (k *keyedWorkers[T, K]) enqueue(key K, v T, el *engine.Element) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for {
@@ -133,12 +135,12 @@ func (k *keyedWorkers[T, K]) enqueue(key K, v T, el *element) bool {
 	}
 	k.arrived++
 	k.queued++
-	k.backlog.add()
-	kl.jobs.push(job[T]{value: v, el: el, number: k.arrived})
+	k.backlog.Add()
+	kl.jobs.Push(job[T]{value: v, el: el, number: k.arrived})
 	if !kl.active {
 		kl.active = true
-		k.ready.push(kl)
-		k.pool.demand(1)
+		k.ready.Push(kl)
+		k.pool.Demand(1)
 	}
 	return true
 }
@@ -148,40 +150,40 @@ func (k *keyedWorkers[T, K]) newKey(key K) (kl *keyQueue[T, K]) {
 		kl, k.spareKeys = k.spareKeys[last], k.spareKeys[:last]
 	} else {
 		kl = &keyQueue[T, K]{op: k}
-		kl.worker.pool, kl.seq.worker = &k.pool, &kl.worker
+		kl.worker.Pool, kl.seq.Worker = &k.pool, &kl.worker
 	}
 	kl.key, k.keys[key] = key, kl
 	return kl
 }
 
 func (k *keyedWorkers[T, K]) retire(kl *keyQueue[T, K]) {
-	if kl.active || kl.pending > 0 || kl.seq.stopped() {
+	if kl.active || kl.pending > 0 || kl.seq.Stopped() {
 		return
 	}
 	delete(k.keys, kl.key)
 	// Later operators keep state in the lane, such as halted lanes of their own.
-	if k.inline && kl.seq.halted.Load() == nil && len(k.spareKeys) < maxSpareKeys {
+	if k.inline && kl.seq.Halted.Load() == nil && len(k.spareKeys) < maxSpareKeys {
 		kl.key = *new(K)
-		kl.jobs.shrink()
+		kl.jobs.Shrink()
 		k.spareKeys = append(k.spareKeys, kl)
 	}
 }
 
 func (k *keyedWorkers[T, K]) work() {
 	k.mu.Lock()
-	k.pool.arrive()
-	for k.pool.await() {
-		kl := k.ready.pop()
+	k.pool.Arrive()
+	for k.pool.Await() {
+		kl := k.ready.Pop()
 		// Stay with a key while its next job is the oldest, so that a busy key keeps up.
-		for kl.jobs.len() > 0 {
+		for kl.jobs.Len() > 0 {
 			k.runJob(kl)
-			if kl.jobs.len() > 0 && (k.pool.wanted() || k.readyBefore(kl.jobs.peek().number)) {
+			if kl.jobs.Len() > 0 && (k.pool.Wanted() || k.readyBefore(kl.jobs.Peek().number)) {
 				break
 			}
 		}
-		if kl.active = kl.jobs.len() > 0; kl.active {
-			k.ready.push(kl)
-			k.pool.pending++
+		if kl.active = kl.jobs.Len() > 0; kl.active {
+			k.ready.Push(kl)
+			k.pool.Pending++
 		} else {
 			k.retire(kl)
 		}
@@ -191,11 +193,11 @@ func (k *keyedWorkers[T, K]) work() {
 }
 
 func (k *keyedWorkers[T, K]) readyBefore(number uint64) bool {
-	if k.ready.len() == 0 {
+	if k.ready.Len() == 0 {
 		return false
 	}
-	jobs := &k.ready.peek().jobs
-	return jobs.len() == 0 || jobs.peek().number < number
+	jobs := &k.ready.Peek().jobs
+	return jobs.Len() == 0 || jobs.Peek().number < number
 }
 
 func (k *keyedWorkers[T, K]) makeRoom() {
@@ -206,7 +208,7 @@ func (k *keyedWorkers[T, K]) makeRoom() {
 
 // runJob runs the key's next job. It is called with the mutex held, and releases it meanwhile.
 func (k *keyedWorkers[T, K]) runJob(kl *keyQueue[T, K]) {
-	j := kl.jobs.pop()
+	j := kl.jobs.Pop()
 	k.queued--
 	k.makeRoom()
 	unwanted := k.unwanted(j.el, j.number)
@@ -219,27 +221,27 @@ func (k *keyedWorkers[T, K]) runJob(kl *keyQueue[T, K]) {
 	k.mu.Unlock()
 	switch {
 	case unwanted:
-		kl.seq.abandon(j.el)
+		kl.seq.Abandon(j.el)
 	case k.inline:
-		forward(&kl.seq, k.next, j.value, j.el)
+		engine.Forward(&kl.seq, k.next, j.value, j.el)
 	default:
-		layer := k.layers.next()
-		layer.parent[0], layer.key = j.el, kl
-		forward(&kl.seq, k.next, j.value, layer.element.over(j.el, layer))
+		layer := k.layers.Next()
+		layer.Parent[0], layer.key = j.el, kl
+		engine.Forward(&kl.seq, k.next, j.value, layer.element.Over(j.el, layer))
 	}
-	k.backlog.done()
+	k.backlog.Done()
 	k.mu.Lock()
 }
 
 func (k *keyedWorkers[T, K]) sweep() {
-	var removed []*element
+	var removed []*engine.Element
 	k.mu.Lock()
 	for _, kl := range k.keys {
-		for range kl.jobs.len() {
-			if j := kl.jobs.pop(); j.el.lane.gone() {
+		for range kl.jobs.Len() {
+			if j := kl.jobs.Pop(); j.el.Lane.Gone() {
 				removed = append(removed, j.el)
 			} else {
-				kl.jobs.push(j)
+				kl.jobs.Push(j)
 			}
 		}
 		k.retire(kl)
@@ -247,8 +249,8 @@ func (k *keyedWorkers[T, K]) sweep() {
 	k.queued -= len(removed)
 	k.room.Broadcast()
 	k.mu.Unlock()
-	abandonAll(removed)
+	engine.AbandonAll(removed)
 	for range removed {
-		k.backlog.done()
+		k.backlog.Done()
 	}
 }

@@ -3,25 +3,28 @@ package stream
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/syncx"
 )
 
 // Concurrent runs the steps after it on up to n goroutines, each a lane of its own, and gives
 // up order. It buffers nothing: the source waits for a free goroutine. An element that is
 // being retried keeps its goroutine.
 func (s Stream[T]) Concurrent(n int) Stream[T] {
-	return derive(s, func(e env, next sink[T]) error {
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
 		var (
 			jobs    = make(chan job[T])
 			ended   = make(chan struct{})
 			workers atomic.Int64
-			backlog = backlog{next: e.flush}
+			backlog = engine.Backlog{Next: e.Flush}
 		)
 		defer close(ended)
 		work := func(j job[T]) {
-			seq := new(sequence)
+			seq := new(engine.Sequence)
 			for {
-				forward(seq, next, j.value, j.el)
-				backlog.done()
+				engine.Forward(seq, next, j.value, j.el)
+				backlog.Done()
 				select {
 				case j = <-jobs:
 				case <-ended:
@@ -29,7 +32,7 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 				}
 			}
 		}
-		spawn := func(j job[T]) { e.sub.spawn(func() { work(j) }) }
+		spawn := func(j job[T]) { e.Sub.Spawn(func() { work(j) }) }
 		hand := func(ctx context.Context, j job[T]) bool {
 			select {
 			case jobs <- j:
@@ -47,12 +50,12 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 				return false
 			}
 		}
-		return s.subscribe(e.holding(backlog.flush, nil), func(seq *sequence, v T, el *element) {
+		return s.subscribe(e.Holding(backlog.Flush, nil), func(seq *engine.Sequence, v T, el *engine.Element) {
 			j := job[T]{value: v, el: el}
-			backlog.add()
-			if !el.lane.awaitStart(s.facts, func(ctx context.Context) bool { return hand(ctx, j) }) {
-				seq.abandon(el)
-				backlog.done()
+			backlog.Add()
+			if !el.Lane.AwaitStart(s.facts, func(ctx context.Context) bool { return hand(ctx, j) }) {
+				seq.Abandon(el)
+				backlog.Done()
 			}
 		})
 	}).require(n > 0, "Concurrent: the number of goroutines, %d, is not positive", n)
@@ -62,19 +65,19 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 // steps after it see one element at a time, each lane's in their order, and a retry holds
 // them all back. It buffers nothing.
 func (s Stream[T]) Sequential() Stream[T] {
-	return derive(s, func(e env, next sink[T]) error {
-		only, turn := new(sequence), newTurn()
-		return s.subscribe(e, func(seq *sequence, v T, el *element) {
-			if !el.lane.awaitStart(s.facts, turn.take) {
-				seq.abandon(el)
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		only, turn := new(engine.Sequence), syncx.NewTurn()
+		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+			if !el.Lane.AwaitStart(s.facts, turn.Take) {
+				seq.Abandon(el)
 				return
 			}
-			defer turn.release()
-			if el.lane.gone() {
-				seq.abandon(el)
+			defer turn.Release()
+			if el.Lane.Gone() {
+				seq.Abandon(el)
 				return
 			}
-			forward(only, next, v, el)
+			engine.Forward(only, next, v, el)
 		})
 	})
 }

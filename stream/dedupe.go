@@ -4,6 +4,9 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/syncx"
 )
 
 const (
@@ -46,10 +49,10 @@ func Deduplicate[T any, K comparable](s Stream[T], config Deduplication[T, K], o
 	if config.MaxKeys == 0 {
 		config.MaxKeys = defaultMaxKeys
 	}
-	return derive(s, func(e env, next sink[T]) error {
-		d := &deduplicator[T, K]{Deduplication: config, next: next, windows: map[K]*keyWindow[T, K]{}, wake: newSignal()}
-		d.room.L, d.backlog.next = &d.mu, e.flush
-		d.reduce = newCall(named, e, func(_ context.Context, values []T) (T, error) {
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		d := &deduplicator[T, K]{Deduplication: config, next: next, windows: map[K]*keyWindow[T, K]{}, wake: syncx.NewSignal()}
+		d.room.L, d.backlog.Next = &d.mu, e.Flush
+		d.reduce = engine.NewCall(named, e, func(_ context.Context, values []T) (T, error) {
 			kept := values[0]
 			for _, v := range values[1:] {
 				kept = config.Reduce(kept, v)
@@ -59,13 +62,13 @@ func Deduplicate[T any, K comparable](s Stream[T], config Deduplication[T, K], o
 		keyOf := newKeyCall(named, e, config.Key)
 		ended := make(chan struct{})
 		defer close(ended)
-		e.sub.spawn(func() { d.emit(ended) })
-		return s.subscribe(e.holding(d.flush, d.sweep), func(seq *sequence, v T, el *element) {
-			if key, ok := keyOf.run(seq, v, el); ok && !d.add(key, v, el) {
-				seq.abandon(el)
+		e.Sub.Spawn(func() { d.emit(ended) })
+		return s.subscribe(e.Holding(d.flush, d.sweep), func(seq *engine.Sequence, v T, el *engine.Element) {
+			if key, ok := keyOf.Run(seq, v, el); ok && !d.add(key, v, el) {
+				seq.Abandon(el)
 			}
 		})
-	}).with(facts{worked: true}).
+	}).with(engine.Facts{Worked: true}).
 		require(config.Window > 0, "Deduplicate: the window %v is not positive", config.Window).
 		require(config.MaxKeys > 0, "Deduplicate: MaxKeys, %d, is negative", config.MaxKeys)
 }
@@ -73,46 +76,46 @@ func Deduplicate[T any, K comparable](s Stream[T], config Deduplication[T, K], o
 // deduplicator is the Deduplicate operator of one subscription.
 type deduplicator[T any, K comparable] struct {
 	Deduplication[T, K]
-	next    sink[T]
-	reduce  *call[[]T, T]
-	backlog backlog // counts the windows that are open or being emitted
-	wake    signal
-	out     sequence
+	next    engine.Sink[T]
+	reduce  *engine.Call[[]T, T]
+	backlog engine.Backlog // counts the windows that are open or being emitted
+	wake    syncx.Signal
+	out     engine.Sequence
 
 	mu      sync.Mutex
 	room    sync.Cond
 	windows map[K]*keyWindow[T, K]
-	order   queue[*keyWindow[T, K]]
+	order   syncx.Queue[*keyWindow[T, K]]
 	opened  int // the number of the newest window
 	hurried int // windows up to this number close now
 }
 
 type keyWindow[T any, K comparable] struct {
-	members[T]
+	engine.Members[T]
 	key    K
 	number int
 	due    time.Time
 
 	// Room for the pile of a key that has no duplicates.
 	firstValue   [1]T
-	firstElement [1]*element
+	firstElement [1]*engine.Element
 }
 
-func (d *deduplicator[T, K]) add(key K, v T, el *element) bool {
+func (d *deduplicator[T, K]) add(key K, v T, el *engine.Element) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for !el.lane.gone() {
+	for !el.Lane.Gone() {
 		w := d.windows[key]
 		if w == nil && len(d.windows) < d.MaxKeys {
 			w = d.open(key)
 		}
-		if w != nil && len(w.elements) < maxDuplicates {
-			w.add(v, el)
+		if w != nil && len(w.Elements) < maxDuplicates {
+			w.Add(v, el)
 			return true
 		}
 		if w == nil {
 			// Closing one at a time would make the lanes and the emitter take turns for each.
-			d.hurry(d.order.peek().number + d.MaxKeys/16)
+			d.hurry(d.order.Peek().number + d.MaxKeys/16)
 		} else {
 			d.hurry(w.number)
 		}
@@ -124,32 +127,32 @@ func (d *deduplicator[T, K]) add(key K, v T, el *element) bool {
 func (d *deduplicator[T, K]) open(key K) *keyWindow[T, K] {
 	d.opened++
 	w := &keyWindow[T, K]{key: key, number: d.opened, due: time.Now().Add(d.Window)}
-	w.values, w.elements, d.windows[key] = w.firstValue[:0], w.firstElement[:0], w
-	d.backlog.add()
-	if d.order.push(w); d.order.len() == 1 {
-		d.wake.raise()
+	w.Values, w.Elements, d.windows[key] = w.firstValue[:0], w.firstElement[:0], w
+	d.backlog.Add()
+	if d.order.Push(w); d.order.Len() == 1 {
+		d.wake.Raise()
 	}
 	return w
 }
 
 func (d *deduplicator[T, K]) hurry(number int) {
 	d.hurried = max(d.hurried, number)
-	d.wake.raise()
+	d.wake.Raise()
 }
 
 // take closes the oldest window if it is due. Otherwise it returns how long to wait.
 func (d *deduplicator[T, K]) take() (w *keyWindow[T, K], wait time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.order.len() == 0 {
+	if d.order.Len() == 0 {
 		return nil, 0
 	}
-	if w = d.order.peek(); w.number > d.hurried && len(w.elements) > 0 {
+	if w = d.order.Peek(); w.number > d.hurried && len(w.Elements) > 0 {
 		if wait = time.Until(w.due); wait > 0 {
 			return nil, wait
 		}
 	}
-	delete(d.windows, d.order.pop().key)
+	delete(d.windows, d.order.Pop().key)
 	d.room.Broadcast()
 	return w, 0
 }
@@ -158,16 +161,16 @@ func (d *deduplicator[T, K]) emit(ended <-chan struct{}) {
 	for {
 		w, wait := d.take()
 		if w != nil {
-			if w.keepAdmitted(&d.out) {
-				el := w.elements[0]
-				if len(w.elements) > 1 {
-					el = join(w.elements)
+			if w.KeepAdmitted(&d.out) {
+				el := w.Elements[0]
+				if len(w.Elements) > 1 {
+					el = engine.Join(w.Elements)
 				}
-				if survivor, ok := d.reduce.run(&d.out, w.values, el); ok {
+				if survivor, ok := d.reduce.Run(&d.out, w.Values, el); ok {
 					d.next(&d.out, survivor, el)
 				}
 			}
-			d.backlog.done()
+			d.backlog.Done()
 			continue
 		}
 		var due <-chan time.Time
@@ -187,17 +190,17 @@ func (d *deduplicator[T, K]) flush() {
 	d.mu.Lock()
 	d.hurry(d.opened)
 	d.mu.Unlock()
-	d.backlog.flush()
+	d.backlog.Flush()
 }
 
 func (d *deduplicator[T, K]) sweep() {
-	var removed []*element
+	var removed []*engine.Element
 	d.mu.Lock()
 	for _, w := range d.windows {
-		removed = append(removed, w.remove(isGone)...)
+		removed = append(removed, w.Remove(engine.IsGone)...)
 	}
 	d.room.Broadcast()
 	d.mu.Unlock()
-	d.wake.raise()
-	abandonAll(removed)
+	d.wake.Raise()
+	engine.AbandonAll(removed)
 }

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+
+	"github.com/aloestream/aloe/internal/engine"
 )
 
 // Pipeline is a [Stream] of any element type.
@@ -67,14 +69,14 @@ var definitionName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]*$`)
 func (d Definition) check() error {
 	var mistakes []error
 	if !definitionName.MatchString(d.name) {
-		mistakes = append(mistakes, configError(
+		mistakes = append(mistakes, engine.ConfigError(
 			"the definition name %q must consist of letters, digits and '_', with '-' and '.' after the first", d.name))
 	}
 	if d.build == nil {
-		mistakes = append(mistakes, configError("definition %q has no build function", d.name))
+		mistakes = append(mistakes, engine.ConfigError("definition %q has no build function", d.name))
 	}
 	if d.copies < 1 {
-		mistakes = append(mistakes, configError("definition %q needs at least one copy, not %d", d.name, d.copies))
+		mistakes = append(mistakes, engine.ConfigError("definition %q needs at least one copy, not %d", d.name, d.copies))
 	}
 	return errors.Join(mistakes...)
 }
@@ -108,7 +110,7 @@ func (d Definition) run(ctx context.Context, runCopy func(context.Context, int, 
 	pipelines := make([]Pipeline, d.copies)
 	for i := range pipelines {
 		setups = append(setups, &Setup{Copy: i})
-		err := safely(func() (err error) {
+		err := engine.Safely(func() (err error) {
 			pipelines[i], err = d.build(resources, setups[i])
 			return err
 		})
@@ -118,7 +120,7 @@ func (d Definition) run(ctx context.Context, runCopy func(context.Context, int, 
 		case err != nil:
 			return fmt.Errorf("building the stream: %w", err)
 		case pipelines[i] == nil:
-			return configError("the build function returned neither a pipeline nor an error")
+			return engine.ConfigError("the build function returned neither a pipeline nor an error")
 		}
 	}
 	if !built() {
@@ -171,7 +173,7 @@ func (s *Setup) DeferClose(c io.Closer) {
 func (s *Setup) release() error {
 	var errs []error
 	for _, release := range slices.Backward(s.releases) {
-		if err := safely(release); err != nil {
+		if err := engine.Safely(release); err != nil {
 			errs = append(errs, fmt.Errorf("releasing a resource: %w", err))
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/lane"
 )
 
 // exampleQuiet keeps the stream's logs out of an example.
@@ -81,8 +83,8 @@ func ExampleFromAloChannel() {
 
 // exampleRow is a source's record of one message.
 type exampleRow struct {
-	stream.Delivery
-	out *stream.Outlet[string]
+	broker.Delivery
+	out *broker.Outlet[string]
 	id  int
 }
 
@@ -97,12 +99,12 @@ func (r *exampleRow) Settled(o alo.Outcome, err error) {
 }
 
 func ExampleFromSource() {
-	outbox := func(ctx context.Context, out *stream.Outlet[string]) error {
+	outbox := func(ctx context.Context, out *broker.Outlet[string]) error {
 		out.MarkFinite()
 		if err := out.Start(ctx, delegate.Subscription{}); err != nil {
 			return err
 		}
-		lane := out.Open(stream.LaneInfo{System: "sql", Topic: "outbox", Partition: -1})
+		lane := out.Open(lane.Info{System: "sql", Topic: "outbox", Partition: -1})
 		out.Go(func() {
 			for id, event := range []string{"ordered", "paid"} {
 				row := &exampleRow{out: out, id: id}
@@ -114,7 +116,7 @@ func ExampleFromSource() {
 		out.Drain()
 		return ctx.Err()
 	}
-	exampleRun(stream.FromSource(func() stream.Source[string] { return outbox }).Consume(examplePrint))
+	exampleRun(stream.FromSource(func() broker.Source[string] { return outbox }).Consume(examplePrint))
 	// Output:
 	// ordered
 	// delete row 0

@@ -5,6 +5,7 @@ import (
 	"iter"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/engine"
 )
 
 // FlatMap replaces each element with one child for each of f's results, in order and on the
@@ -12,20 +13,20 @@ import (
 // and its message is moved at most once. A parent without children is acked.
 func FlatMap[T, U any](s Stream[T], f func(context.Context, T) ([]U, error), opts ...StepOption) Stream[U] {
 	s, config := newStep(s, "FlatMap", f, opts)
-	return derive(s, func(e env, next sink[U]) error {
-		c, families := newCall(config, e, f), new(families)
-		return s.subscribe(e, func(seq *sequence, v T, el *element) {
-			children, ok := c.run(seq, v, el)
+	return derive(s, func(e engine.Env, next engine.Sink[U]) error {
+		c, families := engine.NewCall(config, e, f), new(engine.Families)
+		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+			children, ok := c.Run(seq, v, el)
 			if !ok {
 				return
 			}
-			family := families.begin(seq, el)
+			family := families.Begin(seq, el)
 			for _, child := range children {
-				forward(seq, next, child, families.child(family))
+				engine.Forward(seq, next, child, families.Child(family))
 			}
 			family.Settled(alo.Dropped, nil)
 		})
-	}).with(facts{worked: true})
+	}).with(engine.Facts{Worked: true})
 }
 
 // FlatMapSeq is [FlatMap] for children that are too many to hold at once: each goes through
@@ -38,33 +39,33 @@ func FlatMapSeq[T, U any](s Stream[T], f func(context.Context, T) iter.Seq2[U, e
 	s, config := newStep(s, "FlatMapSeq", f, opts)
 	type task struct {
 		value  T
-		family *family
-		self   *element // stands for the iteration, as one more child
+		family *engine.Family
+		self   *engine.Element // stands for the iteration, as one more child
 	}
-	return derive(s, func(e env, next sink[U]) error {
-		families := new(families)
-		iterate := newCall(config, e, func(ctx context.Context, t task) (complete bool, _ error) {
+	return derive(s, func(e engine.Env, next engine.Sink[U]) error {
+		families := new(engine.Families)
+		iterate := engine.NewCall(config, e, func(ctx context.Context, t task) (complete bool, _ error) {
 			for u, err := range f(ctx, t.value) {
 				if err != nil {
 					return false, err
 				}
-				if t.family.seq.blocked(t.self) || t.self.lane.queueing.Err() != nil {
+				if t.family.Seq.Blocked(t.self) || t.self.Lane.Queueing.Err() != nil {
 					return false, nil
 				}
-				next(t.family.seq, u, families.child(t.family))
+				next(t.family.Seq, u, families.Child(t.family))
 			}
 			return true, nil
 		})
-		iterate.input = func(t task) any { return t.value }
-		return s.subscribe(e, func(seq *sequence, v T, el *element) {
-			family := families.begin(seq, el)
-			self := families.child(family)
-			if complete, ok := iterate.run(seq, task{value: v, family: family, self: self}, self); complete && ok {
+		iterate.Input = func(t task) any { return t.value }
+		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+			family := families.Begin(seq, el)
+			self := families.Child(family)
+			if complete, ok := iterate.Run(seq, task{value: v, family: family, self: self}, self); complete && ok {
 				self.Settle(alo.Dropped, nil)
 			} else if ok {
-				seq.abandon(self)
+				seq.Abandon(self)
 			}
 			family.Settled(alo.Dropped, nil)
 		})
-	}).with(facts{worked: true})
+	}).with(engine.Facts{Worked: true})
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/syncx"
 )
 
 // FromChannel returns a stream of the values received from ch, in one lane, which ends when
@@ -24,28 +26,28 @@ func FromAloChannel[T any](ch <-chan alo.Alo[T]) Stream[T] {
 
 func fromChannel[E, T any](ch <-chan E, plain bool, open func(E) (T, alo.Handle)) Stream[T] {
 	box := new(unfinishedValues[E])
-	s := fromLoop(false, func(out *Outlet[T], in *Lane[T]) bool {
-		var letters slab[channelOrigin[E]]
+	s := fromLoop(false, func(out *engine.Outlet[T], in *engine.Inlet[T]) bool {
+		var letters syncx.Slab[channelOrigin[E]]
 		for {
 			next, ok := box.take(ch, in.Done())
 			if !ok {
-				return !in.lane.interrupted()
+				return !in.Lane.Interrupted()
 			}
 			v, handle := open(next.item)
-			o := letters.next()
-			o.of(out.env.sub, handle)
+			o := letters.Next()
+			o.of(out.Env.Sub, handle)
 			o.box, o.numbered = box, next
-			in.pushTaken(v, &o.Delivery, o)
+			in.PushTaken(v, &o.Delivery, o)
 		}
 	})
-	return derive(s, func(e env, next sink[T]) error {
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
 		err := s.subscribe(e, next)
-		if n := box.waiting(); plain && n > 0 && err == nil && !e.sub.failed() {
+		if n := box.waiting(); plain && n > 0 && err == nil && !e.Sub.Failed() {
 			return fmt.Errorf("%w: %d values taken from the channel are unfinished, and only another Run of this stream gets them",
 				ErrInterrupted, n)
 		}
 		return err
-	}).with(facts{worked: true}).require(ch != nil, "the source channel is nil")
+	}).with(engine.Facts{Worked: true}).require(ch != nil, "the source channel is nil")
 }
 
 // unfinishedValues remembers what was taken from a channel and not finished.

@@ -13,6 +13,7 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/streamtest"
 )
 
@@ -109,7 +110,7 @@ func TestARevokedLaneSendsNothingAgain(t *testing.T) {
 		sender.Delay(time.Second)
 		sender.Refuse(func(int) error {
 			if sends.Add(1) == 1 {
-				return stream.ErrSharedRefusal
+				return broker.ErrSharedRefusal
 			}
 			return nil
 		})

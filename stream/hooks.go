@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/syncx"
 )
 
 // OnAck calls f with the value as it is here when a later step acks the element: because
@@ -28,9 +30,9 @@ func (s Stream[T]) OnDiscard(f func(T)) Stream[T] {
 }
 
 func (s Stream[T]) hook(name string, given bool, wanted func(alo.Outcome) bool, f func(T, error)) Stream[T] {
-	return intercept(s, func(sub *subscription, _ *element, v T, o alo.Outcome, err error) (alo.Outcome, error) {
+	return intercept(s, func(sub *engine.Subscription, _ *engine.Element, v T, o alo.Outcome, err error) (alo.Outcome, error) {
 		if wanted(o) {
-			if broken := sub.callback(name, func() { f(v, causeOf(err)) }); broken != nil {
+			if broken := sub.Callback(name, func() { f(v, engine.CauseOf(err)) }); broken != nil {
 				return alo.Failed, broken
 			}
 		}
@@ -39,28 +41,28 @@ func (s Stream[T]) hook(name string, given bool, wanted func(alo.Outcome) bool, 
 }
 
 // interceptor sees an element's outcome on its way to the source, and may change it.
-type interceptor[T any] func(*subscription, *element, T, alo.Outcome, error) (alo.Outcome, error)
+type interceptor[T any] func(*engine.Subscription, *engine.Element, T, alo.Outcome, error) (alo.Outcome, error)
 
 func intercept[T any](s Stream[T], f interceptor[T]) Stream[T] {
-	return derive(s, func(e env, next sink[T]) error {
-		op := &interception[T]{sub: e.sub, f: f}
-		return s.subscribe(e, func(seq *sequence, v T, el *element) {
-			i := op.layers.next()
-			i.parent[0], i.op, i.value = el, op, v
-			next(seq, v, i.element.over(el, i))
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		op := &interception[T]{sub: e.Sub, f: f}
+		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+			i := op.layers.Next()
+			i.Parent[0], i.op, i.value = el, op, v
+			next(seq, v, i.element.Over(el, i))
 		})
 	})
 }
 
 type interception[T any] struct {
-	sub    *subscription
+	sub    *engine.Subscription
 	f      interceptor[T]
-	layers slab[intercepted[T]]
+	layers syncx.Slab[intercepted[T]]
 }
 
 type intercepted[T any] struct {
-	element element
-	link
+	element engine.Element
+	engine.Link
 	op    *interception[T]
 	value T
 }
@@ -68,23 +70,23 @@ type intercepted[T any] struct {
 func (i *intercepted[T]) Settled(o alo.Outcome, err error) {
 	v := i.value
 	i.value = *new(T) // the slab outlives the element
-	i.link.Settled(i.op.f(i.op.sub, &i.element, v, o, err))
+	i.Link.Settled(i.op.f(i.op.sub, &i.element, v, o, err))
 }
 
 // WithContext adds values to each element's context, for the steps after it. f derives a
 // context from the one that it is given; only the values of the result are used. f is a step.
 func (s Stream[T]) WithContext(f func(context.Context, T) context.Context, opts ...StepOption) Stream[T] {
 	s, config := newStep(s, "WithContext", f, pure(opts))
-	return derive(s, func(e env, next sink[T]) error {
-		var layers slab[valued]
-		c := newCall(config, e, func(ctx context.Context, v T) (context.Context, error) {
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		var layers syncx.Slab[valued]
+		c := engine.NewCall(config, e, func(ctx context.Context, v T) (context.Context, error) {
 			return context.WithoutCancel(f(ctx, v)), nil
 		})
-		return s.subscribe(e, func(seq *sequence, v T, el *element) {
-			if ctx, ok := c.run(seq, v, el); ok {
-				layer := layers.next()
-				layer.parent[0], layer.ctx = el, ctx
-				layer.element.over(el, layer).valued = true
+		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+			if ctx, ok := c.Run(seq, v, el); ok {
+				layer := layers.Next()
+				layer.Parent[0], layer.ctx = el, ctx
+				layer.element.Over(el, layer).Valued = true
 				next(seq, v, &layer.element)
 			}
 		})
@@ -92,9 +94,9 @@ func (s Stream[T]) WithContext(f func(context.Context, T) context.Context, opts 
 }
 
 type valued struct {
-	element element
-	link
+	element engine.Element
+	engine.Link
 	ctx context.Context
 }
 
-func (v *valued) value(key any) any { return v.ctx.Value(key) }
+func (v *valued) Value(key any) any { return v.ctx.Value(key) }

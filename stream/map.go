@@ -1,6 +1,10 @@
 package stream
 
-import "context"
+import (
+	"context"
+
+	"github.com/aloestream/aloe/internal/engine"
+)
 
 // Map replaces each value with f's result.
 func Map[T, U any](s Stream[T], f func(context.Context, T) (U, error), opts ...StepOption) Stream[U] {
@@ -8,9 +12,9 @@ func Map[T, U any](s Stream[T], f func(context.Context, T) (U, error), opts ...S
 	return mapping(s, config, f)
 }
 
-func mapping[T, U any](s Stream[T], config stepConfig, f func(context.Context, T) (U, error)) Stream[U] {
-	return derive(s, func(e env, next sink[U]) error {
-		return s.subscribe(e, newCall(config, e, f).fuse(next))
+func mapping[T, U any](s Stream[T], config engine.StepConfig, f func(context.Context, T) (U, error)) Stream[U] {
+	return derive(s, func(e engine.Env, next engine.Sink[U]) error {
+		return s.subscribe(e, engine.NewCall(config, e, f).Fuse(next))
 	})
 }
 
@@ -20,7 +24,7 @@ func FilterMap[T, U any](s Stream[T], f func(context.Context, T) (U, bool, error
 	return mapping(s, config, func(ctx context.Context, v T) (U, error) {
 		u, keep, err := f(ctx, v)
 		if err == nil && !keep {
-			err = errDrop
+			err = engine.ErrDrop
 		}
 		return u, err
 	})
@@ -33,14 +37,14 @@ func (s Stream[T]) Filter(keep func(T) bool, opts ...StepOption) Stream[T] {
 		if keep(v) {
 			return v, nil
 		}
-		return v, errDrop
+		return v, engine.ErrDrop
 	})
 }
 
 // Consume calls f with each value, and passes the element on.
 func (s Stream[T]) Consume(f func(context.Context, T) error, opts ...StepOption) Stream[T] {
 	s, config := newStep(s, "Consume", f, opts)
-	return mapping(s.with(facts{effects: !config.pure}), config, func(ctx context.Context, v T) (T, error) { return v, f(ctx, v) })
+	return mapping(s.with(engine.Facts{Effects: !config.Pure}), config, func(ctx context.Context, v T) (T, error) { return v, f(ctx, v) })
 }
 
 // Check fails the elements for which f returns an error, and passes the others on. It turns

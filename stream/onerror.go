@@ -6,6 +6,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/engine"
 	"github.com/aloestream/aloe/internal/fault"
 )
 
@@ -14,26 +15,26 @@ import (
 // operator, or is emitted.
 func (s Stream[T]) OnError(policies ...delegate.Policy) Stream[T] {
 	chain, err := delegate.NewChain(policies...)
-	s = s.with(facts{err: err, policy: true})
-	return derive(s, func(e env, next sink[T]) error {
-		return s.subscribe(e.covered(chain.Decide).checking(chain.Check), next)
+	s = s.with(engine.Facts{Err: err, Policy: true})
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		return s.subscribe(e.Covered(chain.Decide).Checking(chain.Check), next)
 	})
 }
 
 // OnErrorEmit ends the subscription on a failure of the steps before it, which is the
 // default. The element is neither acked nor nacked, and no later element of its lane starts.
 // Earlier elements finish and are committed. Later OnError operators are not asked.
-func (s Stream[T]) OnErrorEmit() Stream[T] { return s.mode(actionEmit, never) }
+func (s Stream[T]) OnErrorEmit() Stream[T] { return s.mode(engine.ActionEmit, never) }
 
 // OnErrorEmitUnless skips (logs and acks) the failures that match, and emits the others.
 func (s Stream[T]) OnErrorEmitUnless(match func(error) bool) Stream[T] {
-	return s.mode(actionEmit, byError(match))
+	return s.mode(engine.ActionEmit, byError(match))
 }
 
 // OnErrorEmitUnlessFailure is [Stream.OnErrorEmitUnless] with a rule that also sees the
 // step's input. See [delegate.Input].
 func (s Stream[T]) OnErrorEmitUnlessFailure(match func(delegate.Failure) bool) Stream[T] {
-	return s.mode(actionEmit, match)
+	return s.mode(engine.ActionEmit, match)
 }
 
 // OnErrorDelegate nacks the element on a failure of the steps before it, and goes on. The
@@ -41,17 +42,17 @@ func (s Stream[T]) OnErrorEmitUnlessFailure(match func(delegate.Failure) bool) S
 // broker's own nack emits the failure.
 //
 // An outage or a configuration error is not the element's fault, and is emitted instead.
-func (s Stream[T]) OnErrorDelegate() Stream[T] { return s.mode(actionNack, never) }
+func (s Stream[T]) OnErrorDelegate() Stream[T] { return s.mode(engine.ActionNack, never) }
 
 // OnErrorDelegateUnless skips (logs and acks) the failures that match, and delegates the others.
 func (s Stream[T]) OnErrorDelegateUnless(match func(error) bool) Stream[T] {
-	return s.mode(actionNack, byError(match))
+	return s.mode(engine.ActionNack, byError(match))
 }
 
 // OnErrorDelegateUnlessFailure is [Stream.OnErrorDelegateUnless] with a rule that also sees
 // the step's input. See [delegate.Input].
 func (s Stream[T]) OnErrorDelegateUnlessFailure(match func(delegate.Failure) bool) Stream[T] {
-	return s.mode(actionNack, match)
+	return s.mode(engine.ActionNack, match)
 }
 
 func never(delegate.Failure) bool { return false }
@@ -64,22 +65,22 @@ func byError(match func(error) bool) func(delegate.Failure) bool {
 }
 
 func (s Stream[T]) mode(otherwise delegate.Action, skip func(delegate.Failure) bool) Stream[T] {
-	var decide handler = func(_ context.Context, f *delegate.Failure) (delegate.Decision, error) {
+	var decide engine.Handler = func(_ context.Context, f *delegate.Failure) (delegate.Decision, error) {
 		action := otherwise
 		switch kind := fault.Of(f.Err); {
 		case skip(*f):
 			action = delegate.ActionSkip
 		case kind == fault.Config || kind == fault.Unavailable && !f.HoldExpired:
-			action = actionEmit
+			action = engine.ActionEmit
 		}
-		if f.Divisible && action != actionEmit {
+		if f.Divisible && action != engine.ActionEmit {
 			action = delegate.ActionSplit
 		}
 		return delegate.Decision{Action: action}, nil
 	}
-	s.facts.policy = true
-	return derive(s, func(e env, next sink[T]) error {
-		return s.subscribe(e.covered(decide), next)
+	s.facts.Policy = true
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		return s.subscribe(e.Covered(decide), next)
 	}).require(skip != nil, "an error mode was given a nil matcher")
 }
 
@@ -90,28 +91,28 @@ func (s Stream[T]) mode(otherwise delegate.Action, skip func(delegate.Failure) b
 // If d returns nil the element is acked. Otherwise the nack goes on towards the source,
 // with an error that matches both d's and the original.
 func (s Stream[T]) AddErrorDelegation(d delegate.ErrorDelegator[T]) Stream[T] {
-	s.facts.delegator = true
-	delegating := intercept(s, func(sub *subscription, el *element, v T, o alo.Outcome, err error) (alo.Outcome, error) {
+	s.facts.Delegator = true
+	delegating := intercept(s, func(sub *engine.Subscription, el *engine.Element, v T, o alo.Outcome, err error) (alo.Outcome, error) {
 		if o != alo.Nacked {
 			return o, err
 		}
-		if el.lane.interrupted() {
+		if el.Lane.Interrupted() {
 			return alo.Abandoned, nil
 		}
-		refusal := safely(func() error { return d.Delegate(el.Context(), v, causeOf(err)) })
+		refusal := engine.Safely(func() error { return d.Delegate(el.Context(), v, engine.CauseOf(err)) })
 		switch {
 		case refusal == nil:
-			sub.run.log.log(el.Context(), slog.LevelWarn, "a delegator took a failed element", func() []slog.Attr {
+			sub.Run.Log.Log(el.Context(), slog.LevelWarn, "a delegator took a failed element", func() []slog.Attr {
 				return []slog.Attr{slog.Any("error", err)}
 			})
-			return alo.Moved, causeOf(err)
-		case el.lane.interrupted():
+			return alo.Moved, engine.CauseOf(err)
+		case el.Lane.Interrupted():
 			return alo.Abandoned, nil
 		}
-		return alo.Nacked, withFurtherError(err, refusal)
+		return alo.Nacked, engine.WithFurtherError(err, refusal)
 	})
-	return derive(s, func(e env, next sink[T]) error {
-		e.delegator = true
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		e.Delegator = true
 		return delegating.subscribe(e, next)
 	}).require(d != nil, "AddErrorDelegation was given a nil delegator")
 }

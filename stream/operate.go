@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/syncx"
 )
 
 // Operator is an operator of your own, for one subscription. See [Operate].
@@ -39,20 +41,20 @@ func (OperatorFunc[T]) Flush() {}
 // operators, a plain function from one Stream to another is simpler.
 func Operate[T, U any](s Stream[T], open func(*Stage[U]) Operator[T], opts ...StepOption) Stream[U] {
 	s, config := newStep(s, "Operate", open, opts)
-	return derive(s, func(e env, next sink[U]) error {
-		stage := &Stage[U]{next: next, alarms: map[*alarm]struct{}{}}
-		stage.call = newCall(config, e, func(ctx context.Context, a attempt) (struct{}, error) { return struct{}{}, a.f(ctx) })
-		stage.call.input = func(a attempt) any { return a.of.input() }
-		stage.backlog.next = e.flush
+	return derive(s, func(e engine.Env, next engine.Sink[U]) error {
+		stage := &Stage[U]{next: next, alarms: map[*engine.Alarm]struct{}{}}
+		stage.call = engine.NewCall(config, e, func(ctx context.Context, a attempt) (struct{}, error) { return struct{}{}, a.f(ctx) })
+		stage.call.Input = func(a attempt) any { return a.of.input() }
+		stage.backlog.Next = e.Flush
 		defer stage.close()
 		op := open(stage)
 		nudge := func() { stage.Go(op.Flush) }
-		var holds slab[operatorElement[T]]
-		return s.subscribe(e.holding(func() { nudge(); stage.backlog.flush() }, nudge), func(seq *sequence, v T, el *element) {
-			h, track := holds.next(), localOf(seq, stage, newOperatorSequence)
+		var holds syncx.Slab[operatorElement[T]]
+		return s.subscribe(e.Holding(func() { nudge(); stage.backlog.Flush() }, nudge), func(seq *engine.Sequence, v T, el *engine.Element) {
+			h, track := holds.Next(), engine.LocalOf(seq, stage, newOperatorSequence)
 			track.pushed++
 			h.value, h.at.el, h.at.track, h.at.number = v, el, track, track.pushed
-			if err := e.sub.callback(config.name, func() { op.Push(alo.Of(v, h)) }); err != nil {
+			if err := e.Sub.Callback(config.Name, func() { op.Push(alo.Of(v, h)) }); err != nil {
 				h.Settle(alo.Failed, err)
 			}
 		})
@@ -63,13 +65,13 @@ func Operate[T, U any](s Stream[T], open func(*Stage[U]) Operator[T], opts ...St
 // the elements given to [Operator.Push], and those made of them by [Join], [Split], or
 // alo.Of(value, a.Handle()).
 type Stage[U any] struct {
-	call    *call[attempt, struct{}]
-	next    sink[U]
-	backlog backlog
+	call    *engine.Call[attempt, struct{}]
+	next    engine.Sink[U]
+	backlog engine.Backlog
 
 	mu     sync.Mutex
 	closed bool
-	alarms map[*alarm]struct{}
+	alarms map[*engine.Alarm]struct{}
 }
 
 type attempt struct {
@@ -87,7 +89,7 @@ func (s *Stage[U]) Try(element alo.Handle, f func(context.Context) error) bool {
 	}
 	p := h.place()
 	p.tried.Store(true)
-	if _, ok = s.call.run(p.track.work, attempt{f: f, of: h}, p.el); !ok {
+	if _, ok = s.call.Run(p.track.work, attempt{f: f, of: h}, p.el); !ok {
 		p.noteHalt()
 	}
 	return ok
@@ -102,24 +104,24 @@ func (s *Stage[U]) Emit(a alo.Alo[U]) {
 	}
 	p := h.place()
 	p.track.turn <- struct{}{}
-	defer p.track.turn.release()
-	forward(p.track.out, s.next, a.Value(), p.el)
+	defer p.track.turn.Release()
+	engine.Forward(p.track.out, s.next, a.Value(), p.el)
 }
 
 // admit abandons an element that may not go on. Work that was begun may outlast a revocation.
 func (s *Stage[U]) admit(element alo.Handle, finishing bool) (operatorHandle, bool) {
 	h, ok := element.(operatorHandle)
 	if !ok {
-		s.call.sub.fail(configError("%s used an element that was not pushed to it; "+
-			"derive elements with Join, Split or alo.Of(value, a.Handle())", s.call.name))
+		s.call.Sub.Fail(engine.ConfigError("%s used an element that was not pushed to it; "+
+			"derive elements with Join, Split or alo.Of(value, a.Handle())", s.call.Name))
 		if element != nil {
 			element.Settle(alo.Nacked, ErrConfig)
 		}
 		return nil, false
 	}
 	p := h.place()
-	overtakes := p.track.work.blocked(p.el) && p.number > p.track.haltedAt.Load()
-	if overtakes || p.el.lane.gone() && (!finishing || !p.tried.Load()) {
+	overtakes := p.track.work.Blocked(p.el) && p.number > p.track.haltedAt.Load()
+	if overtakes || p.el.Lane.Gone() && (!finishing || !p.tried.Load()) {
 		h.Settle(alo.Abandoned, nil)
 		return nil, false
 	}
@@ -129,15 +131,15 @@ func (s *Stage[U]) admit(element alo.Handle, finishing bool) (operatorHandle, bo
 // Ended reports whether the lane that the element came from will deliver nothing more.
 func (s *Stage[U]) Ended(element alo.Handle) bool {
 	h, ok := element.(operatorHandle)
-	return !ok || h.place().el.lane.sealed.Load() || h.place().el.lane.interrupted()
+	return !ok || h.place().el.Lane.Sealed.Load() || h.place().el.Lane.Interrupted()
 }
 
 // Go runs a finite piece of work on a goroutine that the stream waits for. The operator must
 // bound how many it starts, by blocking in Push.
 func (s *Stage[U]) Go(f func()) {
-	s.backlog.add()
-	s.call.sub.spawn(func() {
-		defer s.backlog.done()
+	s.backlog.Add()
+	s.call.Sub.Spawn(func() {
+		defer s.backlog.Done()
 		f()
 	})
 }
@@ -150,16 +152,16 @@ func (s *Stage[U]) After(d time.Duration, f func()) (cancel func()) {
 	if s.closed {
 		return func() {}
 	}
-	a := new(alarm)
+	a := new(engine.Alarm)
 	cancel = func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		a.cancel()
+		a.Cancel()
 		delete(s.alarms, a)
 	}
-	*a = s.call.sub.after(d, func() {
-		s.backlog.add()
-		defer s.backlog.done()
+	*a = s.call.Sub.After(d, func() {
+		s.backlog.Add()
+		defer s.backlog.Done()
 		cancel()
 		f()
 	})
@@ -172,20 +174,20 @@ func (s *Stage[U]) close() {
 	defer s.mu.Unlock()
 	s.closed = true
 	for a := range s.alarms {
-		a.cancel()
+		a.Cancel()
 	}
 }
 
 // operatorSequence is one lane's way through a custom operator.
 type operatorSequence struct {
-	work, out *sequence // where its steps fail, and where its elements go on
-	turn      turn
+	work, out *engine.Sequence // where its steps fail, and where its elements go on
+	turn      syncx.Turn
 	pushed    int64
 	haltedAt  atomic.Int64 // the number of the first element that was left unfinished
 }
 
-func newOperatorSequence[U any](_ *Stage[U], seq *sequence) *operatorSequence {
-	t := &operatorSequence{work: seq.child(), out: seq.child(), turn: newTurn()}
+func newOperatorSequence[U any](_ *Stage[U], seq *engine.Sequence) *operatorSequence {
+	t := &operatorSequence{work: seq.Child(), out: seq.Child(), turn: syncx.NewTurn()}
 	t.haltedAt.Store(math.MaxInt64)
 	return t
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/engine"
 )
 
 // operatorHandle is the handle of an element inside a custom operator.
@@ -16,7 +17,7 @@ type operatorHandle interface {
 
 // position is where an element stands in its lane.
 type position struct {
-	el     *element
+	el     *engine.Element
 	track  *operatorSequence
 	number int64
 	tried  atomic.Bool
@@ -27,20 +28,22 @@ type operatorElement[T any] struct {
 	value T
 }
 
-func (h *operatorElement[T]) place() *position         { return &h.at }
-func (h *operatorElement[T]) input() any               { return h.value }
+func (h *operatorElement[T]) place() *position { return &h.at }
+
+func (h *operatorElement[T]) input() any { return h.value }
+
 func (h *operatorElement[T]) Context() context.Context { return h.at.el.Context() }
 
 func (h *operatorElement[T]) Settle(o alo.Outcome, err error) {
-	if h.at.el.outcome() == 0 {
-		h.at.track.work.settle(h.at.el, o, err)
+	if h.at.el.Outcome() == 0 {
+		h.at.track.work.Settle(h.at.el, o, err)
 		h.at.noteHalt()
 	}
 }
 
 // noteHalt records an element that was left unfinished, so that only earlier ones go on.
 func (p *position) noteHalt() {
-	for p.el.unfinished() {
+	for p.el.Unfinished() {
 		if first := p.track.haltedAt.Load(); first <= p.number || p.track.haltedAt.CompareAndSwap(first, p.number) {
 			return
 		}
@@ -48,7 +51,7 @@ func (p *position) noteHalt() {
 }
 
 // derived returns an element that stands in p's place.
-func derived[U any](p *position, value U, el *element) alo.Alo[U] {
+func derived[U any](p *position, value U, el *engine.Element) alo.Alo[U] {
 	h := &operatorElement[U]{value: value, at: position{el: el, track: p.track, number: p.number}}
 	h.at.tried.Store(p.tried.Load())
 	return alo.Of(value, h)
@@ -58,7 +61,7 @@ func derived[U any](p *position, value U, el *element) alo.Alo[U] {
 // and a move moves them all. It continues the lane of the first. It is for use in an
 // [Operator], and returns the zero Alo unless there are members and all were pushed to one.
 func Join[T, U any](value U, members ...alo.Alo[T]) alo.Alo[U] {
-	states := make([]*element, len(members))
+	states := make([]*engine.Element, len(members))
 	for i, member := range members {
 		h, ok := member.Handle().(operatorHandle)
 		if !ok {
@@ -69,7 +72,7 @@ func Join[T, U any](value U, members ...alo.Alo[T]) alo.Alo[U] {
 	if len(states) == 0 {
 		return alo.Alo[U]{}
 	}
-	return derived(members[0].Handle().(operatorHandle).place(), value, join(states))
+	return derived(members[0].Handle().(operatorHandle).place(), value, engine.Join(states))
 }
 
 // Split returns one child of parent for each value, as [FlatMap] does: the parent is settled
@@ -82,9 +85,9 @@ func Split[T, U any](parent alo.Alo[T], values ...U) []alo.Alo[U] {
 		return children
 	}
 	p := h.place()
-	f := &family{link: link{parent: [1]*element{p.el}}, seq: p.track.work, pending: len(values) + 1}
+	f := &engine.Family{Link: engine.Link{Parent: [1]*engine.Element{p.el}}, Seq: p.track.work, Pending: len(values) + 1}
 	for i, v := range values {
-		children[i] = derived(p, v, new(element).over(p.el, f))
+		children[i] = derived(p, v, new(engine.Element).Over(p.el, f))
 	}
 	f.Settled(alo.Dropped, nil)
 	return children

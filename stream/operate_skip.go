@@ -13,11 +13,11 @@ func (s *Stage[U]) Skip(element alo.Handle, cause error) {
 		return
 	}
 	p := h.place()
-	if p.el.lane.stopping() {
+	if p.el.Lane.Stopping() {
 		h.Settle(alo.Abandoned, nil)
 		return
 	}
-	r := s.call.newRetrier(p.track.work, p.el, h.input(), nil)
-	r.failure.Err = cause
-	r.dispose(delegate.Decision{Action: delegate.ActionSkip})
+	r := s.call.NewRetrier(p.track.work, p.el, h.input(), nil)
+	r.Failure.Err = cause
+	r.Dispose(delegate.Decision{Action: delegate.ActionSkip})
 }

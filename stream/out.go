@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/engine"
 )
 
 // Subscribe is [Stream.Run] for a caller that settles the elements itself. f is called on
@@ -13,12 +14,12 @@ import (
 // all are settled, or the grace period of a stop has run out. A panic in f is emitted.
 func (s Stream[T]) Subscribe(ctx context.Context, f func(alo.Alo[T]), opts ...RunOption) error {
 	s = s.require(f != nil, "Subscribe was given a nil function")
-	return s.run(ctx, opts, func(e env) error {
-		return s.subscribe(e, func(seq *sequence, v T, el *element) {
-			if err := e.sub.callback("Subscribe", func() { f(alo.Of(v, el)) }); err != nil {
-				seq.settle(el, alo.Failed, err)
-			} else if el.unfinished() {
-				seq.halt(el)
+	return s.run(ctx, opts, func(e engine.Env) error {
+		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+			if err := e.Sub.Callback("Subscribe", func() { f(alo.Of(v, el)) }); err != nil {
+				seq.Settle(el, alo.Failed, err)
+			} else if el.Unfinished() {
+				seq.Halt(el)
 			}
 		})
 	})

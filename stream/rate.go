@@ -7,20 +7,23 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/syncx"
 )
 
 // Rate is a limit on elements per second that can be changed while streams run. Streams
 // that share one share the limit. Make it with [NewRate].
 type Rate struct {
 	limiter *rate.Limiter
-	turn    turn // one waiter at a time holds a reservation, so that a change can cancel it
-	changed signal
+	turn    syncx.Turn // one waiter at a time holds a reservation, so that a change can cancel it
+	changed syncx.Signal
 	paused  atomic.Bool
 }
 
 // NewRate returns a limit of perSecond, which may be fractional. See [Rate.Set].
 func NewRate(perSecond float64) *Rate {
-	r := &Rate{limiter: rate.NewLimiter(1, 1), turn: newTurn(), changed: newSignal()}
+	r := &Rate{limiter: rate.NewLimiter(1, 1), turn: syncx.NewTurn(), changed: syncx.NewSignal()}
 	r.Set(perSecond)
 	return r
 }
@@ -33,15 +36,15 @@ func (r *Rate) Set(perSecond float64) {
 		r.limiter.SetBurst(int(min(max(perSecond/100, 1), math.MaxInt32)))
 	}
 	r.paused.Store(!(perSecond > 0))
-	r.changed.raise()
+	r.changed.Raise()
 }
 
 // wait reports whether the element's turn came before ctx ended, or stop did during a pause.
 func (r *Rate) wait(ctx, stop context.Context) bool {
-	if !r.turn.take(ctx) {
+	if !r.turn.Take(ctx) {
 		return false
 	}
-	defer r.turn.release()
+	defer r.turn.Release()
 	for {
 		if r.paused.Load() {
 			select {
@@ -68,12 +71,12 @@ func (r *Rate) wait(ctx, stop context.Context) bool {
 }
 
 // admit reports whether an element may pass. A shutdown ends a pause at once.
-func (r *Rate) admit(l *lane, before facts) bool {
-	if !r.paused.Load() && r.limiter.Allow() || r.wait(l.stop, l.stop) {
+func (r *Rate) admit(l *engine.Lane, before engine.Facts) bool {
+	if !r.paused.Load() && r.limiter.Allow() || r.wait(l.Stop, l.Stop) {
 		return true
 	}
-	for !r.paused.Load() && l.mustFinish(before) {
-		if r.wait(l.queueing, l.stop) {
+	for !r.paused.Load() && l.MustFinish(before) {
+		if r.wait(l.Queueing, l.Stop) {
 			return true
 		}
 	}
@@ -83,12 +86,12 @@ func (r *Rate) admit(l *lane, before facts) bool {
 // RateLimit lets elements pass no faster than r allows, across all lanes, by blocking their
 // lanes in turn.
 func (s Stream[T]) RateLimit(r *Rate) Stream[T] {
-	return derive(s, func(e env, next sink[T]) error {
-		return s.subscribe(e, func(seq *sequence, v T, el *element) {
-			if r.admit(el.lane, s.facts) {
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+			if r.admit(el.Lane, s.facts) {
 				next(seq, v, el)
 			} else {
-				seq.abandon(el)
+				seq.Abandon(el)
 			}
 		})
 	}).require(r != nil && r.limiter != nil, "RateLimit needs a Rate from NewRate")

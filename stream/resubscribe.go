@@ -6,7 +6,9 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/aloestream/aloe/internal/engine"
 	"github.com/aloestream/aloe/internal/fault"
+	"github.com/aloestream/aloe/internal/syncx"
 )
 
 // ResubscribeOption configures [Stream.ResubscribeOnError].
@@ -32,33 +34,33 @@ func (s Stream[T]) ResubscribeOnError(name string, opts ...ResubscribeOption) St
 	for _, opt := range opts {
 		opt(&config)
 	}
-	return derive(s, func(e env, next sink[T]) error {
-		outer, r := e.sub, e.sub.run
-		stop := outer.all.stop
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		outer, r := e.Sub, e.Sub.Run
+		stop := outer.All.Stop
 		for wait := config.initial; ; wait += min(wait, config.longest-wait) {
 			began := time.Now()
-			err := r.subscribe(stop, outer, func(inner *subscription) error {
+			err := r.Subscribe(stop, outer, func(inner *engine.Subscription) error {
 				e := e
-				e.sub = inner
+				e.Sub = inner
 				return s.subscribe(e, next)
 			})
-			if err == nil || isFinal(err) || stop.Err() != nil && (errors.Is(err, ErrGraceExpired) || outer.finite.Load()) {
+			if err == nil || engine.IsFinal(err) || stop.Err() != nil && (errors.Is(err, ErrGraceExpired) || outer.Finite.Load()) {
 				return err
 			}
 			if time.Since(began) >= config.longest {
 				wait = config.initial
 			}
 			jittered := max(wait-rand.N(wait/5+1), fault.RetryAfter(err))
-			r.log.log(r.values, slog.LevelError, "the subscription failed", func() []slog.Attr {
+			r.Log.Log(r.Values, slog.LevelError, "the subscription failed", func() []slog.Attr {
 				return []slog.Attr{slog.String("name", name), slog.Duration("resubscribing_in", jittered), slog.Any("error", err)}
 			})
-			r.monitor.restarting(err, config.longest)
-			waited := sleep(stop, jittered)
-			r.monitor.restarted()
+			r.Monitor.Restarting(err, config.longest)
+			waited := syncx.Sleep(stop, jittered)
+			r.Monitor.Restarted()
 			switch {
 			case waited:
-			case outer.finite.Load() && !outer.failed():
-				return errors.Join(interruption(stop), err)
+			case outer.Finite.Load() && !outer.Failed():
+				return errors.Join(engine.Interruption(stop), err)
 			default:
 				return nil
 			}

@@ -3,45 +3,37 @@ package stream
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/ctxkey"
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/syncx"
+	"github.com/aloestream/aloe/stream/observe"
 )
+
+// WithObserver adds an observer to the run.
+func WithObserver(o observe.Observer) RunOption {
+	return func(r *engine.Run) {
+		if o != nil {
+			r.Observers = append(r.Observers, o)
+		}
+	}
+}
 
 const defaultGrace = 20 * time.Second
 
 // RunOption configures one run of a stream.
-type RunOption func(*run)
+type RunOption func(*engine.Run)
 
 // WithGrace sets how long started work may go on after a stop has begun. The default is 20 s.
-func WithGrace(d time.Duration) RunOption { return func(r *run) { r.grace = d } }
+func WithGrace(d time.Duration) RunOption { return func(r *engine.Run) { r.Grace = d } }
 
 // WithLogger sets the logger. The default is [slog.Default].
-func WithLogger(logger *slog.Logger) RunOption { return func(r *run) { r.log.logger = logger } }
+func WithLogger(logger *slog.Logger) RunOption { return func(r *engine.Run) { r.Log.Logger = logger } }
 
 // WithName names the stream in logs, metrics and traces.
-func WithName(name string) RunOption { return func(r *run) { r.name = name } }
-
-// run is what all the subscriptions of one Run share.
-type run struct {
-	suspension suspension
-
-	name      string
-	began     time.Time
-	grace     time.Duration
-	log       limitedLog
-	observers []Observer
-	monitor   *monitor // nil unless someone watches
-	pause     *pauser
-
-	values     context.Context // Run's context without its cancellation
-	propagator any
-	crashed    context.Context
-	crash      context.CancelCauseFunc
-	sources    sync.Map // each source's function for this run
-}
+func WithName(name string) RunOption { return func(r *engine.Run) { r.Name = name } }
 
 // Run subscribes to the stream and acks whatever reaches its end. It returns when the
 // sources have ended, a failure is emitted, or ctx is cancelled.
@@ -51,34 +43,34 @@ type run struct {
 // returns nil and leaves no goroutine behind. The error wraps [ErrGraceExpired] if the grace
 // ran out, and [ErrInterrupted] if a finite stream was cut short.
 func (s Stream[T]) Run(ctx context.Context, opts ...RunOption) error {
-	return s.run(ctx, opts, func(e env) error {
-		e.inline = true
-		return s.subscribe(e, func(_ *sequence, _ T, el *element) { el.Settle(alo.Processed, nil) })
+	return s.run(ctx, opts, func(e engine.Env) error {
+		e.Inline = true
+		return s.subscribe(e, func(_ *engine.Sequence, _ T, el *engine.Element) { el.Settle(alo.Processed, nil) })
 	})
 }
 
 // run calls subscribe with the env at the end of the stream.
-func (s Stream[T]) run(ctx context.Context, opts []RunOption, subscribe func(env) error) error {
-	r := &run{began: time.Now(), grace: defaultGrace, pause: new(pauser), values: context.WithoutCancel(ctx)}
+func (s Stream[T]) run(ctx context.Context, opts []RunOption, subscribe func(engine.Env) error) error {
+	r := &engine.Run{Began: time.Now(), Grace: defaultGrace, Pause: new(syncx.Pauser), Values: context.WithoutCancel(ctx)}
 	for _, opt := range opts {
 		opt(r)
 	}
-	s = s.require(r.grace >= 0, "the grace period %v is negative", r.grace)
-	r.propagator = ctx.Value(ctxkey.Propagator{})
-	r.log.open(r.name)
-	defer r.log.close()
+	s = s.require(r.Grace >= 0, "the grace period %v is negative", r.Grace)
+	r.Propagator = ctx.Value(ctxkey.Propagator{})
+	r.Log.Open(r.Name)
+	defer r.Log.Close()
 
-	r.crashed, r.crash = context.WithCancelCause(context.Background())
-	defer r.crash(nil)
+	r.Crashed, r.Crash = context.WithCancelCause(context.Background())
+	defer r.Crash(nil)
 	stop, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(r.crashed, cancel)()
-	defer r.watch(stop)()
+	defer context.AfterFunc(r.Crashed, cancel)()
+	defer r.Watch(stop)()
 
-	err := r.subscribe(stop, nil, func(sub *subscription) error {
-		return subscribe(env{sub: sub, err: s.facts.err, flush: func() {}, sweep: func() {}})
+	err := r.Subscribe(stop, nil, func(sub *engine.Subscription) error {
+		return subscribe(engine.Env{Sub: sub, Err: s.facts.Err, Flush: func() {}, Sweep: func() {}})
 	})
-	if crash := context.Cause(r.crashed); crash != nil {
+	if crash := context.Cause(r.Crashed); crash != nil {
 		return crash
 	}
 	return err
@@ -88,8 +80,8 @@ func (s Stream[T]) run(ctx context.Context, opts []RunOption, subscribe func(env
 // it ended. By then every element is settled and the source has committed. Placed after
 // [Stream.ResubscribeOnError], it is called once for the whole Run.
 func (s Stream[T]) Finally(f func()) Stream[T] {
-	return derive(s, func(e env, next sink[T]) error {
-		defer func() { _ = e.sub.callback("Finally", f) }()
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		defer func() { _ = e.Sub.Callback("Finally", f) }()
 		return s.subscribe(e, next)
 	}).require(f != nil, "Finally was given a nil function")
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/streamtest"
 )
 
@@ -66,7 +67,7 @@ func TestSend(t *testing.T) {
 		streamtest.AssertAcked(t, source)
 	})
 	bubble(t, "a refusal that a neighbour may have caused is not a failure", func(t *testing.T) {
-		sender := slowSender(fmt.Errorf("%w: too large", stream.ErrSharedRefusal))
+		sender := slowSender(fmt.Errorf("%w: too large", broker.ErrSharedRefusal))
 		require.NoError(t, stream.Send(fromSeq(3), sender, same).Run(t.Context()))
 		assert.ElementsMatch(t, numbers(3), sender.Sent())
 	})

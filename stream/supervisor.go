@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/aloestream/aloe/internal/engine"
 )
 
 var (
@@ -30,11 +32,11 @@ func NewSupervisor(definitions ...Definition) (*Supervisor, error) {
 	s := new(Supervisor)
 	var mistakes []error
 	if len(definitions) == 0 {
-		mistakes = append(mistakes, configError("a supervisor needs at least one definition"))
+		mistakes = append(mistakes, engine.ConfigError("a supervisor needs at least one definition"))
 	}
 	for _, d := range definitions {
 		if _, err := s.find(d.name); err == nil {
-			mistakes = append(mistakes, configError("two definitions are named %q; to run one several times, use WithCopies", d.name))
+			mistakes = append(mistakes, engine.ConfigError("two definitions are named %q; to run one several times, use WithCopies", d.name))
 		}
 		mistakes = append(mistakes, d.check())
 		s.definitions = append(s.definitions, newSupervised(d))
@@ -52,7 +54,7 @@ func NewSupervisor(definitions ...Definition) (*Supervisor, error) {
 // go on. The error has those that are failed at the end, and those that did not drain cleanly.
 func (s *Supervisor) Run(ctx context.Context, opts ...RunOption) error {
 	if s.ran.Swap(true) {
-		return configError("the supervisor has already been run")
+		return engine.ConfigError("the supervisor has already been run")
 	}
 	errs := make([]error, len(s.definitions))
 	var units sync.WaitGroup

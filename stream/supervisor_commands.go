@@ -41,7 +41,7 @@ func (u *supervised) stop(ctx context.Context) error {
 		if l != nil {
 			l.cancel() // before the pause ends, or an element could slip in
 		}
-		u.pause.set(false)
+		u.pause.Set(false)
 	})
 	if l == nil {
 		return nil
@@ -59,8 +59,8 @@ func (u *supervised) setPaused(paused bool) (err error) {
 			err = ErrNotRunning
 			return
 		}
-		logged = u.begun && u.pause.paused() != paused
-		u.pause.set(paused)
+		logged = u.begun && u.pause.Paused() != paused
+		u.pause.Set(paused)
 	})
 	switch {
 	case logged && paused:

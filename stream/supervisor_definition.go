@@ -8,14 +8,19 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/ratelog"
+	"github.com/aloestream/aloe/internal/syncx"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // supervised is one supervised definition. Commands and the signal only change what is wanted of
 // it; its one goroutine starts a life whenever that calls for one.
 type supervised struct {
 	Definition
-	pause pauser
-	log   limitedLog
+	pause syncx.Pauser
+	log   ratelog.Logger
 
 	mu        sync.Mutex
 	changed   chan struct{} // closed and replaced at every change
@@ -43,7 +48,7 @@ type instance struct {
 }
 
 type copyState struct {
-	status           func() Status
+	status           func() observe.Status
 	connected, ended bool
 }
 
@@ -99,13 +104,13 @@ func (u *supervised) await(ctx context.Context, done func() bool) error {
 }
 
 func (u *supervised) supervise(ctx context.Context, opts []RunOption) error {
-	var settings run
+	var settings engine.Run
 	for _, opt := range opts {
 		opt(&settings)
 	}
-	u.log.logger = settings.log.logger
-	u.log.open(u.name)
-	defer u.log.close()
+	u.log.Logger = settings.Log.Logger
+	u.log.Open(u.name)
+	defer u.log.Close()
 
 	u.update(func() { u.begun = true })
 	var helpers sync.WaitGroup
@@ -165,7 +170,7 @@ func (u *supervised) runOnce(ctx context.Context, opts []RunOption) error {
 		u.instance, u.since, l.over, l.err = nil, time.Now(), true, err
 		u.noteError(err)
 		switch {
-		case err != nil && u.wanted && (l.leaving || isFinal(err)):
+		case err != nil && u.wanted && (l.leaving || engine.IsFinal(err)):
 			u.wanted, u.failed, failed = false, true, true
 		case l.leaving && l.ctx.Err() == nil:
 			u.finished = true
@@ -191,17 +196,17 @@ func (u *supervised) noteError(err error) {
 
 // option ties the run of one copy to the unit. It must come last.
 func (u *supervised) option(l *instance, i int) RunOption {
-	return func(r *run) {
-		r.name, r.pause, r.monitor = u.name, &u.pause, newMonitor()
-		r.monitor.attached = func(status func() Status) { u.update(func() { l.copies[i].status = status }) }
-		r.monitor.connected = func() { u.update(func() { l.copies[i].connected = true }) }
+	return func(r *engine.Run) {
+		r.Name, r.Pause, r.Monitor = u.name, &u.pause, engine.NewMonitor()
+		r.Monitor.Attached = func(status func() observe.Status) { u.update(func() { l.copies[i].status = status }) }
+		r.Monitor.Connected = func() { u.update(func() { l.copies[i].connected = true }) }
 	}
 }
 
 // follow passes the signal's verdicts on. Only a change counts, so that a start by command lasts.
 func (u *supervised) follow(ctx context.Context) {
 	var last bool
-	err := safely(func() error {
+	err := engine.Safely(func() error {
 		for run, err := range u.signal(ctx) {
 			if ctx.Err() != nil {
 				break
@@ -213,7 +218,7 @@ func (u *supervised) follow(ctx context.Context) {
 				u.logError(ctx, slog.LevelWarn, "the stream's signal is in trouble", err)
 			}
 			if run != last {
-				u.log.log(ctx, slog.LevelInfo, "the stream's signal has changed", func() []slog.Attr {
+				u.log.Log(ctx, slog.LevelInfo, "the stream's signal has changed", func() []slog.Attr {
 					return []slog.Attr{slog.Bool("run", run)}
 				})
 			}
@@ -233,7 +238,7 @@ func (u *supervised) follow(ctx context.Context) {
 }
 
 func (u *supervised) logError(ctx context.Context, level slog.Level, message string, err error) {
-	u.log.log(ctx, level, message, func() []slog.Attr {
+	u.log.Log(ctx, level, message, func() []slog.Attr {
 		if err == nil {
 			return nil
 		}

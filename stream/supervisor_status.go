@@ -3,6 +3,8 @@ package stream
 import (
 	"slices"
 	"time"
+
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // State is what a supervised definition is doing.
@@ -34,12 +36,12 @@ type DefinitionStatus struct {
 	// SignalErr is its signal's present trouble.
 	SignalErr error
 	// Copies has the status of each copy that is running.
-	Copies []Status
+	Copies []observe.Status
 }
 
 func (u *supervised) status() DefinitionStatus {
 	u.mu.Lock()
-	s := DefinitionStatus{Name: u.name, Since: u.since, Paused: u.pause.paused(), Err: u.err, SignalErr: u.signalErr}
+	s := DefinitionStatus{Name: u.name, Since: u.since, Paused: u.pause.Paused(), Err: u.err, SignalErr: u.signalErr}
 	var copies []copyState
 	switch l := u.instance; {
 	case l != nil && l.ending():

@@ -11,11 +11,13 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/lane"
 )
 
 // lone is the origin of a single message.
 type lone struct {
-	stream.Delivery
+	broker.Delivery
 	acked atomic.Bool
 }
 
@@ -30,9 +32,9 @@ func TestSuspend(t *testing.T) {
 				defer stop()
 				var origin lone
 				var started atomic.Bool
-				source := func(ctx context.Context, out *stream.Outlet[int]) error {
+				source := func(ctx context.Context, out *broker.Outlet[int]) error {
 					assert.NoError(t, out.Start(ctx, delegate.Subscription{}))
-					lane, resume, resumeOther := out.Open(stream.LaneInfo{}), out.Suspend(), out.Suspend()
+					lane, resume, resumeOther := out.Open(lane.Info{}), out.Suspend(), out.Suspend()
 					out.Go(func() { lane.Push(1, &origin.Delivery, &origin) })
 					resumeOther()
 					resumeOther()
@@ -50,7 +52,7 @@ func TestSuspend(t *testing.T) {
 					out.Drain()
 					return ctx.Err()
 				}
-				assert.NoError(t, stream.FromSource(func() stream.Source[int] { return source }).
+				assert.NoError(t, stream.FromSource(func() broker.Source[int] { return source }).
 					Consume(func(context.Context, int) error { started.Store(true); return nil }).Run(ctx, quiet))
 				assert.Equal(t, then == "resume", started.Load())
 				assert.Equal(t, then == "resume", origin.acked.Load())

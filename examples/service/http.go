@@ -10,12 +10,13 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 	"github.com/aloestream/aloe/stream/streamhttp"
 	"github.com/aloestream/aloe/stream/streamotel"
 )
 
 // newMetrics returns an observer, and the handler that serves its metrics to Prometheus.
-func newMetrics(supervisor *stream.Supervisor) (stream.Observer, http.Handler, error) {
+func newMetrics(supervisor *stream.Supervisor) (observe.Observer, http.Handler, error) {
 	registry := prometheus.NewRegistry()
 	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo())
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/streamtest"
 )
 
@@ -116,7 +117,7 @@ func (u *use) sender() *streamtest.Sender[item] {
 	sender.Refuse(func(it item) error {
 		err := u.verdict(it)
 		if errors.Is(err, errFlaky) && it.key%2 == 0 {
-			err = fmt.Errorf("%w: %w", stream.ErrSharedRefusal, err)
+			err = fmt.Errorf("%w: %w", broker.ErrSharedRefusal, err)
 		}
 		u.recordResult(it, err)
 		return err

@@ -9,6 +9,8 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/lane"
 )
 
 // FromObservable returns a stream of an Observable's items, in one lane, which ends when the
@@ -19,7 +21,7 @@ import (
 // Observable does not deliver again what a subscription leaves unfinished, so at-least-once
 // delivery takes Alos, and a producer that repeats those that were not acked.
 func FromObservable[T any](open func(context.Context) rxgo.Observable) stream.Stream[T] {
-	source := func(ctx context.Context, out *stream.Outlet[rxgo.Item]) error {
+	source := func(ctx context.Context, out *broker.Outlet[rxgo.Item]) error {
 		if open == nil {
 			return fmt.Errorf("%w: FromObservable was given a nil function", stream.ErrConfig)
 		}
@@ -34,19 +36,19 @@ func FromObservable[T any](open func(context.Context) rxgo.Observable) stream.St
 			return errNilObservable
 		}
 		observed := observable.Observe(rxgo.WithContext(observing))
-		lane := out.Open(stream.LaneInfo{Partition: -1})
+		lane := out.Open(lane.Info{Partition: -1})
 		out.Go(func() { pump[T](ctx, observed, out, lane) })
 		out.Drain()
 		return ctx.Err()
 	}
 	return stream.Map(
-		stream.FromSource(func() stream.Source[rxgo.Item] { return source }),
+		stream.FromSource(func() broker.Source[rxgo.Item] { return source }),
 		func(_ context.Context, item rxgo.Item) (T, error) { return valueOf[T](item) },
 		stream.Named("rx.FromObservable"), stream.Pure(),
 	)
 }
 
-func pump[T any](ctx context.Context, observed <-chan rxgo.Item, out *stream.Outlet[rxgo.Item], lane *stream.Lane[rxgo.Item]) {
+func pump[T any](ctx context.Context, observed <-chan rxgo.Item, out *broker.Outlet[rxgo.Item], lane *broker.Lane[rxgo.Item]) {
 	for {
 		item, ok := receive(ctx, observed)
 		if !ok {
@@ -68,8 +70,8 @@ func pump[T any](ctx context.Context, observed <-chan rxgo.Item, out *stream.Out
 
 // origin is the record of one item. It has a handle if the item was an Alo.
 type origin struct {
-	stream.Delivery
-	out    *stream.Outlet[rxgo.Item]
+	broker.Delivery
+	out    *broker.Outlet[rxgo.Item]
 	handle alo.Handle
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 const (
@@ -76,7 +77,7 @@ func placeOf(p *alo.Position) place {
 	return place{Topic: p.Topic, Partition: &p.Partition, Offset: &p.Offset}
 }
 
-func headOf(lane stream.LaneStatus) *alo.Position {
+func headOf(lane observe.LaneStatus) *alo.Position {
 	return &alo.Position{System: lane.System, Topic: lane.Topic, Partition: lane.Partition, Offset: lane.Head}
 }
 
@@ -89,7 +90,7 @@ func (l Limits) judge(s stream.DefinitionStatus) streamHealth {
 		found = append(found, failure("signal", degraded, s.SignalErr))
 	}
 	if age := time.Since(s.Since); s.State == stream.StateStarting && age >= l.SlowAfter {
-		outage := slices.ContainsFunc(s.Copies, func(c stream.Status) bool { return len(c.Problems) > 0 })
+		outage := slices.ContainsFunc(s.Copies, func(c observe.Status) bool { return len(c.Problems) > 0 })
 		found = append(found, finding{Kind: "starting", Age: seconds(age), health: l.byAge(age, outage)})
 	}
 	hung := !s.StoppingSince.IsZero() && time.Since(s.StoppingSince) >= l.StallAfter
@@ -100,7 +101,7 @@ func (l Limits) judge(s stream.DefinitionStatus) streamHealth {
 	for _, c := range s.Copies {
 		found = append(found, l.inspect(c)...)
 		active = active || time.Since(c.LastReceived) < idleAfter ||
-			slices.ContainsFunc(c.Lanes, func(lane stream.LaneStatus) bool { return lane.InFlight > 0 || lane.Lag > 0 })
+			slices.ContainsFunc(c.Lanes, func(lane observe.LaneStatus) bool { return lane.InFlight > 0 || lane.Lag > 0 })
 	}
 	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Or(cmp.Compare(b.health, a.health), cmp.Compare(b.Age, a.Age)) })
 
@@ -123,7 +124,7 @@ func (l Limits) judge(s stream.DefinitionStatus) streamHealth {
 }
 
 // inspect returns the findings of one copy.
-func (l Limits) inspect(c stream.Status) (found []finding) {
+func (l Limits) inspect(c observe.Status) (found []finding) {
 	if c.RecentFailures > 0 {
 		f := failure("resubscribed", healthy, c.LastError)
 		if f.Count = int64(c.RecentFailures); c.RecentFailures >= l.CrashLoop {
@@ -145,7 +146,7 @@ func (l Limits) inspect(c stream.Status) (found []finding) {
 	}
 
 	// In an outage every lane stands still, and through no fault of the stream's.
-	outage := len(c.Problems) > 0 || slices.ContainsFunc(c.Troubles, func(t stream.Trouble) bool { return t.Held && !t.Aside })
+	outage := len(c.Problems) > 0 || slices.ContainsFunc(c.Troubles, func(t observe.Trouble) bool { return t.Held && !t.Aside })
 	for _, t := range c.Troubles {
 		age := time.Since(t.Since)
 		f := finding{
@@ -160,7 +161,7 @@ func (l Limits) inspect(c stream.Status) (found []finding) {
 	for _, lane := range c.Lanes {
 		head := headOf(lane)
 		// An element that is listed above needs no second finding, unless this one is worse.
-		listed := slices.ContainsFunc(c.Troubles, func(t stream.Trouble) bool {
+		listed := slices.ContainsFunc(c.Troubles, func(t observe.Trouble) bool {
 			return isHead(t.Position, head) && l.byAge(time.Since(t.Since), outage) >= l.byAge(lane.Age, outage)
 		})
 		if h := l.byAge(lane.Age, outage); h >= degraded && !listed {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/streamotel"
 )
 
@@ -92,7 +93,7 @@ type instant struct{}
 func (instant) Check(context.Context) error                          { return nil }
 func (instant) Send(_ context.Context, m int, done func(int, error)) { done(m, nil) }
 func (instant) SendAlone(_ context.Context, m int) (int, error)      { return m, nil }
-func (instant) Address(int) stream.Address                           { return stream.Address{System: "kafka", Topic: "out"} }
+func (instant) Address(int) broker.Address                           { return broker.Address{System: "kafka", Topic: "out"} }
 
 // BenchmarkElement shows what metrics add to an element that is sent on, with no broker.
 func BenchmarkElement(b *testing.B) {

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 	"github.com/aloestream/aloe/stream/streamotel"
 )
 
@@ -50,7 +51,7 @@ func same(v string) (string, error) { return v, nil }
 // telemetry is an observer whose output is read back through the SDK.
 type telemetry struct {
 	t        *testing.T
-	observer stream.Observer
+	observer observe.Observer
 	options  []stream.RunOption
 	reader   *sdkmetric.ManualReader
 	spans    *tracetest.SpanRecorder

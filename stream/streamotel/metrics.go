@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/semconv/v1.44.0/messagingconv"
 
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // instrument is a counter or a gauge that is read when metrics are collected.
@@ -59,7 +60,7 @@ type metrics struct {
 	observables map[*instrument]metric.Int64Observable
 
 	mu       sync.Mutex
-	runs     map[*func() stream.Status]struct{}
+	runs     map[*func() observe.Status]struct{}
 	ended    readings // the final counts of the runs that are over
 	reported readings // the counts last reported
 }
@@ -68,7 +69,7 @@ func newMetrics(config Config) (*metrics, error) {
 	meter := config.MeterProvider.Meter(scopeName, metric.WithSchemaURL(semconv.SchemaURL))
 	m := &metrics{
 		supervisor: config.Supervisor, observables: map[*instrument]metric.Int64Observable{},
-		runs: map[*func() stream.Status]struct{}{}, ended: readings{}, reported: readings{},
+		runs: map[*func() observe.Status]struct{}{}, ended: readings{}, reported: readings{},
 	}
 	processing, processErr := messagingconv.NewProcessDuration(meter, durationBounds)
 	sending, sendErr := messagingconv.NewClientOperationDuration(meter, durationBounds)
@@ -92,18 +93,18 @@ func newMetrics(config Config) (*metrics, error) {
 	return m, err
 }
 
-var _ stream.BindingObserver = (*metrics)(nil)
+var _ observe.BindingObserver = (*metrics)(nil)
 
-func (m *metrics) Begin(ctx context.Context, op stream.Operation) (context.Context, reporter) {
+func (m *metrics) Begin(ctx context.Context, op observe.Operation) (context.Context, reporter) {
 	return ctx, m.operations.of(op).begin(ctx)
 }
 
-func (m *metrics) Bind(op stream.Operation) func() reporter {
+func (m *metrics) Bind(op observe.Operation) func() reporter {
 	s := m.operations.of(op)
 	return func() reporter { return s.begin(context.Background()) }
 }
 
-func (m *metrics) Watch(status func() stream.Status) (stop func()) {
+func (m *metrics) Watch(status func() observe.Status) (stop func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.runs[&status] = struct{}{}

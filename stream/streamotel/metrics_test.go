@@ -14,6 +14,7 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 	"github.com/aloestream/aloe/stream/streamotel"
 	"github.com/aloestream/aloe/stream/streamtest"
 )
@@ -120,7 +121,7 @@ func TestCountersAddUpResubscriptionsRestartsAndCopies(t *testing.T) {
 }
 
 func (tm *telemetry) send(system, topic string) {
-	_, report := tm.observer.Begin(context.Background(), stream.Operation{Kind: stream.OperationSend, System: system, Topic: topic})
+	_, report := tm.observer.Begin(context.Background(), observe.Operation{Kind: observe.OperationSend, System: system, Topic: topic})
 	report(alo.Processed, nil)
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 const scopeName = "github.com/aloestream/aloe/stream/streamotel"
@@ -38,7 +39,7 @@ type Config struct {
 
 // New returns an observer for [stream.WithObserver]. Make one and give it to every stream:
 // its counters add up their runs, so that none goes back when a stream is started again.
-func New(config Config) (stream.Observer, error) {
+func New(config Config) (observe.Observer, error) {
 	if config.MeterProvider == nil && config.TracerProvider == nil {
 		return nil, fmt.Errorf("%w: streamotel needs a MeterProvider, a TracerProvider or both", stream.ErrConfig)
 	}
@@ -63,9 +64,9 @@ type both struct {
 	tracing *tracing
 }
 
-func (b both) Watch(status func() stream.Status) (stop func()) { return b.metrics.Watch(status) }
+func (b both) Watch(status func() observe.Status) (stop func()) { return b.metrics.Watch(status) }
 
-func (b both) Begin(ctx context.Context, op stream.Operation) (context.Context, reporter) {
+func (b both) Begin(ctx context.Context, op observe.Operation) (context.Context, reporter) {
 	ctx, traced := b.tracing.Begin(ctx, op)
 	ctx, measured := b.metrics.Begin(ctx, op)
 	switch {
@@ -90,18 +91,18 @@ const (
 )
 
 // operationName is also the first word of a span's name.
-func operationName(kind stream.OperationKind) string {
+func operationName(kind observe.OperationKind) string {
 	switch kind {
-	case stream.OperationSend:
+	case observe.OperationSend:
 		return "send"
-	case stream.OperationMove:
+	case observe.OperationMove:
 		return "move"
 	default:
 		return "process"
 	}
 }
 
-// outcomeName uses the words of [stream.InputStatus].
+// outcomeName uses the words of [observe.InputStatus].
 func outcomeName(o alo.Outcome) string {
 	switch o {
 	case alo.Dropped:

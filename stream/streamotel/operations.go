@@ -12,7 +12,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 const (
@@ -32,11 +32,11 @@ type operations struct {
 }
 
 type seriesKey struct {
-	kind                         stream.OperationKind
+	kind                         observe.OperationKind
 	stream, system, topic, group string
 }
 
-func (o *operations) of(op stream.Operation) *series {
+func (o *operations) of(op observe.Operation) *series {
 	key := seriesKey{op.Kind, op.Stream, op.System, boundedTopic(op.System, op.Topic), op.Group}
 	o.mu.RLock()
 	s := o.all[key]
@@ -51,7 +51,7 @@ func (o *operations) of(op stream.Operation) *series {
 	}
 	if o.all[key] == nil {
 		s := &series{seriesKey: key, duration: o.processing, refused: map[string]int64{}}
-		if key.kind != stream.OperationProcess {
+		if key.kind != observe.OperationProcess {
 			s.duration, s.count = o.sending, s.countSend
 		}
 		o.all[key] = s

@@ -6,6 +6,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // readings are the values of the instruments. The copies and runs of a stream share them.
@@ -22,11 +23,11 @@ func (r readings) age(in *instrument, l labels, age time.Duration) {
 	r[point{in, l}] = max(r[point{in, l}], int64(age/time.Second))
 }
 
-func inputLabels(name string, in stream.Input) labels {
+func inputLabels(name string, in observe.Input) labels {
 	return labels{stream: name, system: in.System, topic: boundedTopic(in.System, in.Topic), group: in.Group}
 }
 
-func (r readings) addCounts(s stream.Status) {
+func (r readings) addCounts(s observe.Status) {
 	r.add(resubscriptions, labels{stream: s.Name}, int64(s.Resubscriptions))
 	for _, b := range s.Budgets {
 		r.add(overBudget, labels{stream: s.Name, step: b.Step, policy: b.Policy}, b.PassedOver)
@@ -40,12 +41,12 @@ func (r readings) addCounts(s stream.Status) {
 			l.outcome = outcome.String()
 			r.add(outcomes, l, n)
 		}
-		l.outcome, l.operation = "", operationName(stream.OperationProcess)
+		l.outcome, l.operation = "", operationName(observe.OperationProcess)
 		r.add(consumed, l, in.Received)
 	}
 }
 
-func (r readings) addGauges(s stream.Status) {
+func (r readings) addGauges(s observe.Status) {
 	for _, lane := range s.Lanes {
 		l := inputLabels(s.Name, lane.Input)
 		if lane.Partition >= 0 {

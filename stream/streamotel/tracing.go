@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 const maxErrorText = 1024 // bytes
@@ -40,12 +40,12 @@ func newTracing(config Config) *tracing {
 	return t
 }
 
-func (*tracing) Watch(func() stream.Status) (stop func()) { return func() {} }
+func (*tracing) Watch(func() observe.Status) (stop func()) { return func() {} }
 
-func (t *tracing) Begin(ctx context.Context, op stream.Operation) (context.Context, reporter) {
+func (t *tracing) Begin(ctx context.Context, op observe.Operation) (context.Context, reporter) {
 	l := labels{stream: op.Stream, system: op.System, topic: op.Topic, group: op.Group, operation: operationName(op.Kind), step: op.Step}
 	options := []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer)}
-	if op.Kind == stream.OperationProcess {
+	if op.Kind == observe.OperationProcess {
 		options[0] = trace.WithSpanKind(trace.SpanKindConsumer)
 		// A span around the whole Run must not gather every message into one endless trace.
 		ctx = alo.WithPropagator(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), t.inject)

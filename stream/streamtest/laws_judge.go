@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/engine"
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -113,7 +114,7 @@ func (tr *trial[T, U]) judgeAcked(when string) {
 func (tr *trial[T, U]) judgeError(err error) {
 	expired := errors.Is(err, stream.ErrGraceExpired)
 	_, panicked := errors.AsType[*stream.PanicError](err)
-	upset := expired || errors.Is(err, stream.ErrInterrupted) || errors.Is(err, stream.ErrSevered)
+	upset := expired || errors.Is(err, stream.ErrInterrupted) || errors.Is(err, engine.ErrSevered)
 	if err != nil && (panicked || !injected(err) && !upset) {
 		tr.report(failedUnasked, "%v", err)
 	}

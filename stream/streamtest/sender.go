@@ -9,7 +9,7 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/fault"
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Sender is an in-memory [stream.Sender] that confirms each message with the message itself.
@@ -40,7 +40,7 @@ func (s *Sender[M]) FailCheck(err error) { s.locked(func() { s.checkErr = err })
 // Delay makes each later verdict take d. Verdicts keep the order of the sends.
 func (s *Sender[M]) Delay(d time.Duration) { s.locked(func() { s.latency = d }) }
 
-// KeyBy gives the messages keys. See [stream.Address].
+// KeyBy gives the messages keys. See [broker.Address].
 func (s *Sender[M]) KeyBy(key func(M) []byte) { s.locked(func() { s.key = key }) }
 
 // Sent returns the messages that have been accepted, in order.
@@ -56,10 +56,10 @@ func (s *Sender[M]) Check(context.Context) (err error) {
 }
 
 // Address implements [stream.Sender].
-func (s *Sender[M]) Address(m M) stream.Address {
+func (s *Sender[M]) Address(m M) broker.Address {
 	var key func(M) []byte
 	s.locked(func() { key = s.key })
-	to := stream.Address{System: system, Topic: s.topic}
+	to := broker.Address{System: system, Topic: s.topic}
 	if key != nil {
 		to.Key = key(m)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Topic is the topic that the messages of a [Source] come from.
@@ -107,7 +108,7 @@ func NewOpenSource[T any](values ...T) *Source[T] {
 
 // Stream returns the stream of the source's elements.
 func (s *Source[T]) Stream() stream.Stream[T] {
-	return stream.FromSource(func() stream.Source[T] { return s.serve })
+	return stream.FromSource(func() broker.Source[T] { return s.serve })
 }
 
 // Add appends values to lane 0. See [Source.AddMessages].

@@ -8,12 +8,15 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/lane"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // subscription is one connection of a stream to a Source, whose mutex guards it.
 type subscription[T any] struct {
 	source      *Source[T]
-	out         *stream.Outlet[T]
+	out         *broker.Outlet[T]
 	feeds       map[int32]*feed[T]
 	revocations int  // under way
 	draining    bool // no more is delivered
@@ -21,13 +24,13 @@ type subscription[T any] struct {
 
 // feed delivers one assignment of a partition.
 type feed[T any] struct {
-	lane      *stream.Lane[T]
+	lane      *broker.Lane[T]
 	partition *partition[T]
 	next      int // the first record that has not been pushed
 	revoking  bool
 }
 
-func (s *Source[T]) serve(ctx context.Context, out *stream.Outlet[T]) error {
+func (s *Source[T]) serve(ctx context.Context, out *broker.Outlet[T]) error {
 	sub := &subscription[T]{source: s, out: out, feeds: map[int32]*feed[T]{}}
 	var taken, finite bool
 	s.change(func() {
@@ -76,20 +79,20 @@ func (s *Source[T]) await(stop <-chan struct{}, ready func() bool) bool {
 // assign starts a feed for each partition that needs one, and reports whether the input has ended.
 func (sub *subscription[T]) assign() (ended bool) {
 	ended = sub.source.closed && sub.revocations == 0
-	for lane, p := range sub.source.partitions {
+	for n, p := range sub.source.partitions {
 		if p.revoked {
 			continue
 		}
-		if sub.feeds[lane] == nil {
+		if sub.feeds[n] == nil {
 			f := &feed[T]{partition: p, next: p.head}
-			f.lane = sub.out.Open(stream.LaneInfo{
-				System: system, Topic: Topic, Partition: lane,
-				Progress: func() stream.Progress { return sub.source.progress(p) },
+			f.lane = sub.out.Open(lane.Info{
+				System: system, Topic: Topic, Partition: n,
+				Progress: func() observe.Progress { return sub.source.progress(p) },
 			})
-			sub.feeds[lane] = f
+			sub.feeds[n] = f
 			sub.out.Go(func() { sub.pump(f) })
 		}
-		ended = ended && sub.feeds[lane].next == len(p.records)
+		ended = ended && sub.feeds[n].next == len(p.records)
 	}
 	return ended
 }
@@ -151,15 +154,15 @@ func (sub *subscription[T]) pump(f *feed[T]) {
 	}
 }
 
-func (s *Source[T]) progress(p *partition[T]) stream.Progress {
+func (s *Source[T]) progress(p *partition[T]) observe.Progress {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return stream.Progress{Head: int64(p.head), Lag: int64(len(p.records) - p.head)}
+	return observe.Progress{Head: int64(p.head), Lag: int64(len(p.records) - p.head)}
 }
 
 // delivery is one handing of a record to a stream.
 type delivery[T any] struct {
-	stream.Delivery
+	broker.Delivery
 	sub    *subscription[T]
 	record *record[T]
 	number int

@@ -1,0 +1,212 @@
+package engine
+
+import (
+	"container/list"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/aloestream/aloe/internal/syncx"
+)
+
+// relapseDivisor shortens the wait for a hold's first probe while elements are held aside. The
+// failure that began the hold is then most likely one more of their kind, and no outage.
+const relapseDivisor = 20
+
+// gate says whether one step may be called, and has its holds.
+type gate struct {
+	// shut is set while all is, and from a RetryAfter until somebody sees that it has passed.
+	shut atomic.Bool
+
+	mu sync.Mutex
+	// all stops every element that reaches the step.
+	all *hold
+	// aside holds the outliers: elements that went on failing after another had succeeded.
+	// They are probed in the same way, but stop nothing else. Otherwise one poison element
+	// would stop the step again after every release.
+	aside     *hold
+	notBefore time.Time // of the next call
+	arrivals  int64
+}
+
+// hold is one period in which waiting elements take turns to probe a step. The gate's mutex
+// guards it.
+//
+// The elements that failed may be poison that looks like an outage, and so may any number of
+// those just behind them. So the turns alternate between the element that has waited longest
+// and the newest of those that have failed least, which is the likeliest to be healthy.
+type hold struct {
+	aside   bool
+	since   time.Time
+	over    chan struct{}
+	members list.List // of *waiter, first the one that has waited longest for a turn
+	prober  *waiter   // has the turn
+	timer   *time.Timer
+	probes  int // that have failed
+}
+
+func (g *gate) slot(aside bool) **hold {
+	if aside {
+		return &g.aside
+	}
+	return &g.all
+}
+
+// throttle keeps the step from being called for d.
+func (g *gate) throttle(d time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if until := time.Now().Add(d); until.After(g.notBefore) {
+		g.notBefore = until
+	}
+	g.shut.Store(true)
+}
+
+// begin makes w a member of the hold that its failure calls for. It reports whether that is new.
+func (g *gate) begin(w *waiter, firstProbe time.Duration) (began bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	slot := g.slot(w.outlier)
+	if began = *slot == nil; began {
+		if g.aside != nil {
+			firstProbe /= relapseDivisor
+		}
+		*slot = &hold{aside: w.outlier, since: time.Now(), over: make(chan struct{})}
+		g.schedule(*slot, firstProbe)
+		g.shut.Store(g.shut.Load() || !w.outlier)
+	}
+	g.move(w, *slot)
+	return began
+}
+
+// admit returns the hold that w must wait in, or else how long it must wait before a call.
+func (g *gate) admit(w *waiter) (_ *hold, wait time.Duration) {
+	if w.hold == nil && !g.shut.Load() {
+		return nil, 0
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if w.hold == nil && g.all != nil {
+		g.move(w, g.all)
+	}
+	wait = max(time.Until(g.notBefore), 0)
+	g.shut.Store(g.all != nil || wait > 0)
+	return w.hold, wait
+}
+
+// schedule gives out the hold's next turn after d.
+func (g *gate) schedule(h *hold, d time.Duration) {
+	throttled := time.Until(g.notBefore)
+	if h.aside {
+		// An outlier that asks for a pause at every probe must leave the others time to work.
+		throttled += max(throttled, 0)
+	}
+	h.prober = nil
+	h.timer = time.AfterFunc(max(d, throttled), func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		switch {
+		case *g.slot(h.aside) != h:
+		case time.Now().Before(g.notBefore):
+			g.schedule(h, 0)
+		default:
+			h.prober = h.next()
+			h.members.MoveToBack(h.prober.member)
+			h.prober.turn.Raise()
+		}
+	})
+}
+
+// next returns the member whose turn it is.
+func (h *hold) next() *waiter {
+	next := h.members.Front().Value.(*waiter)
+	if h.probes%2 == 1 {
+		return next
+	}
+	for e := h.members.Front(); e != nil; e = e.Next() {
+		if w := e.Value.(*waiter); w.refusals < next.refusals || w.refusals == next.refusals && w.arrival > next.arrival {
+			next = w
+		}
+	}
+	return next
+}
+
+// failed counts a failed attempt of w.
+func (g *gate) failed(w *waiter) {
+	if w.hold == nil { // so nobody else looks at it
+		w.refusals++
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if w.refusals++; w.probing {
+		w.hold.probes++
+	}
+}
+
+func (g *gate) probes(h *hold) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return h.probes
+}
+
+// passTurn ends w's probe, and has the next one made after d.
+func (g *gate) passTurn(w *waiter, d time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if *g.slot(w.hold.aside) == w.hold {
+		g.schedule(w.hold, d)
+	}
+}
+
+// succeeded ends the hold that w has probed, and reports whether it was still on. An outlier's
+// success shows that the step works, and so ends the other hold too.
+func (g *gate) succeeded(w *waiter) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	on := g.release(w.hold)
+	if g.all != nil && w.hold.aside {
+		g.release(g.all)
+	}
+	return on
+}
+
+func (g *gate) quit(w *waiter) {
+	if w.hold != nil {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.move(w, nil)
+	}
+}
+
+// move changes w's membership. A hold ends with its last member, having nobody to probe with.
+func (g *gate) move(w *waiter, to *hold) {
+	if from := w.hold; from != nil {
+		if from.members.Remove(w.member); from.members.Len() == 0 {
+			g.release(from)
+		} else if from.prober == w && *g.slot(from.aside) == from {
+			g.schedule(from, 0)
+		}
+	}
+	if w.hold, w.probing = to, false; to != nil {
+		if w.arrival == 0 {
+			g.arrivals++
+			w.arrival = g.arrivals
+		}
+		w.member, w.turn = to.members.PushBack(w), syncx.NewSignal()
+	}
+	w.step.Sub.Run.Monitor.held(w, to)
+}
+
+// release ends a hold, and reports whether it was still on.
+func (g *gate) release(h *hold) bool {
+	slot := g.slot(h.aside)
+	if *slot != h {
+		return false
+	}
+	*slot = nil
+	h.timer.Stop()
+	close(h.over)
+	g.shut.Store(g.all != nil || time.Now().Before(g.notBefore))
+	return true
+}

@@ -1,0 +1,97 @@
+package engine
+
+import (
+	"log/slog"
+	"maps"
+	"time"
+
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/stream/observe"
+)
+
+// sampleEvery is how often the lanes' heads are looked at. Sampling gives the age of the
+// oldest element without reading the clock for every element.
+const sampleEvery = time.Second
+
+// stallWarning is the age at which a lane's oldest unfinished element is logged.
+const stallWarning = time.Minute
+
+// headMark is when a lane's head was first seen where it is.
+type headMark struct {
+	head    int64
+	since   time.Time
+	warned  bool
+	pushed  int64
+	waiting time.Time // since when the lane has had lag and no work
+}
+
+// sample returns the status of every lane, and notes the heads that have moved.
+func (m *monitor) sample() []observe.LaneStatus {
+	m.mu.Lock()
+	marks := maps.Clone(m.lanes)
+	m.mu.Unlock()
+	lanes := make([]observe.LaneStatus, 0, len(marks))
+	for l, mark := range marks {
+		lane := observe.LaneStatus{Input: l.input(), Partition: l.info.Partition, InFlight: l.inFlight()}
+		if l.info.Progress != nil {
+			lane.Progress = l.info.Progress() // takes the source's locks, so ours is not held
+			// The broker's own nack may leave a message unfinished while the lane goes on.
+			lane.InFlight += l.counts[alo.Nacked].Load()
+		} else {
+			lane.Progress = observe.Progress{Head: l.pushed.Load() - lane.InFlight, Lag: -1}
+		}
+		var stalled bool
+		m.update(func() {
+			m.noteIntake(l, mark)
+			lane.Age, stalled = mark.age(lane)
+			lane.Waiting = mark.wait(lane)
+		})
+		if stalled {
+			m.warn(lane)
+		}
+		lanes = append(lanes, lane)
+	}
+	return lanes
+}
+
+func (m *monitor) noteIntake(l *Lane, mark *headMark) {
+	if pushed := l.pushed.Load(); mark != nil && pushed > mark.pushed {
+		mark.pushed, mark.waiting, m.received = pushed, time.Time{}, time.Now()
+	}
+}
+
+// age returns how long the lane's head has stood still, and whether that has just become too long.
+func (h *headMark) age(lane observe.LaneStatus) (age time.Duration, stalled bool) {
+	if lane.InFlight == 0 {
+		h.since = time.Time{}
+		return 0, false
+	}
+	if h.since.IsZero() || h.head != lane.Head {
+		h.head, h.since, h.warned = lane.Head, time.Now(), false
+	}
+	age = time.Since(h.since)
+	stalled = age >= stallWarning && !h.warned
+	h.warned = h.warned || stalled
+	return age, stalled
+}
+
+func (h *headMark) wait(lane observe.LaneStatus) time.Duration {
+	if lane.InFlight > 0 || lane.Lag <= 0 {
+		h.waiting = time.Time{}
+		return 0
+	}
+	if h.waiting.IsZero() {
+		h.waiting = time.Now()
+	}
+	return time.Since(h.waiting)
+}
+
+func (m *monitor) warn(lane observe.LaneStatus) {
+	m.run.Log.Log(m.run.Values, slog.LevelWarn, "a lane is waiting for an unfinished element", func() []slog.Attr {
+		attrs := []slog.Attr{slog.String("topic", lane.Topic)}
+		if lane.Partition >= 0 {
+			attrs = append(attrs, slog.Int("partition", int(lane.Partition)), slog.Int64("offset", lane.Head))
+		}
+		return append(attrs, slog.Duration("age", lane.Age.Truncate(time.Second)))
+	})
+}

@@ -1,0 +1,195 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
+	"github.com/aloestream/aloe/internal/syncx"
+	"github.com/aloestream/aloe/stream/observe"
+)
+
+var errAltered = ConfigError("a step has written to the bytes of the message, so the original is gone; " +
+	"have the step write to a copy")
+
+// move is the moving of one element: of one message, or of every member of a batch.
+type move struct {
+	retrier  *retrier
+	decision delegate.Decision
+	letters  []deadLetter
+	first    [1]deadLetter // room for the usual single letter
+
+	mu      sync.Mutex
+	pending int
+	err     error
+	outages int64        // how many had ended when the letters were last sent
+	waiter  syncx.Signal // set while the letters are being sent again
+	resume  func()       // set while the source's lane is held
+}
+
+// deadLetter is the copy of one message that a move sends.
+type deadLetter struct {
+	root    *Element
+	message alo.Message
+}
+
+// move sends the element's messages without waiting. It is settled when all are confirmed.
+func (r *retrier) move(d delegate.Decision) {
+	m := &move{retrier: r, decision: d}
+	m.letters = m.first[:0]
+	m.err = Safely(func() (err error) {
+		r.el.roots(func(root *Element) {
+			if err == nil {
+				err = m.write(root)
+			}
+		})
+		return err
+	})
+	// A refusal that is already known is dealt with here, before the lane's next element starts.
+	if m.err != nil || m.send() {
+		m.finish(r.seq)
+	}
+}
+
+// write adds the letter of one message.
+func (m *move) write(root *Element) error {
+	r, d := m.retrier, m.decision
+	source := r.Failure.Source
+	if root != r.el {
+		own, ok := root.message()
+		if !ok {
+			return errors.New("a member of the batch did not come from a broker")
+		}
+		source = &own
+	}
+	switch {
+	case root.Lane.Gone():
+		r.seq.Abandon(root)
+		return nil
+	case !root.claimMove():
+		// Whoever moved it keeps it unsettled until that move is confirmed.
+		return nil
+	case !root.intact():
+		return errAltered
+	}
+	letter := delegate.Letter(delegate.Failure{
+		Err:      r.Failure.Err,
+		Step:     r.step.Name,
+		Attempts: addSaturated(delegate.PriorAttempts(*source), r.failures),
+		Source:   source,
+	}, d.Endpoint.Destination().Topic, d.Delay)
+	if d.Transform != nil {
+		letter = d.Transform(letter, r.Failure.Err)
+	}
+	m.letters = append(m.letters, deadLetter{root, letter})
+	return nil
+}
+
+// send hands the letters to the endpoint, and reports whether all have been answered already.
+func (m *move) send() (answered bool) {
+	r, endpoint := m.retrier, m.decision.Endpoint
+	m.pending, m.err, m.outages = len(m.letters)+1, nil, r.step.moves.outages.Load()
+	for _, letter := range m.letters {
+		if letter.root.Lane.Gone() {
+			r.seq.Abandon(letter.root)
+			m.count(nil)
+			continue
+		}
+		ctx, done := letter.root.Context(), m.answered
+		if run := r.step.Sub.Run; len(run.Observers) > 0 {
+			to := endpoint.Destination()
+			var report func(alo.Outcome, error)
+			if ctx, report = run.begin(ctx, observe.Operation{Kind: observe.OperationMove, Step: r.step.Name, System: to.System, Topic: to.Topic}); report != nil {
+				done = func(err error) { reportSent(report, err); m.answered(err) }
+			}
+		}
+		if err := Safely(func() error { endpoint.Send(ctx, letter.message, done); return nil }); err != nil {
+			done(fault.FromUser(err))
+		}
+	}
+	return m.count(nil)
+}
+
+// count notes one answer, and reports whether it was the last.
+func (m *move) count(err error) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.err == nil && err != nil {
+		m.err = fault.Since(m.retrier.step.Sub.Run.Began, fault.FromAdapter(err))
+	}
+	m.pending--
+	return m.pending == 0
+}
+
+// answered is called by the endpoint.
+func (m *move) answered(err error) {
+	switch {
+	case !m.count(err):
+	case m.waiter != nil:
+		m.waiter.Raise()
+	default:
+		if fault.Of(m.err) == fault.Unavailable && m.resume == nil {
+			// The lane has gone on meanwhile, so it is held at its source.
+			m.resume = m.letters[0].root.Lane.intake.Suspend()
+		}
+		m.retrier.step.moves.add(m)
+	}
+}
+
+// finish settles the element, after waiting out any outage of the endpoint on the given lane.
+func (m *move) finish(seq *Sequence) {
+	r := m.retrier
+	// It failed in an outage that has ended since, so it need not wait for a probe.
+	if fault.Of(m.err) == fault.Unavailable && m.outages < r.step.moves.outages.Load() && !m.send() {
+		return
+	}
+	if m.resume != nil {
+		defer m.resume()
+	}
+	if fault.Of(m.err) == fault.Unavailable && !m.resend(seq) {
+		return
+	}
+	switch {
+	case m.err == nil:
+		r.log(slog.LevelWarn, "moved a failed element")
+		r.el.Settle(alo.Moved, r.Failure.Err)
+		r.publish(m.decision)
+	case r.el.Lane.closed.Load():
+		r.seq.Abandon(r.el)
+	default:
+		r.emit(WithFurtherError(r.stepError(""), fmt.Errorf("its move was refused: %w", m.err)))
+	}
+}
+
+// resend sends the letters again until the endpoint is no longer unavailable. It reports false
+// if the lane stopped first, and the element has been left for redelivery.
+func (m *move) resend(seq *Sequence) bool {
+	r := m.retrier
+	step := r.step.moves.stepOf(r.step, m.decision.Endpoint.Destination())
+	again := step.NewRetrier(seq, r.el, r.Failure.Input, &waiter{step: step, seq: seq})
+	m.waiter = syncx.NewSignal()
+	d, ok := again.retry(m.err, func(ctx context.Context) error {
+		if !m.send() {
+			select {
+			case <-m.waiter:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		if fault.Of(m.err) == fault.Unavailable {
+			return m.err
+		}
+		return nil
+	})
+	if ok {
+		r.step.moves.outages.Add(1)
+	} else {
+		again.Dispose(d)
+	}
+	return ok
+}

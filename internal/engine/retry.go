@@ -1,0 +1,265 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	streamerr "github.com/aloestream/aloe/internal/streamerr"
+
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
+)
+
+// Handler is an OnError operator: a mode, which always decides, or a chain of policies.
+type Handler func(context.Context, *delegate.Failure) (delegate.Decision, error)
+
+// The decisions that only the engine makes.
+const (
+	ActionEmit delegate.Action = iota + 100
+	ActionNack
+	actionAbandon
+	actionLeave // abandon an element that was waiting, and has no new failure to log
+	actionSever
+)
+
+// ErrSevered ends a subscription that has no way to go on: the batch cannot be tried again
+// with a member that now belongs to someone else, and only a new subscription brings the rest back.
+var ErrSevered = errors.New("a batch that spans lanes lost one of them while it waited to be tried again; " +
+	"use ConsumeBatches, which leaves out revoked members, or ResubscribeOnError")
+
+// retrier is one element's run of failures at one step. Every failure of every operator
+// goes through it: judge decides, and then either repeat waits or dispose settles.
+type retrier struct {
+	step     *step
+	seq      *Sequence
+	el       *Element
+	wait     *waiter
+	Failure  delegate.Failure
+	source   alo.Message
+	failures int   // how many attempts at this step have been charged
+	charged  bool  // the next failure has already been charged, to a batch that the element was in
+	further  error // what went wrong in deciding
+	asked    int   // how many handlers were asked
+}
+
+func (s *step) NewRetrier(seq *Sequence, el *Element, input any, w *waiter) *retrier {
+	r := &retrier{step: s, seq: seq, wait: w, Failure: delegate.Failure{Step: s.Name}}
+	r.setElement(el, input)
+	return r
+}
+
+func (r *retrier) setElement(el *Element, input any) {
+	r.el, r.Failure.Input, r.Failure.Source = el, input, nil
+	if m, ok := el.message(); ok {
+		r.source = m
+		r.Failure.Source = &r.source
+	}
+}
+
+// attempts counts the element's failed attempts at the step.
+func (r *retrier) attempts() int { return addSaturated(r.el.priorAttempts(), r.failures) }
+
+// context returns the context of the next attempt.
+func (r *retrier) context() context.Context {
+	if r.failures == 0 {
+		return r.el.Context()
+	}
+	return context.WithValue(r.el.Context(), failuresKey{}, r.failures)
+}
+
+// retryOrDispose repeats attempt for as long as the handlers say, and reports whether it
+// succeeded. If not, the element has been dealt with. err is the result of the first
+// attempt, or nil if the step was not clear for one.
+func (s *step) retryOrDispose(seq *Sequence, el *Element, input any, err error, attempt func(context.Context) error) bool {
+	r := s.NewRetrier(seq, el, input, &waiter{step: s, seq: seq})
+	d, ok := r.retry(err, attempt)
+	if !ok {
+		r.Dispose(d)
+	}
+	return ok
+}
+
+// retry repeats attempt until it succeeds, or until a decision gives the element up.
+func (r *retrier) retry(err error, attempt func(context.Context) error) (_ delegate.Decision, ok bool) {
+	w := r.wait
+	defer w.leave()
+	if err != nil {
+		w.failed(err)
+	}
+	for {
+		if err != nil {
+			d := r.decide(err)
+			if !r.repeat(d) {
+				return d, false
+			}
+			w.prepare(r, d)
+		}
+		switch w.await(r) {
+		case interrupted:
+			return delegate.Decision{Action: actionLeave}, false
+		case severed:
+			return delegate.Decision{Action: actionSever}, false
+		case admitted:
+			if err = attempt(r.context()); err == nil {
+				w.succeeded()
+				return delegate.Decision{}, true
+			}
+			w.failed(err)
+		case expired: // judge the last error again
+		}
+	}
+}
+
+// decide asks the handlers, nearest first, and charges the attempt unless it is held.
+func (r *retrier) decide(err error) delegate.Decision {
+	f := &r.Failure
+	f.Err, f.Attempts, f.HoldExpired = fault.Since(r.step.Sub.Run.Began, err), r.attempts(), false
+	if r.el.Lane.Interrupted() {
+		return delegate.Decision{Action: actionAbandon}
+	}
+	if !r.charged {
+		f.Attempts = addSaturated(f.Attempts, 1)
+	}
+	f.Held, f.Probes = r.wait.held()
+
+	d, further := r.askHandlers()
+	r.further = further
+	switch {
+	case d.Action != delegate.ActionStop && r.el.Lane.Interrupted():
+		return delegate.Decision{Action: actionAbandon}
+	case further != nil:
+		d = delegate.Decision{Action: ActionEmit}
+	case d.Action == delegate.ActionHold:
+		return d
+	}
+	if !r.charged {
+		r.failures++
+	}
+	r.charged = false
+	return d
+}
+
+func (r *retrier) askHandlers() (d delegate.Decision, err error) {
+	defer catch(&err)
+	for i, h := range r.step.handlers {
+		r.asked = i + 1
+		d, err = h(r.el.Context(), &r.Failure)
+		if d.OverBudget != "" {
+			r.overBudget(d.OverBudget)
+		}
+		if err != nil || d.Action != delegate.ActionPass {
+			return d, err
+		}
+	}
+	return delegate.Decision{Action: ActionEmit}, nil
+}
+
+func (r *retrier) overBudget(policy string) {
+	run := r.step.Sub.Run
+	run.Monitor.overBudget(r.step.Name, policy)
+	run.Log.Log(r.el.Context(), slog.LevelWarn, "a policy has spent its budget and was passed over", func() []slog.Attr {
+		return append(r.attrs(), slog.String("policy", policy))
+	})
+}
+
+// repeat reports whether d calls for another attempt, and if so makes that known.
+func (r *retrier) repeat(d delegate.Decision) bool {
+	switch d.Action {
+	case delegate.ActionRetry:
+		r.log(slog.LevelInfo, "retrying a failed step")
+		r.el.roots(func(root *Element) { root.Lane.retried(root, r.Failure.Err) })
+	case delegate.ActionHold:
+	default:
+		return false
+	}
+	r.publish(d)
+	return true
+}
+
+// Dispose settles the element as d says, now or once its move is confirmed.
+func (r *retrier) Dispose(d delegate.Decision) {
+	switch d.Action {
+	case delegate.ActionMove:
+		r.move(d)
+		return
+	case delegate.ActionSkip:
+		r.log(slog.LevelWarn, "skipped a failed element")
+		r.el.Settle(alo.Skipped, r.Failure.Err)
+	case delegate.ActionStop:
+		r.emit(fmt.Errorf("%w: %w", ErrStopped, r.stepError("")))
+	case ActionNack:
+		r.seq.Settle(r.el, alo.Nacked, r.stepError(r.hint(true)))
+	case actionAbandon:
+		r.log(slog.LevelInfo, "a step failed while its lane was stopping; its element will be delivered again")
+		r.seq.Abandon(r.el)
+	case actionLeave:
+		r.seq.Abandon(r.el)
+	case actionSever:
+		r.emit(ErrSevered)
+	case ActionEmit:
+		if r.further != nil {
+			r.emit(WithFurtherError(r.stepError(""), r.further))
+		} else {
+			r.emit(r.stepError(r.hint(false)))
+		}
+	default:
+		r.emit(WithFurtherError(r.stepError(""), ConfigError("a policy chose action %d, which does not apply here", d.Action)))
+	}
+	r.publish(d)
+}
+
+func (r *retrier) emit(err error) {
+	r.step.Sub.failAt(r.step.Before.Steps+1, err)
+	r.seq.Settle(r.el, alo.Failed, err)
+}
+
+func (r *retrier) publish(d delegate.Decision) {
+	if d.Done != nil {
+		_ = r.step.Sub.Callback("Publish", d.Done)
+	}
+}
+
+func (r *retrier) stepError(hint string) *streamerr.StepError {
+	err := streamerr.WithHint(streamerr.StepError{Step: r.step.Name, Attempts: r.Failure.Attempts, Err: r.Failure.Err}, hint)
+	if r.Failure.Source != nil {
+		err.Position = new(r.source.Position)
+	}
+	return err
+}
+
+// hint names the usual mistake: something that handles errors, in a place where it does
+// not cover the step.
+func (r *retrier) hint(nacked bool) string {
+	s := r.step
+	switch {
+	case fault.Of(r.Failure.Err).Innocent() && len(s.handlers) > 0:
+		return "the message is not at fault, so it was not given up"
+	case !nacked && s.Before.Delegator:
+		return "the delegator of AddErrorDelegation was not asked, because no OnErrorDelegate covers this step; put one after it"
+	case s.delegator && !s.Before.Delegator:
+		return "the delegator of AddErrorDelegation does not cover this step; put it before the step, and OnErrorDelegate after"
+	case r.asked < len(s.handlers):
+		return "a later OnError operator does not cover this step, because a nearer error mode always decides"
+	case s.Before.Policy && len(s.handlers) == 0:
+		return "the OnError operator earlier in the stream does not cover this step; it covers only the steps before it"
+	}
+	return ""
+}
+
+func (r *retrier) log(level slog.Level, message string) {
+	r.step.Sub.Run.Log.Log(r.el.Context(), level, message, r.attrs)
+}
+
+func (r *retrier) attrs() []slog.Attr {
+	attrs := []slog.Attr{slog.String("step", r.step.Name)}
+	if m := r.Failure.Source; m != nil {
+		attrs = append(attrs, slog.String("topic", m.Topic))
+		if m.Partition >= 0 {
+			attrs = append(attrs, slog.Int("partition", int(m.Partition)), slog.Int64("offset", m.Offset))
+		}
+	}
+	return append(attrs, slog.Int("attempts", r.Failure.Attempts), slog.Any("error", r.Failure.Err))
+}

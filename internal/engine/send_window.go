@@ -1,0 +1,204 @@
+package engine
+
+import (
+	"sync/atomic"
+
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/fault"
+	"github.com/aloestream/aloe/internal/syncx"
+)
+
+const (
+	// maxWindow bounds the unconfirmed or undelivered sends of one lane.
+	maxWindow = 1 << 15
+	// sendBlock is how many flights lie side by side in memory, once a window is that deep.
+	sendBlock = 64
+)
+
+// The stages of a flight.
+const (
+	unanswered uint32 = iota // or not yet in use
+	awaited                  // it is the window's first, and whoever lands it starts the drainer
+	answered
+)
+
+// pendingSend is one message on its way to the broker. Flights are reused, a block at a time.
+type pendingSend[T, M, R any] struct {
+	stage atomic.Uint32
+	sendData[T, M, R]
+	window *sendWindow[T, M, R]
+	next   *pendingSend[T, M, R]
+	first  *pendingSend[T, M, R] // of the block, and set only in its last
+	done   func(R, error)        // land, bound once
+}
+
+type sendData[T, M, R any] struct {
+	value   T
+	message M
+	el      *Element
+	report  func(alo.Outcome, error)
+	result  R
+	err     error
+	counted bool // among the window's troubles
+	round   int  // of the recovery, when it was last sent
+}
+
+// sendWindow is the queue of one lane's flights. A goroutine drains it, in order, whenever the
+// first has landed; the sender's own goroutine must never run a step or a policy.
+//
+// The lane, the sender and the drainer usually run on different cores, so they share no lock.
+// The queue always ends in a flight that is not yet in use, which the drainer can await.
+type sendWindow[T, M, R any] struct {
+	op    *Sending[T, M, R]
+	out   *Sequence
+	room  syncx.Signal
+	start func() // drain, bound once
+
+	head      *pendingSend[T, M, R] // the drainer's, like the next two
+	recovered int64                 // of the troubles
+	recovery  recovery
+
+	_      [64]byte
+	tail   *pendingSend[T, M, R] // the lane's
+	size   atomic.Int64          // includes the flights being delivered
+	failed atomic.Int64          // flights that have failed; nothing enters until the window is empty
+}
+
+func newWindow[T, M, R any](op *Sending[T, M, R], seq *Sequence) *sendWindow[T, M, R] {
+	w := &sendWindow[T, M, R]{op: op, out: seq.Child(), room: syncx.NewSignal(), tail: op.block(false)}
+	w.start, w.head = w.drain, w.tail
+	w.head.stage.Store(awaited)
+	return w
+}
+
+// block returns the first of some linked flights.
+func (op *Sending[T, M, R]) block(large bool) *pendingSend[T, M, R] {
+	pool, size := &op.blocks[0], 1
+	if large {
+		pool, size = &op.blocks[1], sendBlock
+	}
+	if first, ok := pool.Get().(*pendingSend[T, M, R]); ok {
+		return first
+	}
+	block := make([]pendingSend[T, M, R], size)
+	for i := range block {
+		if block[i].done = block[i].resolve; i > 0 {
+			block[i-1].next = &block[i]
+		}
+	}
+	block[size-1].first = &block[0]
+	return &block[0]
+}
+
+// recycle clears a flight that has been delivered, and returns the next.
+func (op *Sending[T, M, R]) recycle(p *pendingSend[T, M, R]) *pendingSend[T, M, R] {
+	next := p.next
+	p.sendData, p.window = sendData[T, M, R]{}, nil
+	p.stage.Store(unanswered)
+	switch p.first {
+	case nil:
+	case p:
+		op.blocks[0].Put(p)
+	default:
+		op.blocks[1].Put(p.first)
+	}
+	return next
+}
+
+// admit waits for room. It reports false if the element must not be sent.
+func (w *sendWindow[T, M, R]) admit(seq *Sequence, el *Element) bool {
+	for w.failed.Load() > 0 || w.size.Load() >= maxWindow {
+		if !w.awaitRoom(seq, el) {
+			return false
+		}
+	}
+	return !seq.Blocked(el)
+}
+
+func (w *sendWindow[T, M, R]) awaitRoom(seq *Sequence, el *Element) (ok bool) {
+	seq.Worker.Idly(func() {
+		select {
+		case <-w.room:
+			ok = true
+		case <-el.Lane.Queueing.Done():
+			el.Lane.noteLate(w.op.Step.Before)
+		}
+	})
+	return ok && !el.Lane.Gone()
+}
+
+// enter returns the lane's next flight, which must then land.
+func (w *sendWindow[T, M, R]) enter() *pendingSend[T, M, R] {
+	p, size := w.tail, w.size.Add(1)
+	if size == 1 {
+		w.op.Backlog.Add()
+	}
+	if p.first != nil {
+		p.next = w.op.block(size >= sendBlock)
+	}
+	p.window, w.tail = w, p.next
+	return p
+}
+
+// record records the broker's answer.
+func (p *pendingSend[T, M, R]) record(result R, err error) {
+	if err != nil {
+		err = fault.FromAdapter(err)
+	}
+	if p.report != nil {
+		reportSent(p.report, err)
+	}
+	p.result, p.err = result, err
+}
+
+func (p *pendingSend[T, M, R]) resolve(result R, err error) {
+	w := p.window
+	if p.record(result, err); err != nil {
+		p.counted = true
+		w.failed.Add(1)
+	}
+	if p.stage.Swap(answered) == awaited {
+		w.op.Step.Sub.Spawn(w.start)
+	}
+}
+
+func (w *sendWindow[T, M, R]) drain() {
+	for {
+		p, n := w.head, int64(0)
+		for ; n < sendBlock && p.stage.Load() == answered; n++ {
+			if p.counted {
+				w.recovered++
+			}
+			w.deliver(p)
+			p = w.op.recycle(p)
+		}
+		if w.head = p; n > 0 {
+			w.leave(n)
+		} else if p.stage.CompareAndSwap(unanswered, awaited) {
+			return
+		}
+	}
+}
+
+// leave accounts for the flights just delivered.
+func (w *sendWindow[T, M, R]) leave(n int64) {
+	size := w.size.Add(-n)
+	if size == 0 && w.recovered > 0 {
+		w.failed.Add(-w.recovered)
+		w.recovered, w.recovery = 0, recovery{}
+		w.room.Raise()
+	}
+	if size < maxWindow && size+n >= maxWindow {
+		w.room.Raise()
+	}
+	if size == 0 {
+		w.op.Backlog.Done()
+	}
+}
+
+func (w *sendWindow[T, M, R]) deliver(p *pendingSend[T, M, R]) {
+	if (p.err != nil || w.recovery.rounds > 0) && !w.recover(p) {
+		return
+	}
+	Forward(w.out, w.op.Next, p.result, p.el)
+}

@@ -1,0 +1,180 @@
+package engine
+
+import (
+	"container/list"
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
+	"github.com/aloestream/aloe/internal/syncx"
+)
+
+// admission is how a wait for the next attempt ended.
+type admission int
+
+const (
+	admitted    admission = iota
+	interrupted           // by a shutdown or a revocation
+	expired               // the longest hold is over
+	severed               // the element spans lanes, and only some of them have stopped
+)
+
+// waiter is where an element stands between its attempts at a step: in a backoff or a hold.
+type waiter struct {
+	step *step
+	seq  *Sequence
+
+	backoff  time.Duration
+	deadline time.Time // of the longest hold, if there is one
+	since    time.Time // when it was first held
+	blamed   bool      // its own failure was held
+	outlier  bool      // and then another element succeeded
+	watched  bool      // the monitor knows of it
+	probing  bool      // it has taken its turn
+
+	// The element's own goroutine sets these, under the gate's mutex while it is in a hold.
+	hold     *hold
+	member   *list.Element // of the hold
+	turn     syncx.Signal
+	arrival  int64 // numbers the elements in the order in which they were first held
+	refusals int   // counts its failed attempts, charged or not
+}
+
+// held returns what a policy is told about holding.
+func (w *waiter) held() (held time.Duration, probes int) {
+	if !w.since.IsZero() {
+		held = time.Since(w.since)
+	}
+	if w.hold != nil {
+		probes = w.step.gate.probes(w.hold)
+	}
+	return held, probes
+}
+
+// prepare sets up the wait that a retry or a hold calls for.
+func (w *waiter) prepare(r *retrier, d delegate.Decision) {
+	w.deadline = time.Time{}
+	if d.Action == delegate.ActionRetry {
+		w.backoff = d.Delay
+		w.step.gate.quit(w)
+		return
+	}
+	w.blamed = true
+	if d.Timeout > 0 {
+		w.deadline = time.Now().Add(d.Timeout)
+	}
+	if w.probing {
+		w.probing = false
+		w.step.gate.passTurn(w, d.Delay)
+		r.log(slog.LevelWarn, "a probe failed; the hold goes on")
+	} else if w.hold == nil && w.step.gate.begin(w, d.Delay) {
+		r.log(slog.LevelWarn, "holding a step until its dependency is back")
+	}
+}
+
+// await blocks until the element may make its next attempt.
+func (w *waiter) await(r *retrier) admission {
+	if r.Failure.Err == nil && w.hold == nil && w.step.clear(r.el) {
+		return admitted
+	}
+	if m := w.step.Sub.Run.Monitor; m != nil {
+		w.watched = true
+		m.retrying(w, r)
+	}
+	stop, release := r.el.stopSignal()
+	defer release()
+	result := w.awaitUntil(stop)
+	if stop.Err() == nil && !w.step.suspension.WaitOut(w.step.Sub.All.Stop) {
+		return interrupted
+	}
+	switch {
+	case stop.Err() == nil:
+		return result
+	case r.el.Lane.Stopping():
+		return interrupted
+	}
+	return severed
+}
+
+func (w *waiter) awaitUntil(stop context.Context) admission {
+	if backoff := w.backoff; backoff > 0 {
+		w.backoff = 0
+		w.seq.Worker.Idly(func() { syncx.Sleep(stop, backoff) })
+	}
+	for stop.Err() == nil {
+		h, wait := w.step.gate.admit(w)
+		switch {
+		case w.probing || h == nil && wait == 0:
+			return admitted
+		case h == nil:
+			w.seq.Worker.Idly(func() { syncx.Sleep(stop, wait) })
+			continue
+		}
+		if w.since.IsZero() {
+			w.since = time.Now()
+		}
+		// It lends its worker, so that elements from further back can join the hold.
+		var result admission
+		w.seq.Worker.lend(func() bool {
+			result = w.awaitTurn(stop, h)
+			return w.probing
+		})
+		if result != admitted || w.probing {
+			return result
+		}
+		w.outlier = w.blamed
+		w.step.gate.quit(w)
+	}
+	return interrupted
+}
+
+// awaitTurn returns admitted when the hold is over, or when it is w's turn to probe.
+func (w *waiter) awaitTurn(stop context.Context, h *hold) admission {
+	var deadline <-chan time.Time
+	if !w.deadline.IsZero() {
+		deadline = time.After(time.Until(w.deadline))
+	}
+	select {
+	case <-w.turn:
+		w.probing = true
+	case <-h.over:
+	case <-stop.Done():
+		return interrupted
+	case <-deadline:
+		return expired
+	}
+	return admitted
+}
+
+// failed notes a failed attempt.
+func (w *waiter) failed(err error) {
+	w.step.gate.failed(w)
+	if d := fault.RetryAfter(err); d > 0 {
+		w.step.gate.throttle(d)
+	}
+}
+
+func (w *waiter) succeeded() {
+	if !w.probing {
+		return
+	}
+	if w.step.gate.succeeded(w) {
+		r, since := w.step.Sub.Run, w.hold.since
+		r.Log.Log(r.Values, slog.LevelInfo, "a probe succeeded; the hold is over", func() []slog.Attr {
+			return []slog.Attr{slog.String("step", w.step.Name), slog.Duration("held", time.Since(since))}
+		})
+	}
+	// The members of a batch may have fared differently. Those that fail from now on are outliers.
+	w.outlier = true
+	w.step.gate.quit(w)
+}
+
+// leave ends the waiter's part in everything.
+func (w *waiter) leave() {
+	w.step.gate.quit(w)
+	if w.watched {
+		w.step.Sub.Run.Monitor.recovered(w)
+	}
+}

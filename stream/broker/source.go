@@ -1,0 +1,134 @@
+package broker
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/stream/lane"
+)
+
+// Source connects to a broker for one subscription. It goes through these stages:
+//
+//  1. Connect, and call [Outlet.Start].
+//  2. Open lanes, and push into them from goroutines started with [Outlet.Go], until ctx
+//     ends or the input does. On an error, call [Outlet.Fail], which ends ctx.
+//  3. Call [Outlet.Drain].
+//  4. Commit what was acked, disconnect, and return.
+//
+// The function must not push on its own goroutine: a step may never return, and the last
+// stage has to happen anyway. A source that ctx has stopped returns ctx.Err(); one that has
+// reached its end returns nil.
+type Source[T any] func(ctx context.Context, out *Outlet[T]) error
+
+// Outlet is a source's side of one subscription. It is safe for concurrent use.
+type Outlet[T any] engine.Outlet[T]
+
+func (o *Outlet[T]) engine() *engine.Outlet[T] { return (*engine.Outlet[T])(o) }
+
+// MarkFinite says that the source has an end, so that stopping before it is an error. Such a
+// source calls it first of all, since it may be stopped before it has connected.
+func (o *Outlet[T]) MarkFinite() { o.engine().MarkFinite() }
+
+// Start checks the stream's policies and senders against what the source reads. A source calls
+// it once it is connected and before it consumes anything, and returns the error if there is one.
+func (o *Outlet[T]) Start(ctx context.Context, reads delegate.Subscription) error {
+	return o.engine().Start(ctx, reads)
+}
+
+// Open returns a new lane, which lasts until it is revoked or the source is drained.
+func (o *Outlet[T]) Open(info lane.Info) *Lane[T] { return (*Lane[T])(o.engine().Open(info)) }
+
+// Go runs f on a goroutine that may push. f must return once the source's context has
+// ended, or its lane has been revoked.
+func (o *Outlet[T]) Go(f func()) { o.engine().Go(f) }
+
+// Flush asks the operators to pass on what they hold, such as open batches. A source calls
+// it when it can deliver nothing more until some elements are settled. It does not block.
+func (o *Outlet[T]) Flush() { o.engine().Flush() }
+
+// Suspend keeps every step of the run from starting, queued elements included, until resume is
+// called. Steps that have started go on. A source calls it when it cannot tell whether it still
+// owns its lanes. If it turns out not to, it revokes them before it resumes.
+func (o *Outlet[T]) Suspend() (resume func()) { return o.engine().Suspend() }
+
+// Revoke ends lanes that the source no longer owns. Nothing more of theirs starts, their
+// backoffs end, and their started work has up to timeout to finish. Then their contexts are
+// cancelled, and whatever is settled later counts as abandoned. After Revoke, commit what was acked.
+//
+// It reports whether it cancelled started work, whose sends may then still be unconfirmed.
+func (o *Outlet[T]) Revoke(timeout time.Duration, lanes ...*Lane[T]) (cancelled bool) {
+	return o.engine().Revoke(timeout, inlets(lanes)...)
+}
+
+// Drain waits until nothing more is pushed, flushes the operators, and waits until every element
+// is settled or the grace period is over. After it, no element is acked. It reports whether the
+// grace period ran out, so that sends may still be unconfirmed.
+func (o *Outlet[T]) Drain() (expired bool) { return o.engine().Drain() }
+
+// Fail ends the subscription with err. This is how a broker's nack emits. A nil error does nothing.
+func (o *Outlet[T]) Fail(err error) { o.engine().Fail(err) }
+
+// Report says that the source cannot work at present, because of err, and is trying again.
+// The error is logged and shown in the stream's status. A nil error withdraws it.
+func (o *Outlet[T]) Report(err error) { o.engine().Report(err) }
+
+// Log writes to the stream's logger. Lines are rate-limited by message, which must be a constant.
+func (o *Outlet[T]) Log(level slog.Level, message string, attrs ...slog.Attr) {
+	o.engine().Log(level, message, attrs...)
+}
+
+// Lane is a source's side of an ordered sequence of messages. See [Outlet.Open].
+type Lane[T any] engine.Inlet[T]
+
+func (l *Lane[T]) engine() *engine.Inlet[T] { return (*engine.Inlet[T])(l) }
+
+func inlets[T any](lanes []*Lane[T]) []*engine.Inlet[T] {
+	all := make([]*engine.Inlet[T], len(lanes))
+	for i, l := range lanes {
+		all[i] = l.engine()
+	}
+	return all
+}
+
+// Push runs an element through the stream on the calling goroutine, and blocks for as long
+// as the steps do, or the stream is paused. Calls on one lane must not overlap.
+//
+// It returns false if the lane takes no more elements. This one was then not started, and
+// its origin is not called.
+func (l *Lane[T]) Push(value T, d *Delivery, origin Origin) bool {
+	return (*engine.Inlet[T])(l).Push(value, (*engine.Delivery)(d), origin)
+}
+
+// Done returns a channel that closes when the lane takes no more elements.
+func (l *Lane[T]) Done() <-chan struct{} { return l.engine().Done() }
+
+// Context returns the context that the lane's steps run under. It outlives [Lane.Done] by
+// the grace period or the timeout of a revocation.
+func (l *Lane[T]) Context() context.Context { return l.engine().Context() }
+
+// Origin is a source's record of one message.
+type Origin = interface {
+	// Settled is called exactly once, from any goroutine, with what became of the message.
+	// Only an outcome that is Acked may be committed. [alo.Nacked] asks for the broker's own
+	// nack, which on a log is [Outlet.Fail].
+	Settled(alo.Outcome, error)
+	// Message returns the message as it was received, whatever the steps have done to the
+	// value. It returns false if there is no message that could be moved.
+	Message() (alo.Message, bool)
+}
+
+// SharedOrigin is an [Origin] whose message shares its bytes with the value that the steps get.
+type SharedOrigin interface {
+	Origin
+	// Intact reports whether the message still has the bytes that were received. If a step has
+	// written to them, the stream refuses to move the message.
+	Intact() bool
+}
+
+// Delivery is room for the stream's state of one element. A source embeds it in its
+// [Origin], and allocates those by the slab. The zero value is ready; it must not be reused.
+type Delivery engine.Delivery

@@ -1,0 +1,36 @@
+package stream
+
+import (
+	"context"
+	"time"
+
+	"github.com/aloestream/aloe/internal/engine"
+)
+
+// ConsumeBatches calls f with batches gathered as by [Batch], and passes on, in order, the
+// elements that it has handled. Unlike a policy after Batch, it finds the members at fault.
+//
+// If f returns [MemberErrors], only the members that failed are retried, skipped or moved.
+// If it returns any other error, the whole batch is retried or held as the policies say.
+// When they would give it up, it is halved instead, again and again and in order, and only
+// the members that fail alone are given up. Halves are not retried afresh, so one bad member
+// in 1,000 costs about 20 more calls.
+//
+// A member may so be handed to f several times: f must be atomic or idempotent.
+func ConsumeBatches[T any](s Stream[T], size int, wait time.Duration, f func(context.Context, []T) error, opts ...StepOption) Stream[T] {
+	s, config := newStep(s, "ConsumeBatches", f, opts)
+	return batching(s.with(engine.Facts{Effects: !config.Pure}), "ConsumeBatches", size, wait, func(e engine.Env, next engine.Sink[T]) func(*engine.Sequence, engine.Members[T]) {
+		c := engine.NewCall(config, e, func(ctx context.Context, values []T) (struct{}, error) { return struct{}{}, f(ctx, values) })
+		return func(seq *engine.Sequence, batch engine.Members[T]) {
+			search := &engine.PoisonSearch[T]{Call: c, Seq: seq, Batch: batch, Handled: make([]bool, len(batch.Elements))}
+			all := make([]int, len(batch.Elements))
+			for i := range all {
+				all[i] = i
+			}
+			search.Solve(all, 0)
+			// The results have a lane of their own, because a member that halts l must not
+			// stop the members before it.
+			search.Pass(engine.LocalOf(seq, c, func(_ *engine.Call[[]T, struct{}], seq *engine.Sequence) *engine.Sequence { return seq.Child() }), next)
+		}
+	})
+}

@@ -1,0 +1,100 @@
+package observe
+
+import (
+	"time"
+
+	"github.com/aloestream/aloe/alo"
+)
+
+// Progress is how far a lane has come.
+type Progress struct {
+	// Head is the position of the oldest message that is not finished: an offset, or any
+	// number that changes when that message is.
+	Head int64
+	// Lag is how many messages the broker has from Head on, or -1 if that is not known.
+	Lag int64
+}
+
+// Status is a snapshot of one Run.
+type Status struct {
+	// Name is the name given by [WithName].
+	Name string
+	// Started is set while a source is connected and has passed the start-up checks.
+	Started bool
+	// Restarting is set while a failed subscription drains, and during the wait before the next.
+	Restarting bool
+	// Paused is set while a supervisor holds the sources back, and Stopping once Run's
+	// context has been cancelled or a failure is ending it.
+	Paused, Stopping bool
+
+	// Resubscriptions counts the failed subscriptions, and RecentFailures those of them
+	// since the last period of healthy running. LastError is the latest one's error.
+	Resubscriptions, RecentFailures int
+	LastError                       error
+	// Problems are what keeps sources from working at present, such as a lost broker.
+	Problems []error
+
+	// LastReceived is when an element last entered the stream, to the second. It is zero
+	// until one has.
+	LastReceived time.Time
+	// Inputs has the totals of each topic that has been read.
+	Inputs []InputStatus
+	// Lanes are the open lanes of the sources.
+	Lanes []LaneStatus
+	// Troubles are the elements that are being retried or held, oldest first.
+	Troubles []Trouble
+	// Budgets are the policies that have been passed over for having spent their budget.
+	Budgets []BudgetStatus
+}
+
+// Input identifies a topic that a stream reads.
+type Input struct{ System, Topic, Group string }
+
+// InputStatus counts what became of the messages of one input.
+type InputStatus struct {
+	Input
+	// Received counts the messages that have entered the stream.
+	Received int64
+	// Processed includes the filtered ones, and Failed the nacked ones.
+	// Retried counts attempts; the others count messages.
+	Processed, Retried, Skipped, Moved, Failed, Abandoned int64
+}
+
+// LaneStatus is the state of one lane of a source.
+type LaneStatus struct {
+	Input
+	// Partition is -1 on a broker that has none.
+	Partition int32
+	Progress
+	// InFlight counts the elements that have entered the stream and are not finished.
+	InFlight int64
+	// Age is how long the oldest unfinished element has been the oldest, to the second.
+	// It is 0 for a lane that has none.
+	Age time.Duration
+	// Waiting is how long the lane has had lag, has taken nothing in and has had nothing in
+	// flight, as in a pause or before a retry topic's record is due.
+	Waiting time.Duration
+}
+
+// Trouble is an element that is being retried or held.
+type Trouble struct {
+	Step string
+	// Position is nil for an element that did not come from a broker.
+	Position *alo.Position
+	// Attempts counts its failed attempts, and Err is the last one's error. An element
+	// that is held behind others may have neither.
+	Attempts int
+	Err      error
+	// Since is when its trouble at this step began.
+	Since time.Time
+	// Held is set while it waits in a hold. Aside is set too if that hold stops nothing else,
+	// because the step works again for other elements.
+	Held, Aside bool
+}
+
+// BudgetStatus says how often a policy was passed over for having spent its budget.
+type BudgetStatus struct {
+	Step, Policy string
+	PassedOver   int64
+	Last         time.Time
+}
