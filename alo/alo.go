@@ -96,4 +96,7 @@ type recontexted struct {
 	ctx context.Context
 }
 
+// Unwrap lets a stream find its own handle again.
+func (r *recontexted) Unwrap() Handle { return r.Handle }
+
 func (r *recontexted) Context() context.Context { return r.ctx }

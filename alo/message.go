@@ -15,6 +15,11 @@ type Message struct {
 	Position
 	// Group is the consumer group that received the message, if there is one.
 	Group string
+	// ID is the broker's own name for the message, on a broker that gives one.
+	ID string
+	// Redeliveries is how often the broker says that it has delivered the message before, on a
+	// broker that counts. Each step takes them for failed attempts.
+	Redeliveries int
 	// Timestamp is the broker's time for the message, or else the time of its arrival.
 	Timestamp time.Time
 	// Key and Value keep nil distinct from empty.

@@ -82,13 +82,13 @@ type chunkSender struct{ pipeline }
 
 func (s chunkSender) Address(chunks []*Record) broker.Address { return s.pipeline.Address(chunks[0]) }
 
-func (s chunkSender) Send(ctx context.Context, chunks []*Record, done func(Result, error)) {
+func (s chunkSender) Send(ctx context.Context, chunks []*Record, done broker.Promise[Result]) {
 	verdict := &chunkVerdict{pending: 1, done: done}
 	for _, chunk := range chunks {
 		if !verdict.expect() {
 			break
 		}
-		s.pipeline.Send(ctx, chunk, verdict.land)
+		s.pipeline.Send(ctx, chunk, broker.NewPromise(verdict.land))
 	}
 	verdict.release()
 }
@@ -108,7 +108,7 @@ func (s chunkSender) SendAlone(ctx context.Context, chunks []*Record) (Result, e
 
 // chunkVerdict makes one answer of the broker's answers to a message's chunks.
 type chunkVerdict struct {
-	done func(Result, error)
+	done broker.Promise[Result]
 
 	mu      sync.Mutex
 	pending int
@@ -147,6 +147,6 @@ func (v *chunkVerdict) release() {
 	complete := v.pending == 0
 	v.mu.Unlock()
 	if complete {
-		v.done(v.last, v.err)
+		v.done.Resolve(v.last, v.err)
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // The most that the wire format adds to a record in a batch of its own, and to a header.
@@ -47,7 +48,7 @@ type endpoint struct {
 // letter is a message on its way to an endpoint. Letters are pooled.
 type letter struct {
 	endpoint *endpoint
-	landed   func(Result, error) // land, bound once
+	landed   broker.Promise[Result] // land, bound once
 
 	number  int64
 	ctx     context.Context
@@ -71,7 +72,7 @@ func (e *endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
 	l, ok := e.letters.Get().(*letter)
 	if !ok {
 		l = &letter{endpoint: e}
-		l.landed = l.land
+		l.landed = broker.NewPromise(l.land)
 	}
 	l.ctx, l.message, l.done = ctx, m, done
 	r := l.toRecord()

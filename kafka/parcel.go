@@ -11,6 +11,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // parcel is the copy of a record that franz-go gets, since it writes to what it is given.
@@ -26,7 +27,7 @@ type parcel struct {
 	bytes  int64
 	alone  bool
 	dated  bool // its timestamp is the record's own
-	done   func(Result, error)
+	done   broker.Promise[Result]
 }
 
 const crateSize = 64
@@ -130,7 +131,7 @@ func (s *Sender) expiry(now time.Time) context.Context {
 	return c.expiry
 }
 
-func (p *parcel) send(done func(Result, error)) {
+func (p *parcel) send(done broker.Promise[Result]) {
 	p.done = done
 	p.client.Produce(p.expiry, &p.record, p.promise)
 }
@@ -144,7 +145,7 @@ func (p *parcel) sendAndWait(ctx context.Context, landed func()) (Result, error)
 		failure      error
 		finished     = make(chan struct{})
 	)
-	p.done = func(r Result, err error) { result, failure = r, err }
+	p.done = broker.NewPromise(func(r Result, err error) { result, failure = r, err })
 	if err := ctx.Err(); err != nil {
 		p.discard()
 		landed()
@@ -177,7 +178,7 @@ func (p *parcel) land(r *Record, err error) {
 		result, err = Result{}, p.refused(err)
 	}
 	p.discard()
-	done(result, err)
+	done.Resolve(result, err)
 }
 
 func (p *parcel) discard() {
@@ -187,7 +188,7 @@ func (p *parcel) discard() {
 	}
 	clear(p.record.Headers)
 	p.record = Record{Headers: p.record.Headers[:0]}
-	p.client, p.topic, p.alone, p.dated, p.done = nil, nil, false, false, nil
+	p.client, p.topic, p.alone, p.dated, p.done = nil, nil, false, false, broker.Promise[Result]{}
 	if c := p.crate; c.returned.Add(1) == crateSize {
 		c.taken = 0
 		c.returned.Store(0)

@@ -67,7 +67,7 @@ func (m *member) open(id partitionID) *partition {
 		p.tracker.bound = m.ends[id]
 	}
 	p.lane = m.out.Open(lane.Info{
-		System: system, Topic: id.topic, Group: m.Group, Partition: id.partition, Progress: p.tracker.progress,
+		System: system, Topic: id.topic, Group: m.Group, Partition: id.partition, Progress: p.tracker.progress, KeepsNacked: true,
 	})
 	m.out.Go(p.feed)
 	return p

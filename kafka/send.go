@@ -44,14 +44,14 @@ func (s pipeline) Check(ctx context.Context) error {
 	return s.checkDestination(ctx, *s.known, s.content)
 }
 
-func (s pipeline) Send(ctx context.Context, r *Record, done func(Result, error)) {
+func (s pipeline) Send(ctx context.Context, r *Record, done broker.Promise[Result]) {
 	recalls := s.fence.recalls.Load()
 	switch p, err := s.pack(ctx, s.pipelined, r, s.content); {
 	case err != nil:
-		done(Result{}, s.mark(err))
+		done.Resolve(Result{}, s.mark(err))
 	case s.fence.recalls.Load() != recalls: // while it waited for room
 		p.discard()
-		done(Result{}, errRecalled)
+		done.Resolve(Result{}, errRecalled)
 	default:
 		p.send(done)
 	}

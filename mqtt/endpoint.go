@@ -5,6 +5,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Endpoint returns a topic that messages from any broker can be moved to, at QoS 1 and not
@@ -46,7 +47,7 @@ func (e endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
 	}
 	e.sender.send(ctx, fromSource(m, e.topic), &flight{
 		route: e.route, needsSubscriber: true,
-		done: func(_ Result, err error) { done(err) },
+		done: broker.NewPromise(func(_ Result, err error) { done(err) }),
 		shrink: func() (p publication, ok bool) {
 			if m, ok = delegate.Shrink(m); !ok {
 				return p, false

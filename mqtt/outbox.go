@@ -11,6 +11,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 const (
@@ -28,7 +29,7 @@ type flight struct {
 	publication
 	topic           string
 	route           *route
-	done            func(Result, error)
+	done            broker.Promise[Result]
 	shrink          func() (publication, bool) // nil unless the message has diagnostics to lose
 	gaveUp          <-chan struct{}            // if it closes before the message is sent, it is not
 	needsSubscriber bool                       // it fails if the broker says that nobody subscribes
@@ -69,7 +70,7 @@ func (o *outbox) unlock() {
 	o.landed = nil
 	o.mu.Unlock()
 	for _, f := range landed {
-		f.done(f.result, f.err)
+		f.done.Resolve(f.result, f.err)
 	}
 }
 

@@ -214,7 +214,7 @@ func (r *receiver) consume(ctx context.Context, in *inbox) {
 		}
 		in.lane = r.out.Open(lane.Info{
 			System: system, Topic: strings.Join(r.subscription.Filters, ","), Group: r.subscription.group(""),
-			Partition: -1, Progress: in.progress,
+			Partition: -1, Progress: in.progress, KeepsNacked: true,
 		})
 		pushed := make(chan struct{})
 		r.out.Go(func() {

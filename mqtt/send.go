@@ -44,7 +44,7 @@ func (p pipeline) Check(ctx context.Context) error {
 	return p.sender.check(ctx)
 }
 
-func (p pipeline) Send(ctx context.Context, m *Message, done func(Result, error)) {
+func (p pipeline) Send(ctx context.Context, m *Message, done broker.Promise[Result]) {
 	p.sender.send(ctx, propagated(ctx, m), &flight{route: p.route, done: done})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Sender publishes messages, in the order in which it is given them. It is safe for
@@ -88,7 +89,7 @@ func (s *Sender) check(ctx context.Context) error {
 // send starts sending m as f, whose callback is called exactly once.
 func (s *Sender) send(ctx context.Context, m *Message, f *flight) {
 	if m == nil {
-		f.done(Result{}, classify(fmt.Errorf("mqtt: %w: it is nil", ErrInvalidMessage), time.Time{}))
+		f.done.Resolve(Result{}, classify(fmt.Errorf("mqtt: %w: it is nil", ErrInvalidMessage), time.Time{}))
 		return
 	}
 	var err error
@@ -100,7 +101,7 @@ func (s *Sender) send(ctx context.Context, m *Message, f *flight) {
 		err = s.outbox.add(ctx, f)
 	}
 	if err != nil {
-		f.done(Result{}, sendError(m.Topic, err))
+		f.done.Resolve(Result{}, sendError(m.Topic, err))
 	}
 }
 
@@ -111,7 +112,7 @@ func (s *Sender) sendAlone(ctx context.Context, m *Message, f *flight) (Result, 
 		err    error
 	}
 	answered := make(chan answer, 1)
-	f.gaveUp, f.done = ctx.Done(), func(r Result, err error) { answered <- answer{r, err} }
+	f.gaveUp, f.done = ctx.Done(), broker.NewPromise(func(r Result, err error) { answered <- answer{r, err} })
 	s.send(ctx, propagated(ctx, m), f)
 	select {
 	case a := <-answered:

@@ -21,11 +21,11 @@ func (s Stream[T]) EnforceActivity(limit time.Duration) Stream[T] {
 			last  atomic.Int64 // since began
 			busy  atomic.Int64
 		)
-		ctx, cancel := context.WithCancel(e.Sub.All.Stop)
+		ctx, cancel := context.WithCancel(e.Sub.Context())
 		defer cancel()
-		e.Sub.Spawn(func() {
+		e.Sub.Go(func() {
 			for wait := limit; syncx.Sleep(ctx, wait); {
-				if pause := e.Sub.Run.Pause; busy.Load() > 0 || pause.Paused() {
+				if pause := e.Sub.Pause(); busy.Load() > 0 || pause.Paused() {
 					pause.Wait(ctx)
 					wait = limit
 				} else if wait = limit - (time.Since(began) - time.Duration(last.Load())); wait <= 0 {

@@ -78,10 +78,10 @@ func tracked(n int) ints {
 // instant is a sender that confirms at once.
 type instant struct{}
 
-func (instant) Check(context.Context) error                          { return nil }
-func (instant) Send(_ context.Context, m int, done func(int, error)) { done(m, nil) }
-func (instant) SendAlone(_ context.Context, m int) (int, error)      { return m, nil }
-func (instant) Address(int) broker.Address                           { return broker.Address{} }
+func (instant) Check(context.Context) error                                { return nil }
+func (instant) Send(_ context.Context, m int, promise broker.Promise[int]) { promise.Resolve(m, nil) }
+func (instant) SendAlone(_ context.Context, m int) (int, error)            { return m, nil }
+func (instant) Address(int) broker.Address                                 { return broker.Address{} }
 
 func bench(b *testing.B, source func(int) ints, operator func(ints) ints) {
 	b.ReportAllocs()

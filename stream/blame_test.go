@@ -197,8 +197,10 @@ type plainSender struct {
 	db *database
 }
 
-func (s plainSender) Send(_ context.Context, v int, done func(int, error)) { done(v, s.db.check(v)) }
-func (s plainSender) SendAlone(_ context.Context, v int) (int, error)      { return v, s.db.check(v) }
+func (s plainSender) Send(_ context.Context, v int, promise broker.Promise[int]) {
+	promise.Resolve(v, s.db.check(v))
+}
+func (s plainSender) SendAlone(_ context.Context, v int) (int, error) { return v, s.db.check(v) }
 
 func TestAnAdaptersErrorIsUnavailableUnlessItIsMarked(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/engine"
 )
 
@@ -54,16 +53,16 @@ func Tee[T, U any](s Stream[T], branches ...Branch[T, U]) Stream[U] {
 		return func(seq *engine.Sequence, v T, el *engine.Element) {
 			family := families.Begin(seq, el)
 			for _, head := range heads {
-				engine.Forward(seq, head, v, families.Child(family))
+				engine.Forward(seq, head, v, family.Child())
 			}
-			family.Settled(alo.Dropped, nil)
+			family.End()
 		}
 	})
 }
 
 // Route gives each element to the branch whose index pick returns, and merges what comes out
 // of the branches. pick is a step, and fails if there is no such branch. A lane's order is
-// kept across branches unless one of them buffers or adds concurrency.
+// kept across branches unless one of them buffers, adds concurrency, or has [Stream.Sequential] or [Operate].
 func Route[T, U any](s Stream[T], pick func(T) int, branches ...Branch[T, U]) Stream[U] {
 	s, config := newPlainStep(s, "Route", pick, pure(nil))
 	return branching(s, "Route", branches, func(e engine.Env, heads []engine.Sink[T]) engine.Sink[T] {
@@ -103,16 +102,15 @@ func branching[T, U any](s Stream[T], name string, branches []Branch[T, U], fork
 	}
 
 	connect := func(e engine.Env, next engine.Sink[U]) error {
-		upstream, heads := e, []engine.Sink[T]{}
-		upstream.Flush, upstream.Sweep = func() {}, func() {}
+		end, upstream := e.Fork()
+		var heads []engine.Sink[T]
 		var subscribe func(i int) error
 		subscribe = func(i int) error {
 			if i == len(built) {
 				return s.subscribe(upstream, fork(e, heads))
 			}
 			var used atomic.Bool
-			inside := e
-			inside.Checks = nil
+			inside := end
 			inside.Branch = func(of *byte, at engine.Env, head any) error {
 				if of != id || at.Sub != e.Sub || used.Swap(true) {
 					return misused

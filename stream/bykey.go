@@ -1,7 +1,7 @@
 package stream
 
 import (
-	"sync"
+	"maps"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/engine"
@@ -9,32 +9,37 @@ import (
 )
 
 const (
-	maxQueued    = 1 << 16 // elements waiting in one ConcurrentByKey
+	maxQueued    = 1 << 16 // elements of one lane that are waiting in one ConcurrentByKey
 	maxSpareKeys = 1 << 10
 	// queuedPerWorker is enough elements, twice over, while every worker is busy.
 	queuedPerWorker = 32
 )
 
-// ConcurrentByKey makes each key a lane, and runs the steps after it on a pool of workers.
-// Elements with one key keep their order. There may be any number of keys, and an idle one
-// costs nothing. The key function is a step.
+// ConcurrentByKey runs the steps after it on a pool of workers, and keeps order by key in place
+// of by lane. There may be any number of keys, and an idle one costs nothing. The key function is
+// a step. No more than workers calls run at once, also in the steps after a [Batch] or a send.
 //
-// A slow key holds back only itself, until 65,536 elements are queued or the source's own
-// limit is reached. A key that waits in a backoff lends its worker to the others.
+// A slow key holds back only itself, until 65,536 elements of its lane are queued or the source's
+// own limit is reached. Then it holds back that lane. A key that waits in a backoff or a hold
+// lends its worker to the others.
 //
 // At a shutdown the queues are worked off for up to half of the grace period. If only [Pure]
 // steps came before, that covers just the elements that are older than one that has started.
 func ConcurrentByKey[T any, K comparable](s Stream[T], workers int, key func(T) K, opts ...StepOption) Stream[T] {
 	s, config := newPlainStep(s, "ConcurrentByKey", key, pure(opts))
 	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
-		k := &keyedWorkers[T, K]{next: next, inline: e.Inline, before: s.facts, keys: map[K]*keyQueue[T, K]{}}
-		k.pool.Init(&k.mu, workers, func() { e.Sub.Spawn(k.work) }, k.makeRoom)
-		k.room.L, k.backlog.Next = &k.mu, e.Flush
-		defer k.pool.Close()
 		keyOf := newKeyCall(config, e, key)
-		return s.subscribe(e.Holding(k.backlog.Flush, k.sweep), func(seq *engine.Sequence, v T, el *engine.Element) {
-			if key, ok := keyOf.Run(seq, v, el); ok && !k.enqueue(key, v, el) {
-				seq.Abandon(el)
+		k := &keyedWorkers[T, K]{
+			next: next, size: workers, inline: e.Inline(), before: s.facts,
+			keys: map[K]*keyQueue[T, K]{}, lanes: map[*engine.Lane]*int{},
+		}
+		k.buffer, e = engine.NewBuffer(e, nil)
+		k.bin = k.buffer.NewBin(k)
+		k.pool = engine.NewPool(k.bin, workers, k.work, k.makeRoom)
+		defer k.pool.Close()
+		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+			if key, ok := keyOf.Run(seq, v, el); ok {
+				k.enqueue(seq, key, v, el)
 			}
 		})
 	}).with(engine.Facts{Worked: true}).require(workers > 0, "ConcurrentByKey: the number of workers, %d, is not positive", workers)
@@ -42,19 +47,20 @@ func ConcurrentByKey[T any, K comparable](s Stream[T], workers int, key func(T) 
 
 // keyedWorkers is the ConcurrentByKey operator of one subscription.
 type keyedWorkers[T any, K comparable] struct {
-	next    engine.Sink[T]
-	inline  bool
-	before  engine.Facts
-	backlog engine.Backlog // counts the jobs that are queued or running
-	layers  syncx.Slab[keyLayer[T, K]]
+	next   engine.Sink[T]
+	size   int
+	inline bool
+	before engine.Facts
+	buffer *engine.Buffer
+	layers syncx.Slab[keyLayer[T, K]]
 
-	mu        sync.Mutex
-	pool      engine.WorkerPool
-	room      sync.Cond
-	blocked   int // pushers waiting for room
+	bin       *engine.Bin // its lock guards the rest
+	pool      *engine.Pool
 	keys      map[K]*keyQueue[T, K]
+	lanes     map[*engine.Lane]*int        // how many jobs of each are queued
 	ready     syncx.Queue[*keyQueue[T, K]] // keys that have work and no worker
 	queued    int
+	saturated bool   // a lane is waiting for the workers to catch up
 	arrived   uint64 // the number of the last job to arrive
 	started   uint64 // the highest number of a job that has started
 	spareKeys []*keyQueue[T, K]
@@ -64,12 +70,12 @@ type job[T any] struct {
 	value  T
 	el     *engine.Element
 	number uint64
+	ofLane *int
 }
 
 // keyQueue exists while its key has an element that is not settled.
 type keyQueue[T any, K comparable] struct {
 	seq     engine.Sequence
-	worker  engine.Worker
 	op      *keyedWorkers[T, K]
 	key     K
 	jobs    syncx.Queue[job[T]]
@@ -77,119 +83,119 @@ type keyQueue[T any, K comparable] struct {
 	pending int  // elements that have left its worker and are still held by a later operator
 }
 
-// keyLayer keeps a key's lane alive while a later operator holds its element.
+// keyLayer keeps a key's sequence alive while a later operator holds its element.
 type keyLayer[T any, K comparable] struct {
-	element engine.Element
 	engine.Link
-	key *keyQueue[T, K]
+	element engine.Element
+	key     *keyQueue[T, K]
 }
 
 func (l *keyLayer[T, K]) Settled(o alo.Outcome, err error) {
 	l.Link.Settled(o, err)
-	if parent := l.Parent[0]; parent.Unfinished() {
-		l.key.seq.Halt(parent) // before the lane can be retired, and its next element get a new one
-	}
+	// This comes before the key can be retired, and its next element get a new sequence.
+	l.key.seq.HaltIfUnfinished(l.Parent())
 	k := l.key.op
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	k.bin.Lock()
+	defer k.bin.Unlock()
 	l.key.pending--
 	k.retire(l.key)
 }
 
-// unwanted reports whether a job that has not started should be left for redelivery.
-func (k *keyedWorkers[T, K]) unwanted(el *engine.Element, number uint64) bool {
-	l := el.Lane
-	if l.Gone() {
-		return true
-	}
-	// One that a newer job has passed would leave a gap, and a source that acks in order
-	// would deliver the newer one again.
-	return l.Interrupted() && !l.MustFinish(k.before) && (number > k.started || l.Queueing.Err() != nil)
+// enough reports whether the workers have enough to do, at the high mark (2) or the low one (1).
+// The queues grow long only in search of work for an idle worker.
+func (k *keyedWorkers[T, K]) enough(mark int) bool {
+	return k.ready.Len()/mark >= k.size || k.pool.Busy() && k.queued/(mark*queuedPerWorker) >= k.size
 }
 
-// full reports whether to hold the source back, at the high mark (2) or the low one (1).
-// The queue grows long only in search of work for an idle worker.
-func (k *keyedWorkers[T, K]) full(mark int) bool {
-	size := k.pool.Size
-	return k.queued >= maxQueued || k.ready.Len()/mark >= size ||
-		k.pool.Permits >= size && k.queued/(mark*queuedPerWorker) >= size
+func (k *keyedWorkers[T, K]) makeRoom() {
+	if k.saturated && !k.enough(1) {
+		k.saturated = false
+		k.bin.MakeRoom()
+	}
 }
 
-func (k *keyedWorkers[T, K]) enqueue(key K, v T, el *engine.Element) bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for {
-		if k.unwanted(el, k.arrived+1) {
-			return false
+func (k *keyedWorkers[T, K]) enqueue(seq *engine.Sequence, key K, v T, el *engine.Element) {
+	var ofLane *int
+	if !k.bin.Admit(seq, el, func() (full bool) {
+		if k.enough(2) {
+			k.saturated = true
+			return true
 		}
-		if !k.full(2) {
-			break
-		}
-		k.blocked++
-		k.room.Wait()
-		k.blocked--
+		ofLane = k.lanes[el.Lane()]
+		return ofLane != nil && *ofLane >= maxQueued
+	}) {
+		return
 	}
-	kl := k.keys[key]
-	if kl == nil {
-		kl = k.newKey(key)
+	defer k.bin.Unlock()
+	if ofLane == nil {
+		ofLane = new(int)
+		k.lanes[el.Lane()] = ofLane
+	}
+	q := k.keys[key]
+	if q == nil {
+		q = k.newKey(key)
 	}
 	k.arrived++
 	k.queued++
-	k.backlog.Add()
-	kl.jobs.Push(job[T]{value: v, el: el, number: k.arrived})
-	if !kl.active {
-		kl.active = true
-		k.ready.Push(kl)
-		k.pool.Demand(1)
+	*ofLane++
+	q.jobs.Push(job[T]{value: v, el: el, number: k.arrived, ofLane: ofLane})
+	if !q.active {
+		q.active = true
+		k.ready.Push(q)
+		k.pool.Add()
 	}
-	return true
 }
 
-func (k *keyedWorkers[T, K]) newKey(key K) (kl *keyQueue[T, K]) {
+// dequeued accounts for a job that has left its queue.
+func (k *keyedWorkers[T, K]) dequeued(j job[T]) {
+	k.queued--
+	if *j.ofLane--; *j.ofLane == maxQueued-1 {
+		k.bin.MakeRoom()
+	}
+	k.makeRoom()
+}
+
+func (k *keyedWorkers[T, K]) newKey(key K) (q *keyQueue[T, K]) {
 	if last := len(k.spareKeys) - 1; last >= 0 {
-		kl, k.spareKeys = k.spareKeys[last], k.spareKeys[:last]
+		q, k.spareKeys = k.spareKeys[last], k.spareKeys[:last]
 	} else {
-		kl = &keyQueue[T, K]{op: k}
-		kl.worker.Pool, kl.seq.Worker = &k.pool, &kl.worker
+		q = &keyQueue[T, K]{op: k}
+		k.pool.Adopt(&q.seq)
 	}
-	kl.key, k.keys[key] = key, kl
-	return kl
+	q.key, k.keys[key] = key, q
+	return q
 }
 
-func (k *keyedWorkers[T, K]) retire(kl *keyQueue[T, K]) {
-	if kl.active || kl.pending > 0 || kl.seq.Stopped() {
+func (k *keyedWorkers[T, K]) retire(q *keyQueue[T, K]) {
+	if q.active || q.pending > 0 || q.seq.Halted() {
 		return
 	}
-	delete(k.keys, kl.key)
-	// Later operators keep state in the lane, such as halted lanes of their own.
-	if k.inline && kl.seq.Halted.Load() == nil && len(k.spareKeys) < maxSpareKeys {
-		kl.key = *new(K)
-		kl.jobs.Shrink()
-		k.spareKeys = append(k.spareKeys, kl)
+	delete(k.keys, q.key)
+	// Later operators that hold elements keep state in the sequence, which another key must not inherit.
+	if k.inline && len(k.spareKeys) < maxSpareKeys {
+		q.key = *new(K)
+		q.jobs.Shrink()
+		k.spareKeys = append(k.spareKeys, q)
 	}
 }
 
+// work runs the jobs of the next ready key.
 func (k *keyedWorkers[T, K]) work() {
-	k.mu.Lock()
-	k.pool.Arrive()
-	for k.pool.Await() {
-		kl := k.ready.Pop()
-		// Stay with a key while its next job is the oldest, so that a busy key keeps up.
-		for kl.jobs.Len() > 0 {
-			k.runJob(kl)
-			if kl.jobs.Len() > 0 && (k.pool.Wanted() || k.readyBefore(kl.jobs.Peek().number)) {
-				break
-			}
+	q := k.ready.Pop()
+	// Stay with a key while its next job is the oldest, so that a busy key keeps up.
+	for q.jobs.Len() > 0 {
+		k.runJob(q)
+		if q.jobs.Len() > 0 && (k.pool.Wanted() || k.readyBefore(q.jobs.Peek().number)) {
+			break
 		}
-		if kl.active = kl.jobs.Len() > 0; kl.active {
-			k.ready.Push(kl)
-			k.pool.Pending++
-		} else {
-			k.retire(kl)
-		}
-		k.makeRoom()
 	}
-	k.mu.Unlock()
+	if q.active = q.jobs.Len() > 0; q.active {
+		k.ready.Push(q)
+		k.pool.PutBack()
+	} else {
+		k.retire(q)
+	}
+	k.makeRoom()
 }
 
 func (k *keyedWorkers[T, K]) readyBefore(number uint64) bool {
@@ -200,57 +206,47 @@ func (k *keyedWorkers[T, K]) readyBefore(number uint64) bool {
 	return jobs.Len() == 0 || jobs.Peek().number < number
 }
 
-func (k *keyedWorkers[T, K]) makeRoom() {
-	if k.blocked > 0 && !k.full(1) {
-		k.room.Broadcast()
-	}
-}
-
-// runJob runs the key's next job. It is called with the mutex held, and releases it meanwhile.
-func (k *keyedWorkers[T, K]) runJob(kl *keyQueue[T, K]) {
-	j := kl.jobs.Pop()
-	k.queued--
-	k.makeRoom()
-	unwanted := k.unwanted(j.el, j.number)
-	if !unwanted {
+// runJob runs the key's next job. It is called with the lock held, and releases it meanwhile.
+func (k *keyedWorkers[T, K]) runJob(q *keyQueue[T, K]) {
+	j := q.jobs.Pop()
+	k.dequeued(j)
+	start := k.buffer.MayStart(j.el, k.before, j.number <= k.started)
+	if start {
 		k.started = max(k.started, j.number)
 		if !k.inline {
-			kl.pending++
+			q.pending++
 		}
 	}
-	k.mu.Unlock()
+	k.bin.Unlock()
 	switch {
-	case unwanted:
-		kl.seq.Abandon(j.el)
+	case !start:
+		q.seq.Abandon(j.el)
 	case k.inline:
-		engine.Forward(&kl.seq, k.next, j.value, j.el)
+		engine.Forward(&q.seq, k.next, j.value, j.el)
 	default:
 		layer := k.layers.Next()
-		layer.Parent[0], layer.key = j.el, kl
-		engine.Forward(&kl.seq, k.next, j.value, layer.element.Over(j.el, layer))
+		layer.key = q
+		engine.Forward(&q.seq, k.next, j.value, layer.Cover(j.el, &layer.element, layer))
 	}
-	k.backlog.Done()
-	k.mu.Lock()
+	k.bin.Lock()
+	k.bin.Release(1)
 }
 
-func (k *keyedWorkers[T, K]) sweep() {
-	var removed []*engine.Element
-	k.mu.Lock()
-	for _, kl := range k.keys {
-		for range kl.jobs.Len() {
-			if j := kl.jobs.Pop(); j.el.Lane.Gone() {
-				removed = append(removed, j.el)
-			} else {
-				kl.jobs.Push(j)
+// Flush has nothing to do, since the jobs wait only for workers.
+func (k *keyedWorkers[T, K]) Flush() {}
+
+func (k *keyedWorkers[T, K]) Evict(lost func(*engine.Element) bool) (evicted []*engine.Element) {
+	for _, q := range k.keys {
+		q.jobs.Retain(func(j job[T]) bool {
+			if !lost(j.el) {
+				return true
 			}
-		}
-		k.retire(kl)
+			evicted = append(evicted, j.el)
+			k.dequeued(j)
+			return false
+		})
+		k.retire(q)
 	}
-	k.queued -= len(removed)
-	k.room.Broadcast()
-	k.mu.Unlock()
-	engine.AbandonAll(removed)
-	for range removed {
-		k.backlog.Done()
-	}
+	maps.DeleteFunc(k.lanes, func(_ *engine.Lane, queued *int) bool { return *queued == 0 })
+	return evicted
 }

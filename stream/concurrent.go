@@ -17,14 +17,14 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 			jobs    = make(chan job[T])
 			ended   = make(chan struct{})
 			workers atomic.Int64
-			backlog = engine.Backlog{Next: e.Flush}
 		)
+		buffer, e := engine.NewBuffer(e, nil)
 		defer close(ended)
 		work := func(j job[T]) {
 			seq := new(engine.Sequence)
 			for {
 				engine.Forward(seq, next, j.value, j.el)
-				backlog.Done()
+				buffer.End()
 				select {
 				case j = <-jobs:
 				case <-ended:
@@ -32,7 +32,7 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 				}
 			}
 		}
-		spawn := func(j job[T]) { e.Sub.Spawn(func() { work(j) }) }
+		spawn := func(j job[T]) { e.Sub.Go(func() { work(j) }) }
 		hand := func(ctx context.Context, j job[T]) bool {
 			select {
 			case jobs <- j:
@@ -50,12 +50,12 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 				return false
 			}
 		}
-		return s.subscribe(e.Holding(backlog.Flush, nil), func(seq *engine.Sequence, v T, el *engine.Element) {
+		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
 			j := job[T]{value: v, el: el}
-			backlog.Add()
-			if !el.Lane.AwaitStart(s.facts, func(ctx context.Context) bool { return hand(ctx, j) }) {
+			buffer.Begin()
+			if !el.AwaitStart(s.facts, func(ctx, _ context.Context) bool { return hand(ctx, j) }) {
 				seq.Abandon(el)
-				backlog.Done()
+				buffer.End()
 			}
 		})
 	}).require(n > 0, "Concurrent: the number of goroutines, %d, is not positive", n)
@@ -68,16 +68,16 @@ func (s Stream[T]) Sequential() Stream[T] {
 	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
 		only, turn := new(engine.Sequence), syncx.NewTurn()
 		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
-			if !el.Lane.AwaitStart(s.facts, turn.Take) {
+			if !el.AwaitStart(s.facts, func(ctx, _ context.Context) bool { return turn.Take(ctx) }) {
 				seq.Abandon(el)
 				return
 			}
 			defer turn.Release()
-			if el.Lane.Gone() {
+			if only.Admits(el) {
+				next(only, v, el)
+			} else {
 				seq.Abandon(el)
-				return
 			}
-			engine.Forward(only, next, v, el)
 		})
 	})
 }

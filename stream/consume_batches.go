@@ -21,16 +21,6 @@ func ConsumeBatches[T any](s Stream[T], size int, wait time.Duration, f func(con
 	s, config := newStep(s, "ConsumeBatches", f, opts)
 	return batching(s.with(engine.Facts{Effects: !config.Pure}), "ConsumeBatches", size, wait, func(e engine.Env, next engine.Sink[T]) func(*engine.Sequence, engine.Members[T]) {
 		c := engine.NewCall(config, e, func(ctx context.Context, values []T) (struct{}, error) { return struct{}{}, f(ctx, values) })
-		return func(seq *engine.Sequence, batch engine.Members[T]) {
-			search := &engine.PoisonSearch[T]{Call: c, Seq: seq, Batch: batch, Handled: make([]bool, len(batch.Elements))}
-			all := make([]int, len(batch.Elements))
-			for i := range all {
-				all[i] = i
-			}
-			search.Solve(all, 0)
-			// The results have a lane of their own, because a member that halts l must not
-			// stop the members before it.
-			search.Pass(engine.LocalOf(seq, c, func(_ *engine.Call[[]T, struct{}], seq *engine.Sequence) *engine.Sequence { return seq.Child() }), next)
-		}
+		return func(seq *engine.Sequence, batch engine.Members[T]) { engine.ConsumeBatch(c, seq, batch, next) }
 	})
 }

@@ -1,8 +1,9 @@
 package stream
 
 import (
+	"cmp"
 	"context"
-	"sync"
+	"slices"
 	"time"
 
 	"github.com/aloestream/aloe/internal/engine"
@@ -50,9 +51,7 @@ func Deduplicate[T any, K comparable](s Stream[T], config Deduplication[T, K], o
 		config.MaxKeys = defaultMaxKeys
 	}
 	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
-		d := &deduplicator[T, K]{Deduplication: config, next: next, windows: map[K]*keyWindow[T, K]{}, wake: syncx.NewSignal()}
-		d.room.L, d.backlog.Next = &d.mu, e.Flush
-		d.reduce = engine.NewCall(named, e, func(_ context.Context, values []T) (T, error) {
+		reduce := engine.NewCall(named, e, func(_ context.Context, values []T) (T, error) {
 			kept := values[0]
 			for _, v := range values[1:] {
 				kept = config.Reduce(kept, v)
@@ -60,12 +59,20 @@ func Deduplicate[T any, K comparable](s Stream[T], config Deduplication[T, K], o
 			return kept, nil
 		})
 		keyOf := newKeyCall(named, e, config.Key)
-		ended := make(chan struct{})
-		defer close(ended)
-		e.Sub.Spawn(func() { d.emit(ended) })
-		return s.subscribe(e.Holding(d.flush, d.sweep), func(seq *engine.Sequence, v T, el *engine.Element) {
-			if key, ok := keyOf.Run(seq, v, el); ok && !d.add(key, v, el) {
-				seq.Abandon(el)
+		buffer, e := engine.NewBuffer(e, nil)
+		d := &deduplicator[T, K]{Deduplication: config, windows: map[K]*keyWindow[T, K]{}}
+		d.emitter = engine.NewEmitter(buffer, d, new(engine.Sequence), func(out *engine.Sequence, duplicates engine.Members[T]) {
+			el := duplicates.Elements[0]
+			if len(duplicates.Elements) > 1 {
+				el = engine.Join(duplicates.Elements)
+			}
+			if survivor, ok := reduce.Run(out, duplicates.Values, el); ok {
+				next(out, survivor, el)
+			}
+		})
+		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+			if key, ok := keyOf.Run(seq, v, el); ok {
+				d.add(seq, key, v, el)
 			}
 		})
 	}).with(engine.Facts{Worked: true}).
@@ -73,134 +80,105 @@ func Deduplicate[T any, K comparable](s Stream[T], config Deduplication[T, K], o
 		require(config.MaxKeys > 0, "Deduplicate: MaxKeys, %d, is negative", config.MaxKeys)
 }
 
-// deduplicator is the Deduplicate operator of one subscription.
+// deduplicator is the Deduplicate operator of one subscription. Its emitter's lock guards it.
 type deduplicator[T any, K comparable] struct {
 	Deduplication[T, K]
-	next    engine.Sink[T]
-	reduce  *engine.Call[[]T, T]
-	backlog engine.Backlog // counts the windows that are open or being emitted
-	wake    syncx.Signal
-	out     engine.Sequence
-
-	mu      sync.Mutex
-	room    sync.Cond
+	emitter *engine.Emitter[T]
 	windows map[K]*keyWindow[T, K]
 	order   syncx.Queue[*keyWindow[T, K]]
-	opened  int // the number of the newest window
-	hurried int // windows up to this number close now
+	arrived int // the number of the newest element
+	hurried int // a window closes now if its first element is not newer than this
 }
 
 type keyWindow[T any, K comparable] struct {
 	engine.Members[T]
-	key    K
-	number int
-	due    time.Time
+	key     K
+	numbers []int // of the members
+	due     time.Time
 
-	// Room for the pile of a key that has no duplicates.
+	// Room for the members of a key that has no duplicates.
+	firstNumber  [1]int
 	firstValue   [1]T
 	firstElement [1]*engine.Element
 }
 
-func (d *deduplicator[T, K]) add(key K, v T, el *engine.Element) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for !el.Lane.Gone() {
-		w := d.windows[key]
-		if w == nil && len(d.windows) < d.MaxKeys {
-			w = d.open(key)
-		}
-		if w != nil && len(w.Elements) < maxDuplicates {
-			w.Add(v, el)
-			return true
-		}
-		if w == nil {
+func (d *deduplicator[T, K]) add(seq *engine.Sequence, key K, v T, el *engine.Element) {
+	var w *keyWindow[T, K]
+	if !d.emitter.Admit(seq, el, func() (full bool) {
+		switch w = d.windows[key]; {
+		case w == nil && len(d.windows) >= d.MaxKeys:
 			// Closing one at a time would make the lanes and the emitter take turns for each.
-			d.hurry(d.order.Peek().number + d.MaxKeys/16)
-		} else {
-			d.hurry(w.number)
+			d.hurried = max(d.hurried, d.order.At(d.MaxKeys / 16).numbers[0])
+		case w != nil && len(w.Elements) >= maxDuplicates:
+			d.hurried = max(d.hurried, w.numbers[0])
+		default:
+			return false
 		}
-		d.room.Wait()
+		d.emitter.Wake()
+		return true
+	}) {
+		return
 	}
-	return false
+	defer d.emitter.Unlock()
+	if w == nil {
+		w = d.open(key)
+	}
+	d.arrived++
+	w.Add(v, el)
+	w.numbers = append(w.numbers, d.arrived)
 }
 
 func (d *deduplicator[T, K]) open(key K) *keyWindow[T, K] {
-	d.opened++
-	w := &keyWindow[T, K]{key: key, number: d.opened, due: time.Now().Add(d.Window)}
-	w.Values, w.Elements, d.windows[key] = w.firstValue[:0], w.firstElement[:0], w
-	d.backlog.Add()
+	w := &keyWindow[T, K]{key: key, due: time.Now().Add(d.Window)}
+	w.Values, w.Elements, w.numbers, d.windows[key] = w.firstValue[:0], w.firstElement[:0], w.firstNumber[:0], w
 	if d.order.Push(w); d.order.Len() == 1 {
-		d.wake.Raise()
+		d.emitter.WakeAfter(d.Window)
 	}
 	return w
 }
 
-func (d *deduplicator[T, K]) hurry(number int) {
-	d.hurried = max(d.hurried, number)
-	d.wake.Raise()
-}
-
-// take closes the oldest window if it is due. Otherwise it returns how long to wait.
-func (d *deduplicator[T, K]) take() (w *keyWindow[T, K], wait time.Duration) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.order.Len() == 0 {
-		return nil, 0
+func (d *deduplicator[T, K]) Take(lost func(*engine.Element) bool) (_ engine.Members[T], ok bool, wait time.Duration) {
+	// A window whose first element is lost waits for Evict to give it its new place.
+	if d.order.Len() == 0 || lost(d.order.Peek().Elements[0]) {
+		return engine.Members[T]{}, false, 0
 	}
-	if w = d.order.Peek(); w.number > d.hurried && len(w.Elements) > 0 {
+	w := d.order.Peek()
+	if w.numbers[0] > d.hurried {
 		if wait = time.Until(w.due); wait > 0 {
-			return nil, wait
+			return engine.Members[T]{}, false, wait
 		}
 	}
 	delete(d.windows, d.order.Pop().key)
-	d.room.Broadcast()
-	return w, 0
+	return w.Members, true, 0
 }
 
-func (d *deduplicator[T, K]) emit(ended <-chan struct{}) {
-	for {
-		w, wait := d.take()
-		if w != nil {
-			if w.KeepAdmitted(&d.out) {
-				el := w.Elements[0]
-				if len(w.Elements) > 1 {
-					el = engine.Join(w.Elements)
-				}
-				if survivor, ok := d.reduce.Run(&d.out, w.Values, el); ok {
-					d.next(&d.out, survivor, el)
-				}
+func (d *deduplicator[T, K]) Flush() { d.hurried = d.arrived }
+
+// Evict also gives each window the place of the first element that it still has. One that is
+// empty is forgotten, so that its elements queue up in their new order if they come again.
+func (d *deduplicator[T, K]) Evict(lost func(*engine.Element) bool) (evicted []*engine.Element) {
+	var kept []*keyWindow[T, K]
+	for d.order.Len() > 0 {
+		w := d.order.Pop()
+		numbers := w.numbers
+		w.numbers = w.numbers[:0]
+		evicted = append(evicted, w.Evict(func(el *engine.Element) bool {
+			gone := lost(el)
+			if !gone {
+				w.numbers = append(w.numbers, numbers[0])
 			}
-			d.backlog.Done()
-			continue
-		}
-		var due <-chan time.Time
-		if wait > 0 {
-			due = time.After(wait)
-		}
-		select {
-		case <-due:
-		case <-d.wake:
-		case <-ended:
-			return
+			numbers = numbers[1:]
+			return gone
+		})...)
+		if len(w.Elements) == 0 {
+			delete(d.windows, w.key)
+		} else {
+			kept = append(kept, w)
 		}
 	}
-}
-
-func (d *deduplicator[T, K]) flush() {
-	d.mu.Lock()
-	d.hurry(d.opened)
-	d.mu.Unlock()
-	d.backlog.Flush()
-}
-
-func (d *deduplicator[T, K]) sweep() {
-	var removed []*engine.Element
-	d.mu.Lock()
-	for _, w := range d.windows {
-		removed = append(removed, w.Remove(engine.IsGone)...)
+	slices.SortFunc(kept, func(a, b *keyWindow[T, K]) int { return cmp.Compare(a.numbers[0], b.numbers[0]) })
+	for _, w := range kept {
+		d.order.Push(w)
 	}
-	d.room.Broadcast()
-	d.mu.Unlock()
-	d.wake.Raise()
-	engine.AbandonAll(removed)
+	return evicted
 }

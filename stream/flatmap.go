@@ -22,9 +22,9 @@ func FlatMap[T, U any](s Stream[T], f func(context.Context, T) ([]U, error), opt
 			}
 			family := families.Begin(seq, el)
 			for _, child := range children {
-				engine.Forward(seq, next, child, families.Child(family))
+				engine.Forward(seq, next, child, family.Child())
 			}
-			family.Settled(alo.Dropped, nil)
+			family.End()
 		})
 	}).with(engine.Facts{Worked: true})
 }
@@ -39,6 +39,7 @@ func FlatMapSeq[T, U any](s Stream[T], f func(context.Context, T) iter.Seq2[U, e
 	s, config := newStep(s, "FlatMapSeq", f, opts)
 	type task struct {
 		value  T
+		seq    *engine.Sequence
 		family *engine.Family
 		self   *engine.Element // stands for the iteration, as one more child
 	}
@@ -49,23 +50,23 @@ func FlatMapSeq[T, U any](s Stream[T], f func(context.Context, T) iter.Seq2[U, e
 				if err != nil {
 					return false, err
 				}
-				if t.family.Seq.Blocked(t.self) || t.self.Lane.Queueing.Err() != nil {
+				if !t.seq.AdmitsMore(t.self) {
 					return false, nil
 				}
-				next(t.family.Seq, u, families.Child(t.family))
+				next(t.seq, u, t.family.Child())
 			}
 			return true, nil
 		})
 		iterate.Input = func(t task) any { return t.value }
 		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
 			family := families.Begin(seq, el)
-			self := families.Child(family)
-			if complete, ok := iterate.Run(seq, task{value: v, family: family, self: self}, self); complete && ok {
+			self := family.Child()
+			if complete, ok := iterate.Run(seq, task{value: v, seq: seq, family: family, self: self}, self); complete && ok {
 				self.Settle(alo.Dropped, nil)
 			} else if ok {
 				seq.Abandon(self)
 			}
-			family.Settled(alo.Dropped, nil)
+			family.End()
 		})
 	}).with(engine.Facts{Worked: true})
 }

@@ -4,24 +4,24 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/engine"
 	"github.com/aloestream/aloe/internal/syncx"
-	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
 )
 
 // FromSeq returns a finite stream of the values of seq, in one lane. Each subscription
 // iterates anew. A nack that no delegator takes is emitted.
 func FromSeq[T any](seq iter.Seq[T]) Stream[T] {
-	return fromLoop(true, func(out *engine.Outlet[T], in *engine.Inlet[T]) bool {
-		if out.Env.Inline && in.Run.Monitor == nil {
-			return pushInline(in, seq)
+	return fromFinite(func(sub *engine.Subscription, in *engine.Inlet[T]) bool {
+		if in.SkipCounting() {
+			return in.PushUncounted(seq)
 		}
 		var deliveries syncx.Slab[engine.Delivery]
-		origin := plainOrigin{out.Env.Sub}
+		origin := plainOrigin{sub}
 		for v := range seq {
 			if !in.Push(v, deliveries.Next(), origin) {
 				return false
@@ -31,32 +31,15 @@ func FromSeq[T any](seq iter.Seq[T]) Stream[T] {
 	}).require(seq != nil, "FromSeq was given a nil sequence")
 }
 
-// pushInline is Push for elements that nobody acks, keeps or counts. One state serves
-// until an element is left unfinished.
-func pushInline[T any](in *engine.Inlet[T], seq iter.Seq[T]) bool {
-	l := in.Lane
-	el := &engine.Element{Lane: l, Root: true}
-	for v := range seq {
-		if l.Interrupted() {
-			return false
-		}
-		in.Next(&in.Seq, v, el)
-		if el.Word.Load() != 0 {
-			el = &engine.Element{Lane: l, Root: true}
-		}
-	}
-	return true
-}
-
 // FromAlos returns a finite stream of the given elements, in one lane. Each subscription
 // starts from the first. An element is acked or nacked as the stream decides, and one that
 // is left unfinished is not settled at all.
 func FromAlos[T any](elements ...alo.Alo[T]) Stream[T] {
 	elements = slices.Clone(elements)
-	return fromLoop(true, func(out *engine.Outlet[T], in *engine.Inlet[T]) bool {
+	return fromFinite(func(sub *engine.Subscription, in *engine.Inlet[T]) bool {
 		var origins syncx.Slab[aloOrigin]
 		for _, a := range elements {
-			if o := origins.Next().of(out.Env.Sub, a.Handle()); !in.Push(a.Value(), &o.Delivery, o) {
+			if o := origins.Next().of(sub, a.Handle()); !in.Push(a.Value(), &o.Delivery, o) {
 				return false
 			}
 		}
@@ -65,27 +48,30 @@ func FromAlos[T any](elements ...alo.Alo[T]) Stream[T] {
 		"FromAlos was given the zero Alo")
 }
 
-// fromLoop returns the stream of one lane. loop reports whether it reached its end.
-func fromLoop[T any](finite bool, loop func(*engine.Outlet[T], *engine.Inlet[T]) bool) Stream[T] {
-	source := func(ctx context.Context, outlet *broker.Outlet[T]) error {
-		out := (*engine.Outlet[T])(outlet)
+// fromFinite returns the stream of one lane that cannot be rewound. push reports whether it reached its end.
+func fromFinite[T any](push func(*engine.Subscription, *engine.Inlet[T]) bool) Stream[T] {
+	return fromLane(true, func(out *engine.Outlet[T], in *engine.Inlet[T], ended *atomic.Bool) {
+		out.Go(func() { ended.Store(push(out.Subscription(), in)) })
+	})
+}
+
+// fromLane returns the stream of one lane. What start starts sets ended if it reaches the end of the input.
+func fromLane[T any](finite bool, start func(_ *engine.Outlet[T], _ *engine.Inlet[T], ended *atomic.Bool)) Stream[T] {
+	source := func(ctx context.Context, out *engine.Outlet[T]) error {
 		if finite {
 			out.MarkFinite()
 		}
 		if err := out.Start(ctx, delegate.Subscription{}); err != nil {
 			return err
 		}
-		in := out.Open(lane.Info{Partition: -1})
-		in.Lane.Uncounted = finite && out.Env.Inline
-		ended := make(chan bool, 1)
-		out.Go(func() { ended <- loop(out, in) })
-		out.Drain()
-		if len(ended) == 1 && <-ended {
+		var ended atomic.Bool
+		start(out, out.Open(lane.Info{Partition: -1}), &ended)
+		if out.Drain(); ended.Load() {
 			return nil
 		}
 		return ctx.Err()
 	}
-	return FromSource(func() broker.Source[T] { return source })
+	return fromOutlet(func() func(context.Context, *engine.Outlet[T]) error { return source })
 }
 
 // plainOrigin is the origin of a value that has no ack of its own.
@@ -108,7 +94,9 @@ type aloOrigin struct {
 
 func (a *aloOrigin) of(sub *engine.Subscription, handle alo.Handle) *aloOrigin {
 	a.sub, a.handle = sub, handle
-	a.Element.Valued = handle != nil && handle.Context() != context.Background()
+	if handle != nil && handle.Context() != context.Background() {
+		a.AddValues()
+	}
 	return a
 }
 

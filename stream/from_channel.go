@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/engine"
@@ -26,19 +27,24 @@ func FromAloChannel[T any](ch <-chan alo.Alo[T]) Stream[T] {
 
 func fromChannel[E, T any](ch <-chan E, plain bool, open func(E) (T, alo.Handle)) Stream[T] {
 	box := new(unfinishedValues[E])
-	s := fromLoop(false, func(out *engine.Outlet[T], in *engine.Inlet[T]) bool {
-		var letters syncx.Slab[channelOrigin[E]]
-		for {
-			next, ok := box.take(ch, in.Done())
-			if !ok {
-				return !in.Lane.Interrupted()
+	s := fromLane(false, func(out *engine.Outlet[T], in *engine.Inlet[T], ended *atomic.Bool) {
+		var origins syncx.Slab[channelOrigin[E]]
+		in.Feed(func() {
+			for {
+				next, ok := box.take(ch, in.Done())
+				if !ok {
+					ended.Store(out.Subscription().Context().Err() == nil)
+					return
+				}
+				v, handle := open(next.item)
+				o := origins.Next()
+				o.of(out.Subscription(), handle)
+				o.box, o.numbered = box, next
+				if !in.PushTaken(v, &o.Delivery, o) {
+					box.giveBack(next)
+				}
 			}
-			v, handle := open(next.item)
-			o := letters.Next()
-			o.of(out.Env.Sub, handle)
-			o.box, o.numbered = box, next
-			in.PushTaken(v, &o.Delivery, o)
-		}
+		})
 	})
 	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
 		err := s.subscribe(e, next)

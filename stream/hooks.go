@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"errors"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/engine"
@@ -48,8 +49,8 @@ func intercept[T any](s Stream[T], f interceptor[T]) Stream[T] {
 		op := &interception[T]{sub: e.Sub, f: f}
 		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
 			i := op.layers.Next()
-			i.Parent[0], i.op, i.value = el, op, v
-			next(seq, v, i.element.Over(el, i))
+			i.op, i.value = op, v
+			next(seq, v, i.Cover(el, &i.element, i))
 		})
 	})
 }
@@ -78,25 +79,19 @@ func (i *intercepted[T]) Settled(o alo.Outcome, err error) {
 func (s Stream[T]) WithContext(f func(context.Context, T) context.Context, opts ...StepOption) Stream[T] {
 	s, config := newStep(s, "WithContext", f, pure(opts))
 	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
-		var layers syncx.Slab[valued]
+		layers := new(engine.ValueLayers)
 		c := engine.NewCall(config, e, func(ctx context.Context, v T) (context.Context, error) {
-			return context.WithoutCancel(f(ctx, v)), nil
+			if ctx = f(ctx, v); ctx == nil {
+				return nil, errNoContext
+			}
+			return ctx, nil
 		})
 		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
 			if ctx, ok := c.Run(seq, v, el); ok {
-				layer := layers.Next()
-				layer.Parent[0], layer.ctx = el, ctx
-				layer.element.Over(el, layer).Valued = true
-				next(seq, v, &layer.element)
+				next(seq, v, layers.Add(ctx, el))
 			}
 		})
 	})
 }
 
-type valued struct {
-	element engine.Element
-	engine.Link
-	ctx context.Context
-}
-
-func (v *valued) Value(key any) any { return v.ctx.Value(key) }
+var errNoContext = errors.New("the function returned a nil context")

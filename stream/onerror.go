@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"log/slog"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
@@ -92,24 +91,11 @@ func (s Stream[T]) mode(otherwise delegate.Action, skip func(delegate.Failure) b
 // with an error that matches both d's and the original.
 func (s Stream[T]) AddErrorDelegation(d delegate.ErrorDelegator[T]) Stream[T] {
 	s.facts.Delegator = true
-	delegating := intercept(s, func(sub *engine.Subscription, el *engine.Element, v T, o alo.Outcome, err error) (alo.Outcome, error) {
+	delegating := intercept(s, func(_ *engine.Subscription, el *engine.Element, v T, o alo.Outcome, err error) (alo.Outcome, error) {
 		if o != alo.Nacked {
 			return o, err
 		}
-		if el.Lane.Interrupted() {
-			return alo.Abandoned, nil
-		}
-		refusal := engine.Safely(func() error { return d.Delegate(el.Context(), v, engine.CauseOf(err)) })
-		switch {
-		case refusal == nil:
-			sub.Run.Log.Log(el.Context(), slog.LevelWarn, "a delegator took a failed element", func() []slog.Attr {
-				return []slog.Attr{slog.Any("error", err)}
-			})
-			return alo.Moved, engine.CauseOf(err)
-		case el.Lane.Interrupted():
-			return alo.Abandoned, nil
-		}
-		return alo.Nacked, engine.WithFurtherError(err, refusal)
+		return engine.Delegate(el, err, func(ctx context.Context, cause error) error { return d.Delegate(ctx, v, cause) })
 	})
 	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
 		e.Delegator = true

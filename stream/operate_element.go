@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
@@ -11,14 +12,34 @@ import (
 // operatorHandle is the handle of an element inside a custom operator.
 type operatorHandle interface {
 	alo.Handle
-	place() *position
+	position() *position
 	input() any
+}
+
+// unwrap returns the stream's own handle behind one that an operator has given, and its element.
+func unwrap(given alo.Handle) (operatorHandle, *engine.Element, bool) {
+	inner := given
+	for {
+		wrapper, ok := inner.(interface{ Unwrap() alo.Handle })
+		if !ok {
+			break
+		}
+		inner = wrapper.Unwrap()
+	}
+	h, ok := inner.(operatorHandle)
+	switch {
+	case !ok:
+		return nil, nil, false
+	case inner != given:
+		return h, h.position().seq.values.Add(given.Context(), h.position().el), true
+	}
+	return h, h.position().el, true
 }
 
 // position is where an element stands in its lane.
 type position struct {
 	el     *engine.Element
-	track  *operatorSequence
+	seq    *operatorSequence
 	number int64
 	tried  atomic.Bool
 }
@@ -28,7 +49,7 @@ type operatorElement[T any] struct {
 	value T
 }
 
-func (h *operatorElement[T]) place() *position { return &h.at }
+func (h *operatorElement[T]) position() *position { return &h.at }
 
 func (h *operatorElement[T]) input() any { return h.value }
 
@@ -36,7 +57,7 @@ func (h *operatorElement[T]) Context() context.Context { return h.at.el.Context(
 
 func (h *operatorElement[T]) Settle(o alo.Outcome, err error) {
 	if h.at.el.Outcome() == 0 {
-		h.at.track.work.Settle(h.at.el, o, err)
+		h.at.seq.work.Settle(h.at.el, o, err)
 		h.at.noteHalt()
 	}
 }
@@ -44,7 +65,7 @@ func (h *operatorElement[T]) Settle(o alo.Outcome, err error) {
 // noteHalt records an element that was left unfinished, so that only earlier ones go on.
 func (p *position) noteHalt() {
 	for p.el.Unfinished() {
-		if first := p.track.haltedAt.Load(); first <= p.number || p.track.haltedAt.CompareAndSwap(first, p.number) {
+		if first := p.seq.haltedAt.Load(); first <= p.number || p.seq.haltedAt.CompareAndSwap(first, p.number) {
 			return
 		}
 	}
@@ -52,7 +73,7 @@ func (p *position) noteHalt() {
 
 // derived returns an element that stands in p's place.
 func derived[U any](p *position, value U, el *engine.Element) alo.Alo[U] {
-	h := &operatorElement[U]{value: value, at: position{el: el, track: p.track, number: p.number}}
+	h := &operatorElement[U]{value: value, at: position{el: el, seq: p.seq, number: p.number}}
 	h.at.tried.Store(p.tried.Load())
 	return alo.Of(value, h)
 }
@@ -61,18 +82,19 @@ func derived[U any](p *position, value U, el *engine.Element) alo.Alo[U] {
 // and a move moves them all. It continues the lane of the first. It is for use in an
 // [Operator], and returns the zero Alo unless there are members and all were pushed to one.
 func Join[T, U any](value U, members ...alo.Alo[T]) alo.Alo[U] {
-	states := make([]*engine.Element, len(members))
+	var first operatorHandle
+	elements := make([]*engine.Element, len(members))
 	for i, member := range members {
-		h, ok := member.Handle().(operatorHandle)
+		h, el, ok := unwrap(member.Handle())
 		if !ok {
 			return alo.Alo[U]{}
 		}
-		states[i] = h.place().el
+		first, elements[i] = cmp.Or(first, h), el
 	}
-	if len(states) == 0 {
+	if first == nil {
 		return alo.Alo[U]{}
 	}
-	return derived(members[0].Handle().(operatorHandle).place(), value, engine.Join(states))
+	return derived(first.position(), value, engine.Join(elements))
 }
 
 // Split returns one child of parent for each value, as [FlatMap] does: the parent is settled
@@ -80,15 +102,15 @@ func Join[T, U any](value U, members ...alo.Alo[T]) alo.Alo[U] {
 // and returns zero Alos unless parent was pushed to one.
 func Split[T, U any](parent alo.Alo[T], values ...U) []alo.Alo[U] {
 	children := make([]alo.Alo[U], len(values))
-	h, ok := parent.Handle().(operatorHandle)
+	h, el, ok := unwrap(parent.Handle())
 	if !ok {
 		return children
 	}
-	p := h.place()
-	f := &engine.Family{Link: engine.Link{Parent: [1]*engine.Element{p.el}}, Seq: p.track.work, Pending: len(values) + 1}
+	p := h.position()
+	family := p.seq.families.Begin(p.seq.work, el)
 	for i, v := range values {
-		children[i] = derived(p, v, new(engine.Element).Over(p.el, f))
+		children[i] = derived(p, v, family.Child())
 	}
-	f.Settled(alo.Dropped, nil)
+	family.End()
 	return children
 }

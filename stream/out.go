@@ -18,8 +18,8 @@ func (s Stream[T]) Subscribe(ctx context.Context, f func(alo.Alo[T]), opts ...Ru
 		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
 			if err := e.Sub.Callback("Subscribe", func() { f(alo.Of(v, el)) }); err != nil {
 				seq.Settle(el, alo.Failed, err)
-			} else if el.Unfinished() {
-				seq.Halt(el)
+			} else {
+				seq.HaltIfUnfinished(el)
 			}
 		})
 	})

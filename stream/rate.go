@@ -41,7 +41,7 @@ func (r *Rate) Set(perSecond float64) {
 
 // wait reports whether the element's turn came before ctx ended, or stop did during a pause.
 func (r *Rate) wait(ctx, stop context.Context) bool {
-	if !r.turn.Take(ctx) {
+	if r.paused.Load() && stop.Err() != nil || !r.turn.Take(ctx) {
 		return false
 	}
 	defer r.turn.Release()
@@ -70,25 +70,12 @@ func (r *Rate) wait(ctx, stop context.Context) bool {
 	}
 }
 
-// admit reports whether an element may pass. A shutdown ends a pause at once.
-func (r *Rate) admit(l *engine.Lane, before engine.Facts) bool {
-	if !r.paused.Load() && r.limiter.Allow() || r.wait(l.Stop, l.Stop) {
-		return true
-	}
-	for !r.paused.Load() && l.MustFinish(before) {
-		if r.wait(l.Queueing, l.Stop) {
-			return true
-		}
-	}
-	return false
-}
-
 // RateLimit lets elements pass no faster than r allows, across all lanes, by blocking their
 // lanes in turn.
 func (s Stream[T]) RateLimit(r *Rate) Stream[T] {
 	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
 		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
-			if r.admit(el.Lane, s.facts) {
+			if !r.paused.Load() && r.limiter.Allow() || el.AwaitStart(s.facts, r.wait) {
 				next(seq, v, el)
 			} else {
 				seq.Abandon(el)

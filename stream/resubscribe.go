@@ -1,14 +1,9 @@
 package stream
 
 import (
-	"errors"
-	"log/slog"
-	"math/rand/v2"
 	"time"
 
 	"github.com/aloestream/aloe/internal/engine"
-	"github.com/aloestream/aloe/internal/fault"
-	"github.com/aloestream/aloe/internal/syncx"
 )
 
 // ResubscribeOption configures [Stream.ResubscribeOnError].
@@ -35,36 +30,7 @@ func (s Stream[T]) ResubscribeOnError(name string, opts ...ResubscribeOption) St
 		opt(&config)
 	}
 	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
-		outer, r := e.Sub, e.Sub.Run
-		stop := outer.All.Stop
-		for wait := config.initial; ; wait += min(wait, config.longest-wait) {
-			began := time.Now()
-			err := r.Subscribe(stop, outer, func(inner *engine.Subscription) error {
-				e := e
-				e.Sub = inner
-				return s.subscribe(e, next)
-			})
-			if err == nil || engine.IsFinal(err) || stop.Err() != nil && (errors.Is(err, ErrGraceExpired) || outer.Finite.Load()) {
-				return err
-			}
-			if time.Since(began) >= config.longest {
-				wait = config.initial
-			}
-			jittered := max(wait-rand.N(wait/5+1), fault.RetryAfter(err))
-			r.Log.Log(r.Values, slog.LevelError, "the subscription failed", func() []slog.Attr {
-				return []slog.Attr{slog.String("name", name), slog.Duration("resubscribing_in", jittered), slog.Any("error", err)}
-			})
-			r.Monitor.Restarting(err, config.longest)
-			waited := syncx.Sleep(stop, jittered)
-			r.Monitor.Restarted()
-			switch {
-			case waited:
-			case outer.Finite.Load() && !outer.Failed():
-				return errors.Join(engine.Interruption(stop), err)
-			default:
-				return nil
-			}
-		}
+		return engine.Resubscribe(e, name, config.initial, config.longest, func(e engine.Env) error { return s.subscribe(e, next) })
 	}).require(config.initial > 0 && config.longest >= config.initial,
 		"ResubscribeOnError %q: the backoff from %v to %v must be positive and not shrink", name, config.initial, config.longest)
 }

@@ -6,34 +6,33 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/internal/ctxkey"
 	"github.com/aloestream/aloe/internal/engine"
 	"github.com/aloestream/aloe/internal/syncx"
 	"github.com/aloestream/aloe/stream/observe"
 )
 
+const defaultGrace = 20 * time.Second
+
+// RunOption configures one run of a stream.
+type RunOption func(*engine.Options)
+
+// WithGrace sets how long started work may go on after a stop has begun. The default is 20 s.
+func WithGrace(d time.Duration) RunOption { return func(r *engine.Options) { r.Grace = d } }
+
+// WithLogger sets the logger. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) RunOption { return func(r *engine.Options) { r.Logger = logger } }
+
+// WithName names the stream in logs, metrics and traces.
+func WithName(name string) RunOption { return func(r *engine.Options) { r.Name = name } }
+
 // WithObserver adds an observer to the run.
 func WithObserver(o observe.Observer) RunOption {
-	return func(r *engine.Run) {
+	return func(r *engine.Options) {
 		if o != nil {
 			r.Observers = append(r.Observers, o)
 		}
 	}
 }
-
-const defaultGrace = 20 * time.Second
-
-// RunOption configures one run of a stream.
-type RunOption func(*engine.Run)
-
-// WithGrace sets how long started work may go on after a stop has begun. The default is 20 s.
-func WithGrace(d time.Duration) RunOption { return func(r *engine.Run) { r.Grace = d } }
-
-// WithLogger sets the logger. The default is [slog.Default].
-func WithLogger(logger *slog.Logger) RunOption { return func(r *engine.Run) { r.Log.Logger = logger } }
-
-// WithName names the stream in logs, metrics and traces.
-func WithName(name string) RunOption { return func(r *engine.Run) { r.Name = name } }
 
 // Run subscribes to the stream and acks whatever reaches its end. It returns when the
 // sources have ended, a failure is emitted, or ctx is cancelled.
@@ -44,36 +43,26 @@ func WithName(name string) RunOption { return func(r *engine.Run) { r.Name = nam
 // ran out, and [ErrInterrupted] if a finite stream was cut short.
 func (s Stream[T]) Run(ctx context.Context, opts ...RunOption) error {
 	return s.run(ctx, opts, func(e engine.Env) error {
-		e.Inline = true
-		return s.subscribe(e, func(_ *engine.Sequence, _ T, el *engine.Element) { el.Settle(alo.Processed, nil) })
+		return s.subscribe(e.Acking(), func(_ *engine.Sequence, _ T, el *engine.Element) { el.Settle(alo.Processed, nil) })
 	})
 }
 
 // run calls subscribe with the env at the end of the stream.
 func (s Stream[T]) run(ctx context.Context, opts []RunOption, subscribe func(engine.Env) error) error {
-	r := &engine.Run{Began: time.Now(), Grace: defaultGrace, Pause: new(syncx.Pauser), Values: context.WithoutCancel(ctx)}
-	for _, opt := range opts {
-		opt(r)
-	}
-	s = s.require(r.Grace >= 0, "the grace period %v is negative", r.Grace)
-	r.Propagator = ctx.Value(ctxkey.Propagator{})
-	r.Log.Open(r.Name)
-	defer r.Log.Close()
-
-	r.Crashed, r.Crash = context.WithCancelCause(context.Background())
-	defer r.Crash(nil)
-	stop, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(r.Crashed, cancel)()
-	defer r.Watch(stop)()
-
-	err := r.Subscribe(stop, nil, func(sub *engine.Subscription) error {
-		return subscribe(engine.Env{Sub: sub, Err: s.facts.Err, Flush: func() {}, Sweep: func() {}})
+	options := newOptions(opts)
+	s = s.require(options.Grace >= 0, "the grace period %v is negative", options.Grace)
+	return engine.Run(ctx, options, func(e engine.Env) error {
+		e.Err = s.facts.Err
+		return subscribe(e)
 	})
-	if crash := context.Cause(r.Crashed); crash != nil {
-		return crash
+}
+
+func newOptions(opts []RunOption) engine.Options {
+	options := engine.Options{Grace: defaultGrace, Pause: new(syncx.Pauser)}
+	for _, opt := range opts {
+		opt(&options)
 	}
-	return err
+	return options
 }
 
 // Finally calls f each time that a subscription to the steps before it has ended, however

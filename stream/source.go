@@ -11,18 +11,16 @@ import (
 // source that it returns once for each subscription, so that is where to keep what must
 // survive a resubscription, such as a resolved start position.
 func FromSource[T any](open func() broker.Source[T]) Stream[T] {
-	id := new(byte)
-	return Stream[T]{connect: func(e engine.Env, next engine.Sink[T]) error {
-		if e.Err != nil {
-			return e.Err
-		}
-		source, ok := e.Sub.Run.Sources.Load(id)
-		if !ok {
-			source, _ = e.Sub.Run.Sources.LoadOrStore(id, open())
-		}
-		out := &engine.Outlet[T]{Env: e, Next: next, Lanes: map[*engine.Lane]struct{}{}}
-		return out.Serve(func(ctx context.Context, out *engine.Outlet[T]) error {
-			return source.(broker.Source[T])(ctx, (*broker.Outlet[T])(out))
-		})
-	}}.require(open != nil, "FromSource was given a nil function")
+	return fromOutlet(func() func(context.Context, *engine.Outlet[T]) error {
+		source := open()
+		return func(ctx context.Context, out *engine.Outlet[T]) error { return source(ctx, (*broker.Outlet[T])(out)) }
+	}).require(open != nil, "FromSource was given a nil function")
 }
+
+func fromOutlet[T any](open func() func(context.Context, *engine.Outlet[T]) error) Stream[T] {
+	id := new(byte)
+	return Stream[T]{connect: func(e engine.Env, next engine.Sink[T]) error { return engine.Serve(e, next, id, open) }}
+}
+
+// Delivery is what a source embeds in its record of a message. See [broker.Delivery].
+type Delivery = broker.Delivery

@@ -20,7 +20,7 @@ import (
 type supervised struct {
 	Definition
 	pause syncx.Pauser
-	log   ratelog.Logger
+	log   *ratelog.Logger
 
 	mu        sync.Mutex
 	changed   chan struct{} // closed and replaced at every change
@@ -104,12 +104,7 @@ func (u *supervised) await(ctx context.Context, done func() bool) error {
 }
 
 func (u *supervised) supervise(ctx context.Context, opts []RunOption) error {
-	var settings engine.Run
-	for _, opt := range opts {
-		opt(&settings)
-	}
-	u.log.Logger = settings.Log.Logger
-	u.log.Open(u.name)
+	u.log = ratelog.New(newOptions(opts).Logger, u.name)
 	defer u.log.Close()
 
 	u.update(func() { u.begun = true })
@@ -196,10 +191,10 @@ func (u *supervised) noteError(err error) {
 
 // option ties the run of one copy to the unit. It must come last.
 func (u *supervised) option(l *instance, i int) RunOption {
-	return func(r *engine.Run) {
-		r.Name, r.Pause, r.Monitor = u.name, &u.pause, engine.NewMonitor()
-		r.Monitor.Attached = func(status func() observe.Status) { u.update(func() { l.copies[i].status = status }) }
-		r.Monitor.Connected = func() { u.update(func() { l.copies[i].connected = true }) }
+	return func(r *engine.Options) {
+		r.Name, r.Pause = u.name, &u.pause
+		r.Attached = func(status func() observe.Status) { u.update(func() { l.copies[i].status = status }) }
+		r.Connected = func() { u.update(func() { l.copies[i].connected = true }) }
 	}
 }
 

@@ -6,3 +6,6 @@ type Source struct{}
 
 // Propagator asks for a func(context.Context) []alo.Header.
 type Propagator struct{}
+
+// Lane is the key of an element's lane.Lane.
+type Lane struct{}

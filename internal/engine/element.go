@@ -3,22 +3,22 @@ package engine
 import (
 	"context"
 	"math"
+	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
-	"github.com/aloestream/aloe/internal/ctxkey"
 )
 
-// Element is an element's settlement. A root stands for one message of a source. Any other
-// state is a layer, which an operator puts over one or more parents to see how they end.
+// Element is an element without its value: its settlement and its context. A root stands for one
+// message of a source. Any other is a layer, which an operator puts over one or more parents to
+// see how they end.
 type Element struct {
-	Word   atomic.Uint32 // the outcome, and movedBit
-	Lane   *Lane
+	word   atomic.Uint32 // the outcome, and movedBit
+	root   bool
+	valued bool // this element or an ancestor adds context values
+	lane   *Lane
 	origin Origin // told of the outcome; nil for the elements of FromSeq that nothing keeps
-	Root   bool
-	Valued bool // this state or an ancestor adds context values
 }
 
 const (
@@ -26,20 +26,20 @@ const (
 	movedBit    = 0x100
 )
 
-// layer is the origin of a state that is not a root.
-type layer interface {
+// Origin is told how an element ends. For a root it is the source's broker.Origin.
+type Origin = interface {
+	Settled(alo.Outcome, error)
+	Message() (alo.Message, bool)
+}
+
+// Layer is the origin of an element that is not a root. It embeds a [Link].
+type Layer interface {
 	Origin
 	parents() []*Element
 }
 
-// valuer is an origin that adds values to the element's context.
-type valuer interface{ Value(key any) any }
-
-// Over makes s a layer whose first parent is parent.
-func (el *Element) Over(parent *Element, l layer) *Element {
-	el.Lane, el.origin, el.Valued = parent.Lane, l, parent.Valued
-	return el
-}
+// Lane returns the element's lane. If it spans several, that is the one that stands for all.
+func (el *Element) Lane() *Lane { return el.lane }
 
 // Settle implements alo.Handle.
 func (el *Element) Settle(o alo.Outcome, err error) {
@@ -52,57 +52,121 @@ func (el *Element) settle(o alo.Outcome, err error) {
 	if o < alo.Dropped || o > alo.Failed {
 		return
 	}
-	if o != alo.Failed && el.Lane.closed.Load() {
+	if o != alo.Failed && el.lane.closed.Load() {
 		o, err = alo.Abandoned, nil
 	}
 	for {
-		word := el.Word.Load()
+		word := el.word.Load()
 		if word&outcomeMask != 0 {
 			return
 		}
-		if el.Word.CompareAndSwap(word, word|uint32(o)) {
+		if el.word.CompareAndSwap(word, word|uint32(o)) {
 			break
 		}
 	}
-	if el.Root {
-		el.Lane.settled(el, o, err)
+	if el.root {
+		el.lane.settled(el, o, err)
 	} else {
 		el.origin.Settled(o, err)
 	}
 }
 
-func (el *Element) Outcome() alo.Outcome { return alo.Outcome(el.Word.Load() & outcomeMask) }
+// Outcome returns what has become of the element, or 0 while it is pending.
+func (el *Element) Outcome() alo.Outcome { return alo.Outcome(el.word.Load() & outcomeMask) }
 
 // claimMove reports whether the caller is the first to move this root's message.
-func (el *Element) claimMove() bool { return el.Word.Or(movedBit)&movedBit == 0 }
+func (el *Element) claimMove() bool { return el.word.Or(movedBit)&movedBit == 0 }
 
 // Unfinished reports whether the element has been left for redelivery, so that the later
-// elements of its lane must not overtake it.
+// elements of its sequence must not overtake it.
 func (el *Element) Unfinished() bool {
 	switch o := el.Outcome(); {
-	case o == alo.Abandoned || o == alo.Failed:
-		return true
 	case o != alo.Nacked:
-		return false
-	case el.Root:
-		return el.Lane.Interrupted()
+		return o > alo.Nacked
+	case el.root:
+		return el.lane.stopping()
 	}
-	for _, parent := range el.origin.(layer).parents() {
-		if parent.Unfinished() {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(el.origin.(Layer).parents(), (*Element).Unfinished)
+}
+
+// InputEnded reports whether the element's lane will deliver nothing more.
+func (el *Element) InputEnded() bool {
+	return el.anyLane(func(l *Lane) bool { return l.sealed.Load() || l.stopping() })
 }
 
 // roots visits the messages behind the element.
 func (el *Element) roots(visit func(root *Element)) {
-	if el.Root {
+	if el.root {
 		visit(el)
 		return
 	}
-	for _, parent := range el.origin.(layer).parents() {
+	for _, parent := range el.origin.(Layer).parents() {
 		parent.roots(visit)
+	}
+}
+
+// spansLanes reports whether the element was made of those of several lanes.
+func (el *Element) spansLanes() bool { return el.lane.rewind == nil }
+
+// anyLane reports whether a lane of the element's messages matches.
+func (el *Element) anyLane(match func(*Lane) bool) (found bool) {
+	if !el.spansLanes() {
+		return match(el.lane)
+	}
+	el.roots(func(root *Element) { found = found || match(root.lane) })
+	return found
+}
+
+// lost reports whether the element may no longer start, because a lane of its messages is no
+// longer ours. Its other lanes are then rewound at once, so that nothing of theirs overtakes it.
+func (el *Element) lost() bool {
+	if !el.spansLanes() {
+		return el.lane.lost()
+	}
+	lost := el.anyLane((*Lane).lost)
+	if lost {
+		el.rewind()
+	}
+	return lost
+}
+
+// rewind has the element's messages delivered again, in those of its lanes that are running.
+func (el *Element) rewind() { el.roots(func(root *Element) { root.lane.Rewind() }) }
+
+// AwaitStart runs the wait of an element that is queued behind the given steps. wait returns false
+// once ctx has ended. A stop ends the wait, unless the element has to be finished first. stop is
+// for a wait that has no end in sight, which even then must give up when stop ends.
+func (el *Element) AwaitStart(before Facts, wait func(ctx, stop context.Context) bool) bool {
+	l := el.lane
+	if l.stop.Err() == nil && wait(l.stop, l.stop) || l.mustFinish(before) && wait(l.queueing, l.stop) {
+		return true
+	}
+	if l.queueing.Err() != nil {
+		l.noteLate(before)
+	}
+	return false
+}
+
+// stopSignal returns a context that ends when the lane of any of the element's messages stops.
+func (el *Element) stopSignal() (_ context.Context, release func()) {
+	if !el.spansLanes() {
+		return el.lane.stop, func() {}
+	}
+	ctx, cancel := context.WithCancel(el.lane.stop)
+	stops := map[*Lane]func() bool{}
+	el.roots(func(root *Element) {
+		if stops[root.lane] == nil {
+			stops[root.lane] = context.AfterFunc(root.lane.stop, cancel)
+		}
+		if root.lane.stopping() {
+			cancel()
+		}
+	})
+	return ctx, func() {
+		for _, stop := range stops {
+			stop()
+		}
+		cancel()
 	}
 }
 
@@ -128,89 +192,13 @@ func (el *Element) intact() bool {
 func (el *Element) priorAttempts() (n int) {
 	el.roots(func(root *Element) {
 		m, _ := root.message()
-		n = max(n, delegate.PriorAttempts(m))
+		n = max(n, priorAttempts(m))
 	})
 	return n
 }
 
-// stopSignal returns a context that ends when the lane of any of the element's messages stops.
-func (el *Element) stopSignal() (_ context.Context, release func()) {
-	if el.Lane != el.Lane.sub.All {
-		return el.Lane.Stop, func() {}
-	}
-	ctx, cancel := context.WithCancel(el.Lane.Stop)
-	stops := map[*Lane]func() bool{}
-	el.roots(func(root *Element) {
-		if stops[root.Lane] == nil {
-			stops[root.Lane] = context.AfterFunc(root.Lane.Stop, cancel)
-		}
-		if root.Lane.Interrupted() {
-			cancel()
-		}
-	})
-	return ctx, func() {
-		for _, stop := range stops {
-			stop()
-		}
-		cancel()
-	}
+func priorAttempts(m alo.Message) int {
+	return addSaturated(delegate.PriorAttempts(m), max(m.Redeliveries, 0))
 }
 
 func addSaturated(a, b int) int { return a + min(b, math.MaxInt-a) }
-
-// Context implements alo.Handle. The state is its own context, so that none is allocated.
-func (el *Element) Context() context.Context { return (*elementContext)(el) }
-
-type elementContext Element
-
-type elementKey struct{}
-
-func (c *elementContext) Deadline() (time.Time, bool) { return time.Time{}, false }
-
-func (c *elementContext) Done() <-chan struct{} { return c.Lane.ctx.Done() }
-
-func (c *elementContext) Err() error { return c.Lane.ctx.Err() }
-
-func (c *elementContext) Value(key any) any {
-	el := (*Element)(c)
-	switch key.(type) {
-	case elementKey:
-		return el
-	case failuresKey: // those of an earlier step, whose context WithContext has kept
-		return nil
-	case ctxkey.Source:
-		if m, ok := el.message(); ok {
-			return m
-		}
-		return nil
-	case ctxkey.Propagator:
-		if !el.Valued { // every send asks, so spare it the walk
-			return el.Lane.sub.Run.Propagator
-		}
-	}
-	for at := el; at.Valued; at = at.origin.(layer).parents()[0] {
-		if v, ok := at.origin.(valuer); ok {
-			if value := v.Value(key); value != nil {
-				return value
-			}
-		}
-		if at.Root {
-			break
-		}
-	}
-	return el.Lane.ctx.Value(key)
-}
-
-// failuresKey is the context key of the failures that came before a repeated attempt.
-type failuresKey struct{}
-
-// FailedAttempts returns how often the step that ctx belongs to has failed on its element so
-// far, starting from the message's x-failed-attempts header. It is 0 outside a step.
-func FailedAttempts(ctx context.Context) int {
-	el, ok := ctx.Value(elementKey{}).(*Element)
-	if !ok {
-		return 0
-	}
-	failures, _ := ctx.Value(failuresKey{}).(int)
-	return addSaturated(el.priorAttempts(), failures)
-}

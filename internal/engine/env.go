@@ -1,23 +1,15 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/stream/lane"
 )
 
-// Alongside returns e with the needs of one more branch.
-func (e Env) Alongside(branch Env) Env {
-	flush, sweep := e.Flush, e.Sweep
-	e.Flush = func() { flush(); branch.Flush() }
-	e.Sweep = func() { sweep(); branch.Sweep() }
-	e.Inline = e.Inline && branch.Inline
-	e.Checks = slices.Concat(e.Checks, branch.Checks)
-	return e
-}
-
-// Sink receives an element: a value and its settlement state. Calls for one lane never overlap.
+// Sink receives an element and its value. Calls for one sequence never overlap.
 type Sink[T any] func(*Sequence, T, *Element)
 
 // Facts flow from the source towards the end while a stream is built.
@@ -26,47 +18,48 @@ type Facts struct {
 	Policy    bool  // there is an OnError operator so far
 	Delegator bool  // there is an AddErrorDelegation so far
 	Worked    bool  // work so far would be repeated for an element left behind, so a stop should finish it
-	Effects   bool  // that work includes a handler or a send, so a stop that cannot is not clean
+	Effects   bool  // that work includes a handler or a send, so a stop that cannot finish it is not clean
 	Steps     int   // how many steps there are so far
-}
-
-// Env flows from the end towards the source while a stream is subscribed.
-type Env struct {
-	Sub       *Subscription
-	Err       error     // a mistake anywhere in the stream; the source refuses to start
-	handlers  []Handler // what covers the steps from here back, nearest first
-	Checks    []check   // what the later operators need of their brokers before anything is consumed
-	Delegator bool      // there is an AddErrorDelegation further on
-
-	// Inline is set while every later operator is done with an element when its sink returns.
-	Inline bool
-	// Flush asks the later operators to pass on what they hold without waiting for more.
-	// sweep asks them to abandon what they hold of revoked lanes. Neither waits.
-	Flush, Sweep func()
-	// Branch is set inside a branch of Tee or Route, whose first operator subscribes to it.
-	Branch func(id *byte, e Env, next any) error
 }
 
 // Merge combines the facts of streams that flow into one.
 func (f Facts) Merge(other Facts) Facts {
-	if f.Err == nil {
-		f.Err = other.Err
+	return Facts{
+		Err:       cmp.Or(f.Err, other.Err),
+		Policy:    f.Policy || other.Policy,
+		Delegator: f.Delegator || other.Delegator,
+		Worked:    f.Worked || other.Worked,
+		Effects:   f.Effects || other.Effects,
+		Steps:     max(f.Steps, other.Steps),
 	}
-	f.Policy = f.Policy || other.Policy
-	f.Delegator = f.Delegator || other.Delegator
-	f.Worked = f.Worked || other.Worked
-	f.Effects = f.Effects || other.Effects
-	f.Steps = max(f.Steps, other.Steps)
-	return f
 }
 
-// Holding returns the env for the upstream of an operator that keeps elements after its
-// sink has returned. sweep is that operator's own, and may be nil.
-func (e Env) Holding(flush, sweep func()) Env {
-	e.Inline, e.Flush = false, flush
-	if later := e.Sweep; sweep != nil {
-		e.Sweep = func() { sweep(); later() }
-	}
+// Env flows from the end towards the source while a stream is subscribed. It tells each operator
+// about those after it.
+type Env struct {
+	Sub       *Subscription
+	Err       error // a mistake anywhere in the stream; the source refuses to start
+	Delegator bool  // there is an AddErrorDelegation further on
+	// Branch is set inside a branch of Tee or Route, whose first operator subscribes to it.
+	Branch func(id *byte, e Env, next any) error
+
+	handlers  []Handler       // what covers the steps from here back, nearest first
+	checks    []Check         // what the later operators need of their brokers
+	listeners []lane.Listener // nearest first
+	// flush asks the next operator that holds elements to pass them on. It does not wait.
+	flush  func(lane.Reason)
+	inline bool
+}
+
+// Check is a start-up check, which a source runs once it is connected and before it consumes anything.
+type Check func(context.Context, delegate.Subscription) error
+
+// Inline reports whether every later operator is done with an element when its sink returns.
+func (e Env) Inline() bool { return e.inline }
+
+// Acking returns the env for the upstream of a last sink that settles each element at once.
+func (e Env) Acking() Env {
+	e.inline = true
 	return e
 }
 
@@ -76,10 +69,32 @@ func (e Env) Covered(h Handler) Env {
 	return e
 }
 
-// check is a start-up check, which a source runs once it is connected.
-type check func(context.Context, delegate.Subscription) error
+// Checking returns the env for the upstream of an operator that has a start-up check.
+func (e Env) Checking(c Check) Env {
+	e.checks = append(slices.Clip(e.checks), c)
+	return e
+}
 
-func (e Env) Checking(c check) Env {
-	e.Checks = append(slices.Clip(e.Checks), c)
+// Listening returns the env for the upstream of an operator that follows the lanes.
+func (e Env) Listening(l lane.Listener) Env {
+	e.listeners = slices.Concat([]lane.Listener{l}, e.listeners)
+	return e
+}
+
+// Fork returns the env at the end of each branch of an operator, and the env that
+// [Env.Alongside] adds the branches to.
+func (e Env) Fork() (branch, upstream Env) {
+	branch, upstream = e, e
+	branch.checks, branch.listeners, upstream.flush = nil, nil, func(lane.Reason) {}
+	return branch, upstream
+}
+
+// Alongside returns e with the needs of one more branch, whose env at its start is given.
+func (e Env) Alongside(branch Env) Env {
+	flush := e.flush
+	e.flush = func(reason lane.Reason) { flush(reason); branch.flush(reason) }
+	e.inline = e.inline && branch.inline
+	e.checks = slices.Concat(e.checks, branch.checks)
+	e.listeners = slices.Concat(branch.listeners, e.listeners)
 	return e
 }

@@ -24,15 +24,15 @@ func CauseOf(err error) error {
 	return err
 }
 
-// WithFurtherError adds to a failure the error met in dealing with it.
-func WithFurtherError(failure, further error) error {
+// withFurtherError adds to a failure the error met in dealing with it.
+func withFurtherError(failure, further error) error {
 	cause := CauseOf(failure)
 	if errors.Is(further, cause) {
 		cause = further
 	} else {
 		cause = fmt.Errorf("%w; then %w", cause, further)
 	}
-	if se, ok := failure.(*streamerr.StepError); ok { //nolint:errorlint // as in causeOf
+	if se, ok := failure.(*streamerr.StepError); ok { //nolint:errorlint // as in CauseOf
 		return &streamerr.StepError{Step: se.Step, Position: se.Position, Attempts: se.Attempts, Err: cause}
 	}
 	return cause
@@ -58,6 +58,7 @@ func IsFinal(err error) bool {
 	return errors.Is(err, ErrStopped) || errors.Is(err, delegate.ErrConfig)
 }
 
+// ConfigError returns an error that matches delegate.ErrConfig.
 func ConfigError(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", delegate.ErrConfig, fmt.Sprintf(format, args...))
 }

@@ -195,7 +195,7 @@ func (g *gate) move(w *waiter, to *hold) {
 		}
 		w.member, w.turn = to.members.PushBack(w), syncx.NewSignal()
 	}
-	w.step.Sub.Run.Monitor.held(w, to)
+	w.step.sub.run.monitor.held(w, to)
 }
 
 // release ends a hold, and reports whether it was still on.

@@ -6,35 +6,43 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/syncx"
 	"github.com/aloestream/aloe/stream/lane"
 )
 
-// Lane is the lifetime of the elements that came through one lane of a source: one
-// assignment of a partition, or one connection. Each subscription has one more, which the
-// others descend from. A scope winds down in three stages.
+// Lane is one assignment of a partition, or one connection, and the lifetime of the elements that
+// came through it. Each subscription has one more, which stands for all of its lanes.
+//
+// A lane winds down in three stages, each with a context that ends then.
 type Lane struct {
-	sub  *Subscription
-	info lane.Info
+	sub    *Subscription
+	info   lane.Info
+	rewind func(*Lane) // nil for the lane that stands for all
 
-	Stop     context.Context // ends first: take in nothing more, and wake the backoffs
-	Queueing context.Context // ends on revocation or halfway through the grace: start nothing that is queued
+	stop     context.Context // ends first: take in nothing more, and wake the backoffs
+	queueing context.Context // ends on revocation or halfway through the grace: start nothing that is queued
 	ctx      context.Context // ends last: what the steps see
 
 	cancelStop, cancelQueueing, cancelCtx context.CancelFunc
 
-	Uncounted bool // its elements are not counted, so it is busy for as long as it is open
-
-	revoked atomic.Bool
-	Sealed  atomic.Bool // nothing more is pushed, so idle can close
+	revoked atomic.Bool // or rewound: the queued elements are given up at once
+	sealed  atomic.Bool // nothing more is pushed, so drained can close
 	closed  atomic.Bool // whatever is settled from now on counts as abandoned
-	idle    chan struct{}
-	once    sync.Once
 
-	watches watchList
-	intake  syncx.Suspension // paused while a move from this lane waits for its endpoint
+	waiters   atomic.Int32 // how many want to know when nothing is in flight
+	idle      syncx.Signal // raised then
+	drained   chan struct{}
+	drainOnce sync.Once
+
+	seq       Sequence
+	intake    syncx.Suspension // for the Opened event, a checkpoint, or a move that waits for its endpoint
+	stalls    stallClock
+	uncounted bool // its elements are not counted, so it is busy for as long as it is open
+	watches   watchList
+	lastEvent <-chan struct{} // closes once the listeners have had it; guarded by the outlet's mutex
 
 	_      [64]byte // pushing and settling often run on different cores
 	pushed atomic.Int64
@@ -42,39 +50,49 @@ type Lane struct {
 	counts [alo.Retried + 1]atomic.Int64
 }
 
-func newLane(sub *Subscription, stop, late, ctx context.Context) *Lane {
-	l := &Lane{sub: sub, idle: make(chan struct{})}
-	l.Stop, l.cancelStop = context.WithCancel(stop)
-	l.Queueing, l.cancelQueueing = context.WithCancel(late)
+func newLane(sub *Subscription, stop, queueing, ctx context.Context) *Lane {
+	l := &Lane{sub: sub, idle: syncx.NewSignal(), drained: make(chan struct{})}
+	l.stop, l.cancelStop = context.WithCancel(stop)
+	l.queueing, l.cancelQueueing = context.WithCancel(queueing)
 	l.ctx, l.cancelCtx = context.WithCancel(ctx)
 	return l
 }
 
-// Interrupted reports whether a shutdown, a failure or a revocation has begun.
-func (l *Lane) Interrupted() bool { return l.Stop.Err() != nil }
+// Info implements lane.Lane.
+func (l *Lane) Info() lane.Info { return l.info }
 
-// Stopping is interrupted for use after another scope has been seen to stop. A cancellation
-// reaches a context before its children, so the parents are asked too.
-func (l *Lane) Stopping() bool {
+// Stalled implements lane.Lane.
+func (l *Lane) Stalled() time.Duration { return l.stalls.read() }
+
+// Rewind implements lane.Lane. A lane that is stopping will be delivered again anyway.
+func (l *Lane) Rewind() {
+	if !l.stopping() {
+		l.rewind(l)
+	}
+}
+
+// stopping reports whether a shutdown, a failure, a revocation or a rewind has begun. A
+// cancellation reaches a context before its children, so the parents are asked too.
+func (l *Lane) stopping() bool {
 	for sub := l.sub; sub != nil; sub = sub.parent {
-		if sub.All.Interrupted() {
+		if sub.all.stop.Err() != nil {
 			return true
 		}
 	}
-	return l.Interrupted() || l.Gone()
+	return l.lost() || l.stop.Err() != nil
 }
 
-// Gone reports whether the scope's queued elements should be abandoned at once.
-func (l *Lane) Gone() bool { return l.revoked.Load() || l.closed.Load() }
+// lost reports whether the lane's messages are no longer ours to start.
+func (l *Lane) lost() bool { return l.revoked.Load() || l.closed.Load() }
 
-// MustFinish reports whether an element that is queued behind the given steps should still start
+// mustFinish reports whether an element that is queued behind the given steps should still start
 // after a stop: so that their work is not repeated, or because it came before the one that
 // failed in them.
-func (l *Lane) MustFinish(before Facts) bool {
+func (l *Lane) mustFinish(before Facts) bool {
 	if !before.Worked && !l.sub.failedWithin(before.Steps) {
 		return false
 	}
-	if l.Queueing.Err() != nil {
+	if l.queueing.Err() != nil {
 		l.noteLate(before)
 		return false
 	}
@@ -89,18 +107,29 @@ func (l *Lane) noteLate(before Facts) {
 	}
 }
 
-// AwaitStart runs a queued element's wait to start, which returns false once its context has
-// ended. A stop ends the wait, unless the element is owed its turn.
-func (l *Lane) AwaitStart(before Facts, wait func(context.Context) bool) bool {
-	if !l.Interrupted() && wait(l.Stop) {
-		return true
-	}
-	for l.MustFinish(before) {
-		if wait(l.Queueing) {
+// enter counts one more element, once the intake is open. It reports false if the lane takes no more.
+func (l *Lane) enter() bool {
+	for {
+		l.sub.run.Pause.Wait(l.stop)
+		// Counted before the checks, so that a revocation or a checkpoint either stops this
+		// element or waits for it.
+		l.pushed.Add(1)
+		ended := l.sealed.Load() || l.stop.Err() != nil
+		if !ended && !l.intake.Paused() {
 			return true
 		}
+		l.leave()
+		if ended {
+			return false
+		}
+		l.intake.Wait(l.stop)
 	}
-	return false
+}
+
+// leave takes back the count of an element that has not entered after all.
+func (l *Lane) leave() {
+	l.pushed.Add(-1)
+	l.checkIdle()
 }
 
 func (l *Lane) inFlight() int64 {
@@ -112,11 +141,16 @@ func (l *Lane) inFlight() int64 {
 	return l.pushed.Load() - settled
 }
 
+// unacked counts the elements that were settled in a way that has them delivered again.
+func (l *Lane) unacked() int64 {
+	return l.counts[alo.Nacked].Load() + l.counts[alo.Abandoned].Load() + l.counts[alo.Failed].Load()
+}
+
 var errAbandoned = errors.New("an operator abandoned an element while its stream was running")
 
 // settled is called once for each root.
 func (l *Lane) settled(root *Element, o alo.Outcome, err error) {
-	if o >= alo.Abandoned && !l.Stopping() {
+	if o >= alo.Abandoned && !l.stopping() {
 		// Only a new subscription would deliver it again; until then nothing could be committed.
 		l.sub.Fail(cmp.Or(err, errAbandoned))
 	}
@@ -133,15 +167,31 @@ func (l *Lane) settled(root *Element, o alo.Outcome, err error) {
 }
 
 func (l *Lane) checkIdle() {
-	if l.Sealed.Load() && l.inFlight() == 0 {
-		l.once.Do(func() { close(l.idle) })
+	if l.waiters.Load() == 0 {
+		return
+	}
+	if sealed := l.sealed.Load(); l.inFlight() == 0 {
+		l.idle.Raise()
+		if sealed {
+			l.drainOnce.Do(func() { close(l.drained) })
+		}
 	}
 }
 
-// seal refuses further pushes, so that idle closes once all are settled.
+// seal refuses further pushes, so that drained closes once all are settled.
 func (l *Lane) seal() {
-	l.Sealed.Store(true)
+	l.sealed.Store(true)
+	l.waiters.Add(1)
 	l.checkIdle()
+}
+
+// revoke lets only the started work go on. It reports whether the caller is the first to ask.
+func (l *Lane) revoke() bool {
+	first := !l.revoked.Swap(true) // before anything wakes, so that it is not taken for a shutdown
+	l.cancelStop()
+	l.cancelQueueing()
+	l.seal()
+	return first
 }
 
 // close cancels whatever still runs. The flag is set before the context ends, so that a

@@ -7,14 +7,31 @@ import (
 	"github.com/aloestream/aloe/internal/syncx"
 )
 
-// Link is the part of a layer that has one parent.
-type Link struct{ Parent [1]*Element }
+// over makes el a layer whose first parent is parent.
+func (el *Element) over(parent *Element, layer Layer) *Element {
+	el.lane, el.origin, el.valued = parent.lane, layer, parent.valued
+	return el
+}
 
-func (l *Link) parents() []*Element { return l.Parent[:] }
+// Link is the part of a [Layer] that has one parent.
+type Link struct{ parent [1]*Element }
 
-func (l *Link) Message() (alo.Message, bool) { return l.Parent[0].message() }
+// Cover puts el over parent and returns it. layer is what embeds the link, and is told how el ends.
+func (l *Link) Cover(parent, el *Element, layer Layer) *Element {
+	l.parent[0] = parent
+	return el.over(parent, layer)
+}
 
-func (l *Link) Settled(o alo.Outcome, err error) { l.Parent[0].Settle(o, err) }
+// Parent returns the element beneath the layer.
+func (l *Link) Parent() *Element { return l.parent[0] }
+
+// Message implements [Origin].
+func (l *Link) Message() (alo.Message, bool) { return l.parent[0].message() }
+
+// Settled implements [Origin], by settling the parent.
+func (l *Link) Settled(o alo.Outcome, err error) { l.parent[0].Settle(o, err) }
+
+func (l *Link) parents() []*Element { return l.parent[:] }
 
 // group is one element made of several, all of which it settles.
 type group struct {
@@ -22,19 +39,19 @@ type group struct {
 	members []*Element
 }
 
-// Join returns the state of an element made of members, of which there is at least one.
-// Members of different lanes give it the scope of the subscription that has them all, so that
-// revoking one lane does not strand the members of another.
+// Join returns an element made of members, of which there is at least one. If they are of
+// different lanes, it runs under the subscription that has them all, so that revoking one lane
+// does not cancel the work on the members of another.
 func Join(members []*Element) *Element {
 	g := &group{members: members}
-	el := g.element.Over(members[0], g)
+	el := g.element.over(members[0], g)
 	for _, member := range members[1:] {
-		if member.Lane != el.Lane {
-			sub := el.Lane.sub
-			for !sub.contains(member.Lane.sub) {
+		if member.lane != el.lane {
+			sub := el.lane.sub
+			for !sub.contains(member.lane.sub) {
 				sub = sub.parent
 			}
-			el.Lane = sub.All
+			el.lane = sub.all
 		}
 	}
 	return el
@@ -52,6 +69,10 @@ func (g *group) Message() (alo.Message, bool) {
 }
 
 func (g *group) Settled(o alo.Outcome, err error) {
+	// When one lane's stop has cost the whole group, the members of the others must come again.
+	if el := &g.element; o == alo.Abandoned && el.spansLanes() && el.anyLane((*Lane).stopping) {
+		el.rewind()
+	}
 	for _, member := range g.members {
 		member.Settle(o, err)
 	}
@@ -60,10 +81,11 @@ func (g *group) Settled(o alo.Outcome, err error) {
 // Family settles a parent after the last of its children, with the worst of their outcomes.
 type Family struct {
 	Link
-	Seq *Sequence
+	seq      *Sequence
+	families *Families
 
 	mu      sync.Mutex
-	Pending int
+	pending int
 	worst   alo.Outcome
 	err     error
 }
@@ -74,29 +96,34 @@ type Families struct {
 	children syncx.Slab[Element]
 }
 
-// Begin starts a family, which stays open until the caller has called its Settled too.
+// Begin starts a family, which stays open until [Family.End].
 func (fs *Families) Begin(seq *Sequence, parent *Element) *Family {
 	f := fs.families.Next()
-	f.Parent[0], f.Seq, f.Pending = parent, seq, 1
+	f.parent[0], f.seq, f.families, f.pending = parent, seq, fs, 1
 	return f
 }
 
-func (fs *Families) Child(f *Family) *Element {
+// Child returns one more child.
+func (f *Family) Child() *Element {
 	f.mu.Lock()
-	f.Pending++
+	f.pending++
 	f.mu.Unlock()
-	return fs.children.Next().Over(f.Parent[0], f)
+	return f.families.children.Next().over(f.parent[0], f)
 }
 
+// End says that there are no more children. A parent that has had none is acked.
+func (f *Family) End() { f.Settled(alo.Dropped, nil) }
+
+// Settled implements [Origin].
 func (f *Family) Settled(o alo.Outcome, err error) {
 	f.mu.Lock()
 	if o > f.worst {
 		f.worst, f.err = o, err
 	}
-	f.Pending--
-	last := f.Pending == 0
+	f.pending--
+	last := f.pending == 0
 	f.mu.Unlock()
 	if last {
-		f.Seq.Settle(f.Parent[0], f.worst, f.err)
+		f.seq.Settle(f.parent[0], f.worst, f.err)
 	}
 }

@@ -9,22 +9,19 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/syncx"
 	"github.com/aloestream/aloe/stream/observe"
 )
 
 // monitor keeps what a Status needs. A nil monitor ignores everything.
 type monitor struct {
-	run  *Run
+	run  *run
 	stop context.Context
 	// values is the run's, behind an address that shows whether an observer returned it unchanged.
 	values   struct{ context.Context }
 	binder   observe.BindingObserver
 	bindings bindings
 	sends    openSends
-	// Attached and connected, if set, tell a supervisor that the run has begun and that a
-	// source has started. Unlike an observer, it adds nothing to an element's way.
-	Attached  func(status func() observe.Status)
-	Connected func()
 
 	mu         sync.Mutex
 	sources    map[any]error // the started or troubled outlets, with their problems
@@ -42,10 +39,47 @@ type monitor struct {
 	healthyFor time.Duration // how long a subscription must last to clear recent
 }
 
-func NewMonitor() *monitor {
+func newMonitor() *monitor {
 	return &monitor{
 		sources: map[any]error{}, started: map[any]bool{}, lanes: map[*Lane]*headMark{}, retired: map[observe.Input]observe.InputStatus{},
 		retries: map[*waiter]*observe.Trouble{}, budgets: map[[2]string]observe.BudgetStatus{},
+	}
+}
+
+// watch starts the monitor if the run has observers or a supervisor, and returns the function that ends it.
+func (r *run) watch(stop context.Context) (end func()) {
+	if len(r.Observers) == 0 && r.Attached == nil {
+		return func() {}
+	}
+	m := newMonitor()
+	r.monitor = m
+	m.run, m.stop, m.values.Context = r, stop, r.values
+	if len(r.Observers) == 1 {
+		m.binder, _ = r.Observers[0].(observe.BindingObserver)
+	}
+	if r.Attached != nil {
+		r.Attached(m.status)
+	}
+	var stops []func()
+	for _, o := range r.Observers {
+		stops = append(stops, o.Watch(m.status))
+	}
+	sampling, cancel := context.WithCancel(context.Background())
+	var sampler sync.WaitGroup
+	sampler.Go(func() {
+		for syncx.Sleep(sampling, sampleEvery) {
+			m.sample()
+		}
+	})
+	return func() {
+		cancel()
+		sampler.Wait()
+		m.sends.abandon()
+		for _, stop := range stops {
+			if stop != nil {
+				stop()
+			}
+		}
 	}
 }
 
@@ -63,8 +97,8 @@ func (m *monitor) recovered(w *waiter) { m.update(func() { delete(m.retries, w) 
 
 func (m *monitor) sourceStarted(source any) {
 	m.update(func() { m.started[source] = true })
-	if m != nil && m.Connected != nil {
-		m.Connected()
+	if m != nil && m.run.Connected != nil {
+		m.run.Connected()
 	}
 }
 
@@ -92,7 +126,7 @@ func (m *monitor) closed(l *Lane) {
 	})
 }
 
-func (m *monitor) Restarting(err error, healthyFor time.Duration) {
+func (m *monitor) restarting(err error, healthyFor time.Duration) {
 	m.update(func() {
 		if time.Since(m.resumed) >= healthyFor {
 			m.recent = 0
@@ -102,7 +136,7 @@ func (m *monitor) Restarting(err error, healthyFor time.Duration) {
 	})
 }
 
-func (m *monitor) Restarted() {
+func (m *monitor) restarted() {
 	m.update(func() { m.backingOff, m.resumed = m.backingOff-1, time.Now() })
 }
 
@@ -114,9 +148,9 @@ func (m *monitor) overBudget(step, policy string) {
 }
 
 func (m *monitor) retrying(w *waiter, r *retrier) {
-	now := observe.Trouble{Step: r.step.Name, Attempts: r.attempts(), Err: r.Failure.Err, Since: time.Now()}
+	now := observe.Trouble{Step: r.step.Name, Attempts: r.attempts(), Err: r.failure.Err, Since: time.Now()}
 	noteHold(&now, w.hold)
-	if r.Failure.Source != nil {
+	if r.failure.Source != nil {
 		now.Position = new(r.source.Position)
 	}
 	m.update(func() {

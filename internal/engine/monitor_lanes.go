@@ -35,8 +35,9 @@ func (m *monitor) sample() []observe.LaneStatus {
 		lane := observe.LaneStatus{Input: l.input(), Partition: l.info.Partition, InFlight: l.inFlight()}
 		if l.info.Progress != nil {
 			lane.Progress = l.info.Progress() // takes the source's locks, so ours is not held
-			// The broker's own nack may leave a message unfinished while the lane goes on.
-			lane.InFlight += l.counts[alo.Nacked].Load()
+			if l.info.KeepsNacked {
+				lane.InFlight += l.counts[alo.Nacked].Load()
+			}
 		} else {
 			lane.Progress = observe.Progress{Head: l.pushed.Load() - lane.InFlight, Lag: -1}
 		}
@@ -87,7 +88,7 @@ func (h *headMark) wait(lane observe.LaneStatus) time.Duration {
 }
 
 func (m *monitor) warn(lane observe.LaneStatus) {
-	m.run.Log.Log(m.run.Values, slog.LevelWarn, "a lane is waiting for an unfinished element", func() []slog.Attr {
+	m.run.log.Log(m.run.values, slog.LevelWarn, "a lane is waiting for an unfinished element", func() []slog.Attr {
 		attrs := []slog.Attr{slog.String("topic", lane.Topic)}
 		if lane.Partition >= 0 {
 			attrs = append(attrs, slog.Int("partition", int(lane.Partition)), slog.Int64("offset", lane.Head))

@@ -25,6 +25,7 @@ type move struct {
 	first    [1]deadLetter // room for the usual single letter
 
 	mu      sync.Mutex
+	round   int // how often the letters have been sent
 	pending int
 	err     error
 	outages int64        // how many had ended when the letters were last sent
@@ -34,8 +35,10 @@ type move struct {
 
 // deadLetter is the copy of one message that a move sends.
 type deadLetter struct {
-	root    *Element
-	message alo.Message
+	root     *Element
+	message  alo.Message
+	report   func(alo.Outcome, error)
+	answered int // the last round that has its answer
 }
 
 // move sends the element's messages without waiting. It is settled when all are confirmed.
@@ -59,7 +62,7 @@ func (r *retrier) move(d delegate.Decision) {
 // write adds the letter of one message.
 func (m *move) write(root *Element) error {
 	r, d := m.retrier, m.decision
-	source := r.Failure.Source
+	source := r.failure.Source
 	if root != r.el {
 		own, ok := root.message()
 		if !ok {
@@ -68,7 +71,7 @@ func (m *move) write(root *Element) error {
 		source = &own
 	}
 	switch {
-	case root.Lane.Gone():
+	case root.lane.lost():
 		r.seq.Abandon(root)
 		return nil
 	case !root.claimMove():
@@ -78,67 +81,82 @@ func (m *move) write(root *Element) error {
 		return errAltered
 	}
 	letter := delegate.Letter(delegate.Failure{
-		Err:      r.Failure.Err,
+		Err:      r.failure.Err,
 		Step:     r.step.Name,
-		Attempts: addSaturated(delegate.PriorAttempts(*source), r.failures),
+		Attempts: addSaturated(priorAttempts(*source), r.failures),
 		Source:   source,
 	}, d.Endpoint.Destination().Topic, d.Delay)
 	if d.Transform != nil {
-		letter = d.Transform(letter, r.Failure.Err)
+		letter = d.Transform(letter, r.failure.Err)
 	}
-	m.letters = append(m.letters, deadLetter{root, letter})
+	m.letters = append(m.letters, deadLetter{root: root, message: letter})
 	return nil
 }
 
 // send hands the letters to the endpoint, and reports whether all have been answered already.
 func (m *move) send() (answered bool) {
 	r, endpoint := m.retrier, m.decision.Endpoint
+	m.mu.Lock()
+	m.round++
 	m.pending, m.err, m.outages = len(m.letters)+1, nil, r.step.moves.outages.Load()
-	for _, letter := range m.letters {
-		if letter.root.Lane.Gone() {
+	round := m.round
+	m.mu.Unlock()
+	for i := range m.letters {
+		letter := &m.letters[i]
+		if letter.root.lane.lost() {
 			r.seq.Abandon(letter.root)
-			m.count(nil)
+			m.count(letter, round, nil)
 			continue
 		}
-		ctx, done := letter.root.Context(), m.answered
-		if run := r.step.Sub.Run; len(run.Observers) > 0 {
+		ctx := letter.root.Context()
+		if run := r.step.sub.run; len(run.Observers) > 0 {
 			to := endpoint.Destination()
-			var report func(alo.Outcome, error)
-			if ctx, report = run.begin(ctx, observe.Operation{Kind: observe.OperationMove, Step: r.step.Name, System: to.System, Topic: to.Topic}); report != nil {
-				done = func(err error) { reportSent(report, err); m.answered(err) }
+			ctx, letter.report = run.begin(ctx, observe.Operation{Kind: observe.OperationMove, Step: r.step.Name, System: to.System, Topic: to.Topic})
+		}
+		done := func(err error) {
+			if m.count(letter, round, err) {
+				m.answered()
 			}
 		}
 		if err := Safely(func() error { endpoint.Send(ctx, letter.message, done); return nil }); err != nil {
 			done(fault.FromUser(err))
 		}
 	}
-	return m.count(nil)
+	return m.count(nil, round, nil)
 }
 
-// count notes one answer, and reports whether it was the last.
-func (m *move) count(err error) bool {
+// count notes the answer for one letter, or with nil, that all have been handed over. It reports
+// whether that was the last thing to wait for. A second answer for a letter is ignored.
+func (m *move) count(letter *deadLetter, round int, err error) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if letter != nil {
+		if letter.answered >= round {
+			return false
+		}
+		if letter.answered = round; letter.report != nil {
+			reportSent(letter.report, err)
+			letter.report = nil
+		}
+	}
 	if m.err == nil && err != nil {
-		m.err = fault.Since(m.retrier.step.Sub.Run.Began, fault.FromAdapter(err))
+		m.err = fault.Since(m.retrier.step.sub.run.began, fault.FromAdapter(err))
 	}
 	m.pending--
 	return m.pending == 0
 }
 
-// answered is called by the endpoint.
-func (m *move) answered(err error) {
-	switch {
-	case !m.count(err):
-	case m.waiter != nil:
+// answered is called on the endpoint's goroutine, with the last answer.
+func (m *move) answered() {
+	if m.waiter != nil {
 		m.waiter.Raise()
-	default:
-		if fault.Of(m.err) == fault.Unavailable && m.resume == nil {
-			// The lane has gone on meanwhile, so it is held at its source.
-			m.resume = m.letters[0].root.Lane.intake.Suspend()
-		}
-		m.retrier.step.moves.add(m)
+		return
 	}
+	if fault.Of(m.err) == fault.Unavailable && m.resume == nil {
+		// The lane has gone on meanwhile, so it is held at its source.
+		m.resume = m.letters[0].root.lane.intake.Suspend()
+	}
+	m.retrier.step.moves.add(m)
 }
 
 // finish settles the element, after waiting out any outage of the endpoint on the given lane.
@@ -157,12 +175,12 @@ func (m *move) finish(seq *Sequence) {
 	switch {
 	case m.err == nil:
 		r.log(slog.LevelWarn, "moved a failed element")
-		r.el.Settle(alo.Moved, r.Failure.Err)
+		r.el.Settle(alo.Moved, r.failure.Err)
 		r.publish(m.decision)
-	case r.el.Lane.closed.Load():
+	case r.el.lane.closed.Load():
 		r.seq.Abandon(r.el)
 	default:
-		r.emit(WithFurtherError(r.stepError(""), fmt.Errorf("its move was refused: %w", m.err)))
+		r.emit(withFurtherError(r.stepError(""), fmt.Errorf("its move was refused: %w", m.err)))
 	}
 }
 
@@ -171,7 +189,7 @@ func (m *move) finish(seq *Sequence) {
 func (m *move) resend(seq *Sequence) bool {
 	r := m.retrier
 	step := r.step.moves.stepOf(r.step, m.decision.Endpoint.Destination())
-	again := step.NewRetrier(seq, r.el, r.Failure.Input, &waiter{step: step, seq: seq})
+	again := step.newRetrier(seq, r.el, r.failure.Input, &waiter{step: step, seq: seq})
 	m.waiter = syncx.NewSignal()
 	d, ok := again.retry(m.err, func(ctx context.Context) error {
 		if !m.send() {
@@ -189,7 +207,7 @@ func (m *move) resend(seq *Sequence) bool {
 	if ok {
 		r.step.moves.outages.Add(1)
 	} else {
-		again.Dispose(d)
+		again.dispose(d)
 	}
 	return ok
 }

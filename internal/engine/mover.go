@@ -33,13 +33,13 @@ func (q *mover) stepOf(failed *step, to delegate.Destination) *step {
 		}
 		config := failed.StepConfig
 		config.Name = fmt.Sprintf("MoveTo(%q)", to.Topic)
-		q.steps[to] = config.Open(Env{Sub: failed.Sub, handlers: []Handler{holdAlways.Decide}})
+		q.steps[to] = config.open(Env{Sub: failed.sub, handlers: []Handler{holdAlways.Decide}})
 	}
 	return q.steps[to]
 }
 
 func (q *mover) add(m *move) {
-	l := m.retrier.el.Lane
+	l := m.retrier.el.lane
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	queue, draining := q.queues[l]
@@ -48,7 +48,7 @@ func (q *mover) add(m *move) {
 	}
 	q.queues[l] = append(queue, m)
 	if !draining {
-		m.retrier.step.Sub.Spawn(func() { q.drain(l) })
+		m.retrier.step.sub.Go(func() { q.drain(l) })
 	}
 }
 
@@ -64,7 +64,7 @@ func (q *mover) drain(l *Lane) {
 		}
 		q.mu.Unlock()
 		for _, m := range batch {
-			m.finish(&Sequence{parent: m.retrier.seq})
+			m.finish(m.retrier.seq.DetachedChild())
 		}
 		clear(batch)
 	}

@@ -12,6 +12,36 @@ import (
 	"github.com/aloestream/aloe/stream/observe"
 )
 
+// begin tells the observers of an operation. The report is nil if none of them wants one.
+func (r *run) begin(ctx context.Context, op observe.Operation) (_ context.Context, report func(alo.Outcome, error)) {
+	if m := r.monitor; m != nil && m.binder != nil {
+		for i := range m.bindings {
+			b := m.bindings[i].Load()
+			if b == nil {
+				b = m.bind(op)
+				m.bindings[i].CompareAndSwap(nil, b)
+			}
+			if b.op.Topic == op.Topic && b.op.Kind == op.Kind && b.op.Step == op.Step && b.op.System == op.System {
+				return ctx, b.begin()
+			}
+		}
+	}
+	op.Stream = r.Name
+	for _, observer := range r.Observers {
+		var next func(alo.Outcome, error)
+		ctx, next = observer.Begin(ctx, op)
+		if report == nil {
+			report = next
+		} else if first := report; next != nil {
+			report = func(o alo.Outcome, err error) { next(o, err); first(o, err) }
+		}
+	}
+	if report != nil && op.Kind != observe.OperationProcess && r.monitor.binder == nil {
+		report = r.monitor.sends.track(report)
+	}
+	return ctx, report
+}
+
 var errUnanswered = errors.New("the stream ended before the send was answered")
 
 // openSends has the reports of a run's unanswered sends and moves, so that they end with it.
@@ -67,13 +97,13 @@ type watch struct {
 func (l *Lane) observe(root *Element) {
 	if b := l.watches.binding; b != nil {
 		if report := b.begin(); report != nil {
-			l.watch(root, l.sub.Run.Values, report)
+			l.watch(root, l.sub.run.values, report)
 		}
 		return
 	}
-	op, values := l.processing(), context.Context(&l.sub.Run.Monitor.values)
+	op, values := l.processing(), context.Context(&l.sub.run.monitor.values)
 	op.Source = root.origin
-	if ctx, report := l.sub.Run.begin(values, op); report != nil || ctx != values {
+	if ctx, report := l.sub.run.begin(values, op); report != nil || ctx != values {
 		l.watch(root, ctx, report)
 	}
 }
@@ -84,7 +114,7 @@ func (l *Lane) processing() observe.Operation {
 
 func (l *Lane) watch(root *Element, ctx context.Context, report func(alo.Outcome, error)) {
 	w := &watch{Origin: root.origin, root: root, ctx: ctx, report: report}
-	root.origin, root.Valued = w, true
+	root.origin, root.valued = w, true
 	l.watches.add(w)
 }
 
@@ -99,7 +129,7 @@ func (w *watch) Value(key any) any {
 }
 
 func (w *watch) Settled(o alo.Outcome, err error) {
-	w.root.Lane.watches.remove(w)
+	w.root.lane.watches.remove(w)
 	if w.report != nil {
 		w.report(o, err)
 	}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aloestream/aloe/alo"
@@ -17,25 +18,37 @@ import (
 	"github.com/aloestream/aloe/stream/lane"
 )
 
-// Outlet is a source's side of one subscription. It is safe for concurrent use.
+// Outlet is broker.Outlet, which explains its methods.
 type Outlet[T any] struct {
-	Env     Env
-	Next    Sink[T]
+	env     Env
+	next    Sink[T]
 	pushers syncx.TaskGroup
+	rewinds atomic.Int64
 	drain   sync.Once
-	late    bool // the drain ran out of time
+	expired bool // the drain ran out of time
 
-	mu     sync.Mutex
-	finite bool
-	cut    bool // an element was left unfinished
-	Lanes  map[*Lane]struct{}
+	mu      sync.Mutex
+	finite  bool
+	cut     bool // an element was left unfinished
+	drained bool
+	outage  bool // the source has reported a problem
+	lanes   map[*Lane]struct{}
 }
 
-func (o *Outlet[T]) Serve(source func(context.Context, *Outlet[T]) error) error {
-	sub := o.Env.Sub
-	ctx := sub.All.Stop
-	defer sub.Run.Monitor.sourceEnded(o)
-	err := Safely(func() error { return source(ctx, o) })
+// Serve runs a source for one subscription. The source is kept for the whole run under id, and
+// open makes it the first time.
+func Serve[T any](e Env, next Sink[T], id *byte, open func() func(context.Context, *Outlet[T]) error) error {
+	if e.Err != nil {
+		return e.Err
+	}
+	sub, ctx := e.Sub, e.Sub.all.stop
+	source, ok := sub.run.sources.Load(id)
+	if !ok {
+		source, _ = sub.run.sources.LoadOrStore(id, open())
+	}
+	o := &Outlet[T]{env: e, next: next, lanes: map[*Lane]struct{}{}}
+	defer sub.run.monitor.sourceEnded(o)
+	err := Safely(func() error { return source.(func(context.Context, *Outlet[T]) error)(ctx, o) })
 	stopped := ctx.Err() != nil && errors.Is(err, ctx.Err())
 	if !stopped {
 		sub.Fail(err)
@@ -46,156 +59,232 @@ func (o *Outlet[T]) Serve(source func(context.Context, *Outlet[T]) error) error 
 	defer o.mu.Unlock()
 	switch {
 	case err != nil && !stopped:
-		return fault.Since(sub.Run.Began, err)
+		return fault.Since(sub.run.began, err)
 	case o.finite && (stopped || o.cut && ctx.Err() != nil) && !sub.Failed():
-		return Interruption(ctx)
+		return interruption(ctx)
 	}
 	return nil
 }
 
-func Interruption(ctx context.Context) error {
+func interruption(ctx context.Context) error {
 	return fmt.Errorf("%w: %w", ErrInterrupted, context.Cause(ctx))
 }
 
-// MarkFinite says that the source has an end, so that stopping before it is an error. Such a
-// source calls it first of all, since it may be stopped before it has connected.
+// Subscription returns the subscription that the outlet belongs to.
+func (o *Outlet[T]) Subscription() *Subscription { return o.env.Sub }
+
+// MarkFinite says that the source has an end.
 func (o *Outlet[T]) MarkFinite() {
 	o.mu.Lock()
 	o.finite = true
 	o.mu.Unlock()
-	for sub := o.Env.Sub; sub != nil; sub = sub.parent {
-		sub.Finite.Store(true)
+	for sub := o.env.Sub; sub != nil; sub = sub.parent {
+		sub.finite.Store(true)
 	}
 }
 
-// Start checks the stream's policies and senders against what the source reads. A source calls
-// it once it is connected and before it consumes anything, and returns the error if there is one.
+// Start runs the start-up checks.
 func (o *Outlet[T]) Start(ctx context.Context, reads delegate.Subscription) error {
-	for _, check := range o.Env.Checks {
+	for _, check := range o.env.checks {
 		if err := check(ctx, reads); err != nil {
 			return err
 		}
 	}
-	o.Env.Sub.Run.Monitor.sourceStarted(o)
+	o.env.Sub.run.monitor.sourceStarted(o)
 	return ctx.Err()
 }
 
-// Go runs f on a goroutine that may push. f must return once the source's context has
-// ended, or its lane has been revoked.
+// Go runs f on a goroutine that may push.
 func (o *Outlet[T]) Go(f func()) {
 	o.pushers.Add()
-	o.Env.Sub.Spawn(func() {
+	o.env.Sub.Go(func() {
 		defer o.pushers.Done()
 		f()
 	})
 }
 
-// Fail ends the subscription with err. This is how a broker's nack emits.
-func (o *Outlet[T]) Fail(err error) { o.Env.Sub.Fail(err) }
+// Fail ends the subscription with err.
+func (o *Outlet[T]) Fail(err error) { o.env.Sub.Fail(err) }
 
-// Flush asks the operators to pass on what they hold, such as open batches. A source calls
-// it when it can deliver nothing more until some elements are settled. It does not block.
-func (o *Outlet[T]) Flush() { o.Env.Flush() }
+// Flush says that the source is starved.
+func (o *Outlet[T]) Flush() { o.env.flush(lane.Starved) }
 
-// Report says that the source cannot work at present, because of err, and is trying again.
-// The error is logged and shown in the stream's [Status]. A nil error withdraws it.
+// Suspend keeps every step of the run from starting.
+func (o *Outlet[T]) Suspend() (resume func()) { return o.env.Sub.run.suspension.Suspend() }
+
+// Report sets or withdraws the source's problem.
 func (o *Outlet[T]) Report(err error) {
-	o.Env.Sub.Run.Monitor.sourceProblem(o, err)
+	o.env.Sub.run.monitor.sourceProblem(o, err)
 	if err != nil {
 		o.Log(slog.LevelWarn, "the source has a problem and keeps trying", slog.Any("error", err))
 	}
-}
-
-// Log writes to the stream's logger. Lines are rate-limited by message, which must be a constant.
-func (o *Outlet[T]) Log(level slog.Level, message string, attrs ...slog.Attr) {
-	r := o.Env.Sub.Run
-	r.Log.Log(r.Values, level, message, func() []slog.Attr { return attrs })
-}
-
-// Open returns a new lane, which lasts until it is revoked or the source is drained.
-func (o *Outlet[T]) Open(info lane.Info) *Inlet[T] {
-	l := o.Env.Sub.openLane(info)
 	o.mu.Lock()
-	o.Lanes[l] = struct{}{}
-	o.mu.Unlock()
-	return &Inlet[T]{Lane: l, Run: o.Env.Sub.Run, Next: o.Next}
+	defer o.mu.Unlock()
+	if o.outage == (err != nil) {
+		return
+	}
+	change := -1
+	if o.outage = err != nil; o.outage {
+		change = 1
+	}
+	for l := range o.lanes {
+		l.stalls.add(change)
+	}
 }
 
-// Revoke ends lanes that the source no longer owns. Nothing more of theirs starts, their
-// backoffs end, and their started work has up to timeout to finish. Then their contexts are
-// cancelled, and whatever is settled later counts as abandoned. After Revoke, commit what was acked.
-//
-// It reports whether it cancelled started work, whose sends may then still be unconfirmed.
-func (o *Outlet[T]) Revoke(timeout time.Duration, lanes ...*Inlet[T]) (cancelled bool) {
-	for _, in := range lanes {
-		in.Lane.revoked.Store(true) // before anything wakes, so that it is not taken for a shutdown
-		in.Lane.cancelStop()
-		in.Lane.cancelQueueing()
-		in.Lane.seal()
+// Log writes to the stream's logger.
+func (o *Outlet[T]) Log(level slog.Level, message string, attrs ...slog.Attr) {
+	r := o.env.Sub.run
+	r.log.Log(r.values, level, message, func() []slog.Attr { return attrs })
+}
+
+// Open opens a lane.
+func (o *Outlet[T]) Open(info lane.Info) *Inlet[T] {
+	in := &Inlet[T]{outlet: o, info: info}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.openLane(in)
+	return in
+}
+
+// openLane gives the inlet a new lane. The mutex is held.
+func (o *Outlet[T]) openLane(in *Inlet[T]) {
+	l := o.env.Sub.openLane(in.info, in.rewind)
+	o.lanes[l] = struct{}{}
+	in.lane.Store(l)
+	if o.outage {
+		l.stalls.add(1)
 	}
-	o.Env.Sweep()
-	deadline, cancel := context.WithTimeout(o.Env.Sub.All.ctx, timeout)
-	defer cancel()
-	for _, in := range lanes {
-		select {
-		case <-in.Lane.idle:
-		case <-deadline.Done():
+	if len(o.env.listeners) == 0 {
+		return
+	}
+	resume := l.intake.Suspend()
+	o.enqueue([]*Lane{l}, func() {
+		defer resume()
+		opened := lane.Opened{Lane: l}
+		if l.info.Progress != nil {
+			opened.Position = l.info.Progress().Head
 		}
-		if left := in.Lane.inFlight(); left > 0 {
+		if err := o.tell(l.stop, opened); !l.stopping() {
+			o.Fail(err)
+		}
+	})
+}
+
+// Revoke ends lanes that the source no longer owns.
+func (o *Outlet[T]) Revoke(timeout time.Duration, inlets ...*Inlet[T]) (cancelled bool) {
+	o.mu.Lock()
+	for _, in := range inlets {
+		in.revoked = true
+	}
+	lanes := lanesOf(inlets)
+	o.mu.Unlock()
+	// All are marked before any wakes, or an element that spans two of them would rewind the second.
+	for _, l := range lanes {
+		l.revoked.Store(true)
+	}
+	for _, l := range lanes {
+		l.revoke()
+	}
+	deadline, cancel := context.WithTimeout(o.env.Sub.all.ctx, timeout)
+	defer cancel()
+	return o.release(deadline, lane.Revoked, lanes)
+}
+
+func lanesOf[T any](inlets []*Inlet[T]) []*Lane {
+	lanes := make([]*Lane, len(inlets))
+	for i, in := range inlets {
+		lanes[i] = in.lane.Load()
+	}
+	return lanes
+}
+
+// release flushes lanes that have been revoked, gives their started work until ctx ends, and
+// closes them. It reports whether that cancelled anything.
+func (o *Outlet[T]) release(ctx context.Context, reason lane.Reason, lanes []*Lane) (cancelled bool) {
+	o.announce(ctx, lanes, func(open []lane.Lane) lane.Event { return lane.Flush{Lanes: open, Reason: reason} })
+	for _, l := range lanes {
+		select {
+		case <-l.drained:
+		case <-l.ctx.Done():
+		case <-ctx.Done():
+		}
+		if left := l.inFlight(); left > 0 {
 			cancelled = true
 			o.Log(slog.LevelWarn, "cancelled unfinished work on a revoked lane",
-				slog.String("topic", in.Lane.info.Topic), slog.Int("partition", int(in.Lane.info.Partition)),
-				slog.Int64("elements", left))
+				slog.String("topic", l.info.Topic), slog.Int("partition", int(l.info.Partition)), slog.Int64("elements", left))
 		}
-		o.close(in.Lane)
 	}
-	o.Env.Sweep()
+	closed := o.close(ctx, reason, lanes)
+	select {
+	case <-closed:
+	case <-ctx.Done():
+		// Listeners that are quick get to finish even if there was no time to begin with.
+		select {
+		case <-closed:
+		case <-time.After(cancelWait):
+		}
+	}
 	return cancelled
 }
 
-// Drain waits for the goroutines of [Outlet.Go], flushes the operators, and waits until
-// every element is settled or the grace period is over. After it, no element is acked.
-// It reports whether the grace period ran out, so that sends may still be unconfirmed.
+// Drain ends the lanes once their elements are settled.
 func (o *Outlet[T]) Drain() (expired bool) {
 	o.drain.Do(func() {
-		sub := o.Env.Sub
-		sub.await(o.pushers.Idle())
-		o.mu.Lock()
-		lanes := slices.Collect(maps.Keys(o.Lanes))
-		o.mu.Unlock()
-		for _, l := range lanes {
-			l.seal()
-		}
-		o.Env.Flush()
-		for _, l := range lanes {
-			select {
-			case <-l.idle:
-			case <-l.ctx.Done():
-				if !l.revoked.Load() {
-					sub.await(l.idle)
-				}
+		sub := o.env.Sub
+		var (
+			lanes  []*Lane
+			reason lane.Reason
+		)
+		for rewinds := int64(-1); rewinds != o.rewinds.Load(); {
+			rewinds = o.rewinds.Load()
+			sub.await(o.pushers.Idle())
+			if reason = lane.Ended; sub.all.stopping() {
+				reason = lane.Stopped
 			}
-			o.late = o.late || l.ctx.Err() != nil && !l.revoked.Load()
-			o.close(l)
+			lanes = o.awaitSettled(reason)
 		}
-		o.Env.Sweep()
+		o.mu.Lock()
+		o.drained = true
+		o.mu.Unlock()
+		sub.await(o.close(sub.all.ctx, reason, lanes))
 	})
-	return o.late
+	return o.expired
 }
 
-func (o *Outlet[T]) close(l *Lane) {
-	o.Env.Sub.closeLane(l)
+// awaitSettled seals and flushes the open lanes, and returns them once their elements are
+// settled or out of time.
+func (o *Outlet[T]) awaitSettled(reason lane.Reason) []*Lane {
 	o.mu.Lock()
-	defer o.mu.Unlock()
-	delete(o.Lanes, l)
-	if !l.revoked.Load() && l.inFlight()+l.counts[alo.Abandoned].Load() > 0 {
-		o.cut = true
+	lanes := slices.Collect(maps.Keys(o.lanes))
+	o.mu.Unlock()
+	for _, l := range lanes {
+		l.seal()
 	}
+	o.env.flush(reason)
+	for _, l := range lanes {
+		select {
+		case <-l.drained:
+		case <-l.ctx.Done():
+			if !l.revoked.Load() {
+				o.env.Sub.await(l.drained)
+			}
+		}
+		o.expired = o.expired || l.ctx.Err() != nil && !l.revoked.Load()
+	}
+	return lanes
 }
 
-// Suspend keeps every step of the run from starting, queued elements included, until resume is
-// called. Steps that have started go on. A source calls it when it cannot tell whether it still
-// owns its lanes. If it turns out not to, it revokes them before it resumes.
-func (o *Outlet[T]) Suspend() (resume func()) {
-	return o.Env.Sub.Run.suspension.Suspend()
+// close closes those of the lanes that are still open. The channel closes once the listeners know.
+func (o *Outlet[T]) close(ctx context.Context, reason lane.Reason, lanes []*Lane) <-chan struct{} {
+	for _, l := range lanes {
+		o.env.Sub.closeLane(l)
+	}
+	return o.announce(ctx, lanes, func(open []lane.Lane) lane.Event {
+		for _, l := range lanes {
+			delete(o.lanes, l)
+			o.cut = o.cut || !l.revoked.Load() && l.inFlight()+l.counts[alo.Abandoned].Load() > 0
+		}
+		return lane.Closed{Lanes: open, Reason: reason}
+	})
 }

@@ -1,127 +1,200 @@
 package engine
 
-import "sync"
+import (
+	"sync"
 
-// maxParked bounds the goroutines that wait in a backoff without counting as workers.
+	"github.com/aloestream/aloe/internal/syncx"
+)
+
+// maxParked is how many goroutines may wait in a backoff or a hold before a pool starts no more
+// of its operator's work.
 const maxParked = 1 << 10
 
-// WorkerPool lets up to size goroutines work at once, and starts them as they are needed.
-// It shares its user's mutex, which must be held for every method but park, resume and close.
-type WorkerPool struct {
-	Size  int
-	start func() // starts a goroutine that calls await in a loop
+// Pool runs an operator's work, and all that later operators do on the same sequences, on at most
+// size goroutines at once. A goroutine that has to wait long parks: it gives up its permit, and
+// takes one again afterwards.
+//
+// The later operators' work, such as passing on a late batch or a confirmed send, comes first,
+// because it finishes elements. A parked goroutine may be waiting for such work, so each step of
+// depth has room for maxParked more.
+//
+// A pool shares the lock of its operator's bin, which must be held for the exported methods but Close.
+type Pool struct {
+	bin   *Bin
+	size  int
+	work  func() // does one piece of the operator's work, and releases the lock meanwhile
 	freed func() // is told when a goroutine gives up its permit
 
-	mu       *sync.Mutex
-	Pending  int // pieces of work that nobody has taken
-	Permits  int // goroutines that are working, or on their way to
-	arriving int // goroutines on their way
+	pending  int                   // pieces of the operator's work that nobody has taken
+	later    []syncx.Queue[func()] // the later operators' work, by depth
+	permits  int                   // goroutines that are working, or on their way to
+	arriving int                   // goroutines on their way
 	idle     int
+	called   int // idle goroutines that have been given a permit, and have yet to wake
 	parked   int
 	resuming int // parked goroutines that want a permit back
+	maxIdle  int
 	closed   bool
+	twins    map[*Buffer]*Pool
 	wake     sync.Cond
 	permit   sync.Cond
 }
 
-func (p *WorkerPool) Init(mu *sync.Mutex, size int, start, freed func()) {
-	p.mu, p.Size, p.start, p.freed = mu, size, start, freed
-	p.wake.L, p.permit.L = mu, mu
+// NewPool returns a pool that starts its goroutines as they are needed. It calls work and freed
+// with the bin locked.
+func NewPool(bin *Bin, size int, work, freed func()) *Pool {
+	p := &Pool{bin: bin, size: size, maxIdle: size, work: work, freed: freed}
+	p.wake.L, p.permit.L = bin, bin
+	return p
 }
 
-// Demand announces n more pieces of work, and finds workers for what is pending.
-func (p *WorkerPool) Demand(n int) {
-	p.Pending += n
-	if p.resuming > 0 && p.Permits < p.Size {
-		p.permit.Signal()
-	}
-	for p.arriving < p.Pending && p.Permits+p.resuming < p.Size {
-		p.Permits++
-		p.arriving++
-		if p.idle > 0 {
-			p.idle--
-			p.wake.Signal()
-		} else {
-			p.start()
-		}
-	}
+// Adopt makes seq, which must be new, run only on the pool's workers.
+func (p *Pool) Adopt(seq *Sequence) { seq.pool = p }
+
+// Add announces one more piece of the operator's work, and finds a worker for it.
+func (p *Pool) Add() {
+	p.pending++
+	p.dispatch()
 }
 
-// Arrive is a new goroutine's first call.
-func (p *WorkerPool) Arrive() { p.arriving-- }
+// PutBack announces a piece of work from within work, whose own goroutine is about to look for more.
+func (p *Pool) PutBack() { p.pending++ }
 
-// Await takes a piece of work. It returns false when the goroutine should end.
-func (p *WorkerPool) Await() bool {
-	for p.Pending == 0 || p.Wanted() {
-		p.yield()
-		if p.closed || p.idle >= p.Size {
-			return false
-		}
-		p.idle++
-		p.wake.Wait()
-		if p.closed {
-			return false
-		}
-		p.Arrive()
-	}
-	p.Pending--
-	return true
-}
+// Busy reports whether every permit is in use.
+func (p *Pool) Busy() bool { return p.permits >= p.size }
 
-// Wanted reports whether a worker should give up its permit to one that has finished waiting.
-func (p *WorkerPool) Wanted() bool { return p.Permits+p.resuming > p.Size }
+// Wanted reports whether more urgent work is waiting for the caller's permit.
+func (p *Pool) Wanted() bool { return p.overdrawn() || p.deepest() != nil }
 
-func (p *WorkerPool) yield() {
-	p.Permits--
-	p.Demand(0)
-	p.freed()
-}
+func (p *Pool) overdrawn() bool { return p.permits+p.resuming > p.size }
 
-func (p *WorkerPool) park() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.parked >= maxParked {
-		return false
-	}
-	p.parked++
-	p.yield()
-	return true
-}
-
-// resume takes a permit again. An urgent goroutine takes one beyond the size if it must.
-func (p *WorkerPool) resume(urgent bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.resuming++
-	for p.Permits >= p.Size && !p.closed && !urgent {
-		p.permit.Wait()
-	}
-	p.resuming--
-	p.parked--
-	p.Permits++
-	p.Demand(0)
-}
-
-func (p *WorkerPool) Close() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// Close ends the idle goroutines. Work that is still to come is done all the same.
+func (p *Pool) Close() {
+	p.bin.Lock()
+	defer p.bin.Unlock()
 	p.closed, p.idle = true, 0
 	p.wake.Broadcast()
 	p.permit.Broadcast()
 }
 
-// Worker is a lane's claim on a pool, for as long as one of the pool's goroutines runs it.
-type Worker struct{ Pool *WorkerPool }
-
-// Idly runs a long wait, during which another key may use the worker. w may be nil.
-func (w *Worker) Idly(wait func()) { w.lend(func() bool { wait(); return false }) }
-
-// lend is idly for a wait that may end in a probe. The other workers may all be waiting for
-// the result of that probe, so then it must not wait for them.
-func (w *Worker) lend(wait func() (probe bool)) {
-	var probe bool
-	if w != nil && w.Pool.park() {
-		defer func() { w.Pool.resume(probe) }()
+// twin returns a pool of the same size for the operators after a custom one. It has no work of
+// its own and keeps no idle goroutines, so it need not be closed.
+func (p *Pool) twin(custom *Buffer) *Pool {
+	p.bin.Lock()
+	defer p.bin.Unlock()
+	if p.twins[custom] == nil {
+		if p.twins == nil {
+			p.twins = map[*Buffer]*Pool{}
+		}
+		p.twins[custom] = NewPool(&Bin{buffer: custom}, p.size, nil, func() {})
+		p.twins[custom].maxIdle = 0
 	}
-	probe = wait()
+	return p.twins[custom]
+}
+
+func (p *Pool) submit(depth int, f func()) {
+	p.bin.Lock()
+	defer p.bin.Unlock()
+	for len(p.later) <= depth {
+		p.later = append(p.later, syncx.Queue[func()]{})
+	}
+	p.later[depth].Push(f)
+	p.dispatch()
+}
+
+func (p *Pool) hasRoomAt(depth int) bool { return p.parked < (depth+1)*maxParked }
+
+// deepest returns the queue of the later work that is to start next, or nil.
+func (p *Pool) deepest() *syncx.Queue[func()] {
+	for depth := len(p.later) - 1; depth > 0 && p.hasRoomAt(depth); depth-- {
+		if p.later[depth].Len() > 0 {
+			return &p.later[depth]
+		}
+	}
+	return nil
+}
+
+// startable counts the pieces of work that could start now.
+func (p *Pool) startable() (n int) {
+	for depth := len(p.later) - 1; depth > 0 && p.hasRoomAt(depth); depth-- {
+		n += p.later[depth].Len()
+	}
+	if p.hasRoomAt(0) {
+		n += p.pending
+	}
+	return n
+}
+
+// dispatch hands out the free permits, first to parked goroutines.
+func (p *Pool) dispatch() {
+	if p.resuming > 0 && !p.Busy() {
+		p.permit.Signal()
+	}
+	for p.permits+p.resuming < p.size && p.arriving < p.startable() {
+		p.permits++
+		p.arriving++
+		if p.idle > 0 {
+			p.idle, p.called = p.idle-1, p.called+1
+			p.wake.Signal()
+		} else {
+			p.bin.buffer.sub.Go(p.serve)
+		}
+	}
+}
+
+// serve is a worker. It starts with a permit.
+func (p *Pool) serve() {
+	p.bin.Lock()
+	for {
+		p.arriving--
+		for !p.overdrawn() && p.startable() > 0 {
+			if queue := p.deepest(); queue != nil {
+				f := queue.Pop()
+				p.bin.Unlock()
+				f()
+				p.bin.Lock()
+			} else {
+				p.pending--
+				p.work()
+			}
+		}
+		p.yield()
+		if p.closed || p.idle >= p.maxIdle {
+			break
+		}
+		p.idle++
+		if p.wake.Wait(); p.called == 0 { // woken by Close
+			break
+		}
+		p.called--
+	}
+	p.bin.Unlock()
+}
+
+func (p *Pool) yield() {
+	p.permits--
+	p.dispatch()
+	p.freed()
+}
+
+// release gives up the caller's permit. parked is 1 if it will want one again, and otherwise 0.
+func (p *Pool) release(parked int) {
+	p.bin.Lock()
+	defer p.bin.Unlock()
+	p.parked += parked
+	p.yield()
+}
+
+// acquire waits for a permit. parked is 1 if the caller has had one before, and otherwise 0.
+func (p *Pool) acquire(parked int) {
+	p.bin.Lock()
+	defer p.bin.Unlock()
+	p.resuming++
+	for p.Busy() && !p.closed {
+		p.permit.Wait()
+	}
+	p.resuming--
+	p.parked -= parked
+	p.permits++
+	p.dispatch()
 }

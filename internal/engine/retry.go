@@ -2,15 +2,13 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-
-	streamerr "github.com/aloestream/aloe/internal/streamerr"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/fault"
+	streamerr "github.com/aloestream/aloe/internal/streamerr"
 )
 
 // Handler is an OnError operator: a mode, which always decides, or a chain of policies.
@@ -20,24 +18,28 @@ type Handler func(context.Context, *delegate.Failure) (delegate.Decision, error)
 const (
 	ActionEmit delegate.Action = iota + 100
 	ActionNack
-	actionAbandon
-	actionLeave // abandon an element that was waiting, and has no new failure to log
-	actionSever
+	actionAbandon // the element failed while its lane was stopping
+	actionLeave   // its lane stopped while it was waiting
+	actionNone    // the members of a batch have been dealt with one by one
 )
 
-// ErrSevered ends a subscription that has no way to go on: the batch cannot be tried again
-// with a member that now belongs to someone else, and only a new subscription brings the rest back.
-var ErrSevered = errors.New("a batch that spans lanes lost one of them while it waited to be tried again; " +
-	"use ConsumeBatches, which leaves out revoked members, or ResubscribeOnError")
+// batch is an element whose members can fare differently. See [poisonSearch].
+type batch interface {
+	// decide is [retrier.decide] for the members that are left.
+	decide(err error) delegate.Decision
+	// dropStopped gives up the members whose lanes have stopped, and reports whether the others can go on.
+	dropStopped() bool
+}
 
-// retrier is one element's run of failures at one step. Every failure of every operator
-// goes through it: judge decides, and then either repeat waits or dispose settles.
+// retrier is one element's run of failures at one step. Every failure of every operator goes
+// through its retry loop, which ends in a success or in a decision that dispose carries out.
 type retrier struct {
 	step     *step
 	seq      *Sequence
 	el       *Element
 	wait     *waiter
-	Failure  delegate.Failure
+	batch    batch // nil for a plain element
+	failure  delegate.Failure
 	source   alo.Message
 	failures int   // how many attempts at this step have been charged
 	charged  bool  // the next failure has already been charged, to a batch that the element was in
@@ -45,17 +47,17 @@ type retrier struct {
 	asked    int   // how many handlers were asked
 }
 
-func (s *step) NewRetrier(seq *Sequence, el *Element, input any, w *waiter) *retrier {
-	r := &retrier{step: s, seq: seq, wait: w, Failure: delegate.Failure{Step: s.Name}}
+func (s *step) newRetrier(seq *Sequence, el *Element, input any, w *waiter) *retrier {
+	r := &retrier{step: s, seq: seq, wait: w, failure: delegate.Failure{Step: s.Name}}
 	r.setElement(el, input)
 	return r
 }
 
 func (r *retrier) setElement(el *Element, input any) {
-	r.el, r.Failure.Input, r.Failure.Source = el, input, nil
+	r.el, r.failure.Input, r.failure.Source = el, input, nil
 	if m, ok := el.message(); ok {
 		r.source = m
-		r.Failure.Source = &r.source
+		r.failure.Source = &r.source
 	}
 }
 
@@ -74,10 +76,10 @@ func (r *retrier) context() context.Context {
 // succeeded. If not, the element has been dealt with. err is the result of the first
 // attempt, or nil if the step was not clear for one.
 func (s *step) retryOrDispose(seq *Sequence, el *Element, input any, err error, attempt func(context.Context) error) bool {
-	r := s.NewRetrier(seq, el, input, &waiter{step: s, seq: seq})
+	r := s.newRetrier(seq, el, input, &waiter{step: s, seq: seq})
 	d, ok := r.retry(err, attempt)
 	if !ok {
-		r.Dispose(d)
+		r.dispose(d)
 	}
 	return ok
 }
@@ -89,35 +91,44 @@ func (r *retrier) retry(err error, attempt func(context.Context) error) (_ deleg
 	if err != nil {
 		w.failed(err)
 	}
-	for {
-		if err != nil {
-			d := r.decide(err)
-			if !r.repeat(d) {
+	for undecided := err != nil; ; {
+		if undecided {
+			var d delegate.Decision
+			if r.batch != nil {
+				d = r.batch.decide(err)
+			} else {
+				d = r.decide(err)
+			}
+			if !repeats(d) {
 				return d, false
 			}
 			w.prepare(r, d)
 		}
-		switch w.await(r) {
+		switch undecided = true; w.await(r) {
 		case interrupted:
-			return delegate.Decision{Action: actionLeave}, false
-		case severed:
-			return delegate.Decision{Action: actionSever}, false
+			if undecided = false; r.batch == nil || !r.batch.dropStopped() {
+				return delegate.Decision{Action: actionLeave}, false
+			}
 		case admitted:
 			if err = attempt(r.context()); err == nil {
 				w.succeeded()
 				return delegate.Decision{}, true
 			}
 			w.failed(err)
-		case expired: // judge the last error again
+		case expired: // the last error is decided on again
 		}
 	}
 }
 
+func repeats(d delegate.Decision) bool {
+	return d.Action == delegate.ActionRetry || d.Action == delegate.ActionHold
+}
+
 // decide asks the handlers, nearest first, and charges the attempt unless it is held.
 func (r *retrier) decide(err error) delegate.Decision {
-	f := &r.Failure
-	f.Err, f.Attempts, f.HoldExpired = fault.Since(r.step.Sub.Run.Began, err), r.attempts(), false
-	if r.el.Lane.Interrupted() {
+	f := &r.failure
+	f.Err, f.Attempts, f.HoldExpired = fault.Since(r.step.sub.run.began, err), r.attempts(), false
+	if r.el.lane.stopping() {
 		return delegate.Decision{Action: actionAbandon}
 	}
 	if !r.charged {
@@ -128,17 +139,23 @@ func (r *retrier) decide(err error) delegate.Decision {
 	d, further := r.askHandlers()
 	r.further = further
 	switch {
-	case d.Action != delegate.ActionStop && r.el.Lane.Interrupted():
+	case d.Action != delegate.ActionStop && r.el.lane.stopping():
 		return delegate.Decision{Action: actionAbandon}
 	case further != nil:
 		d = delegate.Decision{Action: ActionEmit}
 	case d.Action == delegate.ActionHold:
+		r.publish(d)
 		return d
 	}
 	if !r.charged {
 		r.failures++
 	}
 	r.charged = false
+	if d.Action == delegate.ActionRetry {
+		r.log(slog.LevelInfo, "retrying a failed step")
+		r.el.roots(func(root *Element) { root.lane.retried(root, f.Err) })
+		r.publish(d)
+	}
 	return d
 }
 
@@ -146,7 +163,7 @@ func (r *retrier) askHandlers() (d delegate.Decision, err error) {
 	defer catch(&err)
 	for i, h := range r.step.handlers {
 		r.asked = i + 1
-		d, err = h(r.el.Context(), &r.Failure)
+		d, err = h(r.el.Context(), &r.failure)
 		if d.OverBudget != "" {
 			r.overBudget(d.OverBudget)
 		}
@@ -158,36 +175,22 @@ func (r *retrier) askHandlers() (d delegate.Decision, err error) {
 }
 
 func (r *retrier) overBudget(policy string) {
-	run := r.step.Sub.Run
-	run.Monitor.overBudget(r.step.Name, policy)
-	run.Log.Log(r.el.Context(), slog.LevelWarn, "a policy has spent its budget and was passed over", func() []slog.Attr {
+	run := r.step.sub.run
+	run.monitor.overBudget(r.step.Name, policy)
+	run.log.Log(r.el.Context(), slog.LevelWarn, "a policy has spent its budget and was passed over", func() []slog.Attr {
 		return append(r.attrs(), slog.String("policy", policy))
 	})
 }
 
-// repeat reports whether d calls for another attempt, and if so makes that known.
-func (r *retrier) repeat(d delegate.Decision) bool {
-	switch d.Action {
-	case delegate.ActionRetry:
-		r.log(slog.LevelInfo, "retrying a failed step")
-		r.el.roots(func(root *Element) { root.Lane.retried(root, r.Failure.Err) })
-	case delegate.ActionHold:
-	default:
-		return false
-	}
-	r.publish(d)
-	return true
-}
-
-// Dispose settles the element as d says, now or once its move is confirmed.
-func (r *retrier) Dispose(d delegate.Decision) {
+// dispose settles the element as d says, now or once its move is confirmed.
+func (r *retrier) dispose(d delegate.Decision) {
 	switch d.Action {
 	case delegate.ActionMove:
 		r.move(d)
 		return
 	case delegate.ActionSkip:
 		r.log(slog.LevelWarn, "skipped a failed element")
-		r.el.Settle(alo.Skipped, r.Failure.Err)
+		r.el.Settle(alo.Skipped, r.failure.Err)
 	case delegate.ActionStop:
 		r.emit(fmt.Errorf("%w: %w", ErrStopped, r.stepError("")))
 	case ActionNack:
@@ -197,34 +200,33 @@ func (r *retrier) Dispose(d delegate.Decision) {
 		r.seq.Abandon(r.el)
 	case actionLeave:
 		r.seq.Abandon(r.el)
-	case actionSever:
-		r.emit(ErrSevered)
+	case actionNone:
 	case ActionEmit:
 		if r.further != nil {
-			r.emit(WithFurtherError(r.stepError(""), r.further))
+			r.emit(withFurtherError(r.stepError(""), r.further))
 		} else {
 			r.emit(r.stepError(r.hint(false)))
 		}
 	default:
-		r.emit(WithFurtherError(r.stepError(""), ConfigError("a policy chose action %d, which does not apply here", d.Action)))
+		r.emit(withFurtherError(r.stepError(""), ConfigError("a policy chose action %d, which does not apply here", d.Action)))
 	}
 	r.publish(d)
 }
 
 func (r *retrier) emit(err error) {
-	r.step.Sub.failAt(r.step.Before.Steps+1, err)
+	r.step.sub.failAt(r.step.Before.Steps+1, err)
 	r.seq.Settle(r.el, alo.Failed, err)
 }
 
 func (r *retrier) publish(d delegate.Decision) {
 	if d.Done != nil {
-		_ = r.step.Sub.Callback("Publish", d.Done)
+		_ = r.step.sub.Callback("Publish", d.Done)
 	}
 }
 
 func (r *retrier) stepError(hint string) *streamerr.StepError {
-	err := streamerr.WithHint(streamerr.StepError{Step: r.step.Name, Attempts: r.Failure.Attempts, Err: r.Failure.Err}, hint)
-	if r.Failure.Source != nil {
+	err := streamerr.WithHint(streamerr.StepError{Step: r.step.Name, Attempts: r.failure.Attempts, Err: r.failure.Err}, hint)
+	if r.failure.Source != nil {
 		err.Position = new(r.source.Position)
 	}
 	return err
@@ -235,7 +237,7 @@ func (r *retrier) stepError(hint string) *streamerr.StepError {
 func (r *retrier) hint(nacked bool) string {
 	s := r.step
 	switch {
-	case fault.Of(r.Failure.Err).Innocent() && len(s.handlers) > 0:
+	case fault.Of(r.failure.Err).Innocent() && len(s.handlers) > 0:
 		return "the message is not at fault, so it was not given up"
 	case !nacked && s.Before.Delegator:
 		return "the delegator of AddErrorDelegation was not asked, because no OnErrorDelegate covers this step; put one after it"
@@ -250,16 +252,16 @@ func (r *retrier) hint(nacked bool) string {
 }
 
 func (r *retrier) log(level slog.Level, message string) {
-	r.step.Sub.Run.Log.Log(r.el.Context(), level, message, r.attrs)
+	r.step.sub.run.log.Log(r.el.Context(), level, message, r.attrs)
 }
 
 func (r *retrier) attrs() []slog.Attr {
 	attrs := []slog.Attr{slog.String("step", r.step.Name)}
-	if m := r.Failure.Source; m != nil {
+	if m := r.failure.Source; m != nil {
 		attrs = append(attrs, slog.String("topic", m.Topic))
 		if m.Partition >= 0 {
 			attrs = append(attrs, slog.Int("partition", int(m.Partition)), slog.Int64("offset", m.Offset))
 		}
 	}
-	return append(attrs, slog.Int("attempts", r.Failure.Attempts), slog.Any("error", r.Failure.Err))
+	return append(attrs, slog.Int("attempts", r.failure.Attempts), slog.Any("error", r.failure.Err))
 }

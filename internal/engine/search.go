@@ -1,187 +1,201 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
 
-	streamerr "github.com/aloestream/aloe/internal/streamerr"
-
-	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/fault"
+	streamerr "github.com/aloestream/aloe/internal/streamerr"
 )
 
-// markEach gives every failed member the mark that was put around them all, if there is one.
-func markEach(m streamerr.MemberErrors, kind fault.Kind) streamerr.MemberErrors {
-	if kind == fault.Unknown {
-		return m
+// ConsumeBatch calls a step with a batch, and finds the members at fault if it fails. It passes
+// the members that were handled on to next, in order, up to the first that was left unfinished.
+func ConsumeBatch[T any](c *Call[[]T, struct{}], seq *Sequence, batch Members[T], next Sink[T]) {
+	s := &poisonSearch[T]{call: c, seq: seq, batch: batch, handled: make([]bool, len(batch.Elements))}
+	all := make([]int, len(batch.Elements))
+	for i := range all {
+		all[i] = i
 	}
-	marked := make(streamerr.MemberErrors, len(m))
-	for i, err := range m {
-		marked[i] = fault.Mark(err, kind)
+	s.solve(all, 0)
+
+	// The results have a sequence of their own, because a member that halts seq must not stop
+	// the members before it.
+	out := LocalOf(seq, c, func(_ *Call[[]T, struct{}], seq *Sequence) *Sequence { return seq.Child() })
+	for i, el := range batch.Elements {
+		if s.handled[i] {
+			Forward(out, next, batch.Values[i], el)
+		} else {
+			out.HaltIfUnfinished(el)
+		}
 	}
-	return marked
 }
 
-// PoisonSearch is the handling of one batch.
-type PoisonSearch[T any] struct {
-	*Call[[]T, struct{}]
-	Seq     *Sequence
-	Batch   Members[T]
-	Handled []bool
-	blamed  map[int]*retrier // of those that f has blamed
+// poisonSearch is the handling of one batch.
+type poisonSearch[T any] struct {
+	call    *Call[[]T, struct{}]
+	seq     *Sequence
+	batch   Members[T]
+	handled []bool
+	blamed  map[int]*retrier // of the members that the step has blamed by name
 	since   time.Time        // when any part of the batch was first held
 }
 
-// part returns the given members as one element. f gets a slice of its own, which it may reorder.
-func (s *PoisonSearch[T]) part(members []int) ([]T, *Element) {
-	values, states := make([]T, len(members)), make([]*Element, len(members))
-	for i, m := range members {
-		values[i], states[i] = s.Batch.Values[m], s.Batch.Elements[m]
-	}
-	return values, Join(states)
-}
-
-// Solve handles the given members, or deals with them as the policies say. The halves of a
+// solve handles the given members, or deals with them as the policies say. The halves of a
 // batch start from its failures, and their first is not charged again.
-func (s *PoisonSearch[T]) Solve(members []int, failures int) {
-	w := &waiter{step: s.step, seq: s.Seq, since: s.since}
-	r := &retrier{step: s.step, seq: s.Seq, wait: w, failures: failures, charged: failures > 0, Failure: delegate.Failure{Step: s.Name}}
-	split := s.attempt(r, &members)
-	w.leave()
-	if s.since = w.since; split {
-		half := len(members) / 2
-		s.Solve(members[:half], r.failures)
-		s.Solve(members[half:], r.failures)
+func (s *poisonSearch[T]) solve(members []int, failures int) {
+	w := &waiter{step: s.call.step, seq: s.seq, since: s.since}
+	p := &part[T]{poisonSearch: s, members: members}
+	p.retrier = retrier{step: w.step, seq: s.seq, wait: w, batch: p, failures: failures, charged: failures > 0}
+	p.retrier.failure.Step = w.step.Name
+	if !p.drop(func(el *Element) bool { return !s.seq.Admits(el) }) {
+		return
+	}
+	d, ok := p.retrier.retry(nil, p.attempt)
+	s.since = w.since
+	switch {
+	case ok:
+		for _, m := range p.members {
+			s.handled[m] = true
+		}
+	case d.Action == delegate.ActionSplit && p.retrier.failure.Divisible:
+		half := len(p.members) / 2
+		s.solve(p.members[:half], p.retrier.failures)
+		s.solve(p.members[half:], p.retrier.failures)
+	default:
+		p.retrier.dispose(d)
 	}
 }
 
-// attempt calls f until the members are dealt with, and reports whether they must be split.
-func (s *PoisonSearch[T]) attempt(r *retrier, members *[]int) (split bool) {
-	var err error
-	for len(*members) > 0 {
-		if slices.ContainsFunc(*members, func(m int) bool { return s.Batch.Elements[m].Lane.Gone() }) && s.dropStopped(r, members) {
-			continue
-		}
-		values, el := s.part(*members)
-		r.setElement(el, values)
-		r.Failure.Divisible = len(values) > 1
-		admission := interrupted
-		if !s.Seq.Blocked(el) {
-			admission = r.wait.await(r)
-		}
-		switch admission {
-		case interrupted:
-			s.Seq.Abandon(el)
-			return false
-		case severed:
-			if !s.dropStopped(r, members) {
-				r.emit(ErrSevered)
-				return false
-			}
-			continue
-		case admitted:
-			if _, err = s.try(r.context(), values); err == nil {
-				r.wait.succeeded()
-				for _, m := range *members {
-					s.Handled[m] = true
-				}
-				return false
-			}
-			r.wait.failed(err)
-		case expired: // judge the last error again
-		}
-
-		if errs, ok := errors.AsType[streamerr.MemberErrors](err); ok {
-			if len(errs) != len(*members) {
-				r.Failure.Err = err
-				r.emit(WithFurtherError(r.stepError(""), ConfigError("MemberErrors has %d entries for a batch of %d", len(errs), len(*members))))
-				return false
-			}
-			*members, err = s.blame(r, *members, markEach(errs, fault.Outer(err)))
-			continue
-		}
-		switch d := r.decide(err); {
-		case d.Action == delegate.ActionSplit && r.Failure.Divisible:
-			return true
-		case r.repeat(d):
-			r.wait.prepare(r, d)
-		default:
-			r.Dispose(d)
-			return false
-		}
-	}
-	return false
+// part is some members of a batch, which are tried together.
+type part[T any] struct {
+	*poisonSearch[T]
+	retrier retrier
+	members []int
+	errs    []error // of each member, if the last attempt gave those
 }
 
-// dropStopped leaves out the members whose lanes have stopped, and reports whether there were any.
-func (s *PoisonSearch[T]) dropStopped(r *retrier, members *[]int) bool {
-	before := len(*members)
-	*members = slices.DeleteFunc(slices.Clone(*members), func(m int) bool {
-		el := s.Batch.Elements[m]
-		if !el.Lane.Interrupted() {
-			return false
+// values returns a slice that the step may keep or reorder.
+func (p *part[T]) values() []T {
+	values := make([]T, len(p.members))
+	for i, m := range p.members {
+		values[i] = p.batch.Values[m]
+	}
+	return values
+}
+
+// keep narrows the part to the members for which wanted returns true, and reports whether any is left.
+func (p *part[T]) keep(wanted func(member int, err error) bool) bool {
+	var (
+		members  = make([]int, 0, len(p.members))
+		elements = make([]*Element, 0, len(p.members))
+		errs     []error
+	)
+	for i, m := range p.members {
+		var err error
+		if p.errs != nil {
+			err = p.errs[i]
 		}
-		s.Seq.Abandon(el)
-		return true
-	})
-	if len(*members) == before {
+		if !wanted(m, err) {
+			continue
+		}
+		members, elements = append(members, m), append(elements, p.batch.Elements[m])
+		if p.errs != nil {
+			errs = append(errs, err)
+		}
+	}
+	if p.members, p.errs = members, errs; len(members) == 0 {
 		return false
 	}
-	// The last error was about other members, so it must not be judged again.
-	r.wait.deadline = time.Time{}
+	p.retrier.setElement(Join(elements), nil)
+	p.retrier.failure.Divisible = len(members) > 1
 	return true
 }
 
-// blame judges each failed member alone. It returns those to try again, with their errors,
-// and prepares the wait: a hold if any is held, or else the longest of their delays.
-func (s *PoisonSearch[T]) blame(batch *retrier, members []int, errs streamerr.MemberErrors) (again []int, _ error) {
-	if slices.Contains(errs, nil) {
-		batch.wait.succeeded()
-	}
-	inherited := batch.failures
-	var remaining streamerr.MemberErrors
-	var wait delegate.Decision
-	for i, m := range members {
-		if errs[i] == nil {
-			s.Handled[m] = true
-			continue
+// drop abandons the unwanted members, and reports whether any is left.
+func (p *part[T]) drop(unwanted func(*Element) bool) bool {
+	return p.keep(func(m int, _ error) bool {
+		el := p.batch.Elements[m]
+		if unwanted(el) {
+			p.seq.Abandon(el)
+			return false
 		}
-		if s.blamed[m] == nil {
-			if s.blamed == nil {
-				s.blamed = map[int]*retrier{}
+		return true
+	})
+}
+
+func (p *part[T]) dropStopped() bool {
+	before := len(p.members)
+	return p.drop(func(el *Element) bool { return el.anyLane((*Lane).stopping) }) && len(p.members) < before
+}
+
+func (p *part[T]) attempt(ctx context.Context) error {
+	_, err := p.call.try(ctx, p.values())
+	p.errs = nil
+	if errs, ok := errors.AsType[streamerr.MemberErrors](err); ok {
+		p.errs = append([]error{}, errs...)
+		// A mark around them all covers each.
+		if kind := fault.Outer(err); kind != fault.Unknown {
+			for i := range p.errs {
+				p.errs[i] = fault.Mark(p.errs[i], kind)
 			}
-			s.blamed[m] = s.NewRetrier(s.Seq, s.Batch.Elements[m], s.Batch.Values[m], batch.wait)
 		}
-		r := s.blamed[m]
-		r.failures, r.charged = max(r.failures, inherited), batch.charged
-		d := r.decide(errs[i])
-		if !r.repeat(d) {
-			r.Dispose(d)
-			continue
+	}
+	return err
+}
+
+func (p *part[T]) decide(err error) delegate.Decision {
+	r := &p.retrier
+	switch {
+	case p.errs == nil:
+		r.failure.Input = p.values()
+		return r.decide(err)
+	case len(p.errs) != len(p.members):
+		r.failure.Err, r.further = err, ConfigError("MemberErrors has %d entries for a batch of %d", len(p.errs), len(p.members))
+		return delegate.Decision{Action: ActionEmit}
+	}
+	return p.decideEach()
+}
+
+// decideEach decides on each failed member alone, and keeps those to try again. Their wait is a
+// hold if any is held, or else the longest of their delays.
+func (p *part[T]) decideEach() (wait delegate.Decision) {
+	whole := &p.retrier
+	if slices.Contains(p.errs, nil) {
+		whole.wait.succeeded()
+	}
+	inherited := whole.failures
+	if !p.keep(func(m int, err error) bool {
+		if p.handled[m] = err == nil; err == nil {
+			return false
 		}
-		batch.failures = max(batch.failures, r.failures)
-		again, remaining = append(again, m), append(remaining, errs[i])
+		r := p.retrierOf(m)
+		r.wait, r.failures, r.charged = whole.wait, max(r.failures, inherited), whole.charged
+		d := r.decide(err)
+		if !repeats(d) {
+			r.dispose(d)
+			return false
+		}
+		whole.failures = max(whole.failures, r.failures)
 		if d.Action > wait.Action || d.Action == wait.Action && d.Delay > wait.Delay {
 			wait = d
 		}
+		return true
+	}) {
+		return delegate.Decision{Action: actionNone}
 	}
-	if len(again) > 0 {
-		batch.Failure.Err, batch.charged = remaining, false
-		batch.wait.prepare(batch, wait)
-	}
-	return again, remaining
+	whole.failure.Err, whole.charged = streamerr.MemberErrors(p.errs), false
+	return wait
 }
 
-// Pass sends the handled members on, up to the first that was left unfinished.
-func (s *PoisonSearch[T]) Pass(out *Sequence, next Sink[T]) {
-	out.Worker = s.Seq.Worker
-	for i, el := range s.Batch.Elements {
-		if s.Handled[i] {
-			Forward(out, next, s.Batch.Values[i], el)
-		} else if el.Unfinished() {
-			out.Settle(el, alo.Abandoned, nil)
+func (s *poisonSearch[T]) retrierOf(member int) *retrier {
+	if s.blamed[member] == nil {
+		if s.blamed == nil {
+			s.blamed = map[int]*retrier{}
 		}
+		s.blamed[member] = s.call.newRetrier(s.seq, s.batch.Elements[member], s.batch.Values[member], nil)
 	}
+	return s.blamed[member]
 }

@@ -6,7 +6,9 @@ import (
 	"sync"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/fault"
+	"github.com/aloestream/aloe/stream/lane"
 	"github.com/aloestream/aloe/stream/observe"
 )
 
@@ -15,7 +17,8 @@ var ErrSharedRefusal = errors.New("refused together with other messages")
 
 // Sender is broker.Sender.
 type Sender[M, R any] interface {
-	Send(ctx context.Context, m M, done func(R, error))
+	Check(ctx context.Context) error
+	Send(ctx context.Context, m M, promise Promise[R])
 	SendAlone(ctx context.Context, m M) (R, error)
 	Address(m M) struct {
 		System, Topic string
@@ -23,18 +26,33 @@ type Sender[M, R any] interface {
 	}
 }
 
-// Sending is the Send operator of one subscription.
-type Sending[T, M, R any] struct {
-	Sender  Sender[M, R]
-	Build   *Call[T, M]
-	Step    *step
-	Next    Sink[R]
-	Backlog Backlog      // counts the windows that are not empty
-	blocks  [2]sync.Pool // of *flight: the first of a single one, and of a block
+// sending is the Send operator of one subscription.
+type sending[T, M, R any] struct {
+	sender Sender[M, R]
+	build  *Call[T, M]
+	step   *step
+	next   Sink[R]
+	buffer *Buffer      // counts the windows that are not empty
+	blocks [2]sync.Pool // of *pendingSend: the first of a single one, and of a block
 }
 
-func (op *Sending[T, M, R]) Push(seq *Sequence, v T, el *Element) {
-	m, ok := op.Build.Run(seq, v, el)
+// Send opens the two steps of stream.Send, and returns the env and the sink for the operators before them.
+func Send[T, M, R any](config StepConfig, e Env, sender Sender[M, R], build func(T) (M, error), next Sink[R]) (Env, Sink[T]) {
+	op := &sending[T, M, R]{
+		sender: sender,
+		build:  NewCall(config, e, func(_ context.Context, v T) (M, error) { return build(v) }),
+		step:   config.open(e),
+		next:   next,
+	}
+	if listener, ok := sender.(lane.Listener); ok {
+		e = e.Listening(listener)
+	}
+	op.buffer, e = NewBuffer(e, nil)
+	return e.Checking(func(ctx context.Context, _ delegate.Subscription) error { return sender.Check(ctx) }), op.push
+}
+
+func (op *sending[T, M, R]) push(seq *Sequence, v T, el *Element) {
+	m, ok := op.build.Run(seq, v, el)
 	if !ok {
 		return
 	}
@@ -45,35 +63,36 @@ func (op *Sending[T, M, R]) Push(seq *Sequence, v T, el *Element) {
 	}
 	p := w.enter()
 	p.value, p.message, p.el = v, m, el
+	promise := Promise[R]{to: p, serial: p.serial.Load()}
 	// While the step is held, the message waits in the window for its turn to probe.
-	if !op.Step.clear(el) {
-		p.resolve(*new(R), errUnsent)
+	if !op.step.clear(el) {
+		promise.Resolve(*new(R), errUnsent)
 	} else {
-		op.start(p, p.done)
+		op.start(p, promise)
 	}
 }
 
-// start sends a flight's message without waiting. done is called with the answer.
-func (op *Sending[T, M, R]) start(p *pendingSend[T, M, R], done func(R, error)) {
+// start sends a message without waiting for the answer.
+func (op *sending[T, M, R]) start(p *pendingSend[T, M, R], promise Promise[R]) {
 	ctx := p.el.Context()
-	if len(op.Step.Sub.Run.Observers) > 0 {
+	if len(op.step.sub.run.Observers) > 0 {
 		ctx, p.report = op.begin(ctx, p.message)
 	}
-	op.Sender.Send(ctx, p.message, done)
+	op.sender.Send(ctx, p.message, promise)
 }
 
-func (op *Sending[T, M, R]) begin(ctx context.Context, m M) (context.Context, func(alo.Outcome, error)) {
-	to := op.Sender.Address(m)
-	return op.Step.Sub.Run.begin(ctx, observe.Operation{Kind: observe.OperationSend, Step: op.Step.Name, System: to.System, Topic: to.Topic})
+func (op *sending[T, M, R]) begin(ctx context.Context, m M) (context.Context, func(alo.Outcome, error)) {
+	to := op.sender.Address(m)
+	return op.step.sub.run.begin(ctx, observe.Operation{Kind: observe.OperationSend, Step: op.step.Name, System: to.System, Topic: to.Topic})
 }
 
-func (op *Sending[T, M, R]) sendAlone(ctx context.Context, p *pendingSend[T, M, R]) (err error) {
+func (op *sending[T, M, R]) sendAlone(ctx context.Context, p *pendingSend[T, M, R]) (err error) {
 	ctx, report := op.begin(ctx, p.message)
 	if report != nil {
 		defer func() { reportSent(report, err) }()
 	}
 	defer catch(&err)
-	if p.result, err = op.Sender.SendAlone(ctx, p.message); err != nil {
+	if p.result, err = op.sender.SendAlone(ctx, p.message); err != nil {
 		return fault.FromAdapter(err)
 	}
 	return nil

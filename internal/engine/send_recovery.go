@@ -3,15 +3,15 @@ package engine
 import (
 	"context"
 	"errors"
+	"sync"
 
-	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/fault"
 )
 
-// errUnsent is the error of a flight that was kept back because its step was held.
+// errUnsent is the error of a send that was kept back because its step was held.
 var errUnsent = errors.New("not sent")
 
-// recovery is what a window knows from its first failed flight until it is empty again.
+// recovery is what a window knows from its first failed send until it is empty again.
 //
 // Many failures are no verdict on their message: a broker refuses a whole batch for one bad
 // record, and an outage fails everything in flight. Such messages are sent again in groups. A
@@ -28,11 +28,11 @@ type messageKey struct{ topic, key string }
 
 // keyOf returns false for a message whose order does not matter.
 func (w *sendWindow[T, M, R]) keyOf(p *pendingSend[T, M, R]) (messageKey, bool) {
-	to := w.op.Sender.Address(p.message)
+	to := w.op.sender.Address(p.message)
 	return messageKey{to.Topic, string(to.Key)}, to.Key != nil
 }
 
-// inconclusive reports whether a flight has failed in a way that says nothing about its message as
+// inconclusive reports whether a send has failed in a way that says nothing about its message as
 // things stand now.
 func (w *sendWindow[T, M, R]) inconclusive(p *pendingSend[T, M, R]) bool {
 	return errors.Is(p.err, errUnsent) || errors.Is(p.err, ErrSharedRefusal) ||
@@ -45,26 +45,26 @@ func (w *sendWindow[T, M, R]) overtaken(p *pendingSend[T, M, R]) bool {
 	return p.err == nil && ordered && p.round < w.recovery.arrived[key]
 }
 
-// recover sees the window's first flight through. It reports whether the message has been sent
+// recover sees the window's first send through. It reports whether the message has been sent
 // in the end; if not, its element has been dealt with.
 func (w *sendWindow[T, M, R]) recover(p *pendingSend[T, M, R]) bool {
 	rec := &w.recovery
 	for p.err != nil || w.overtaken(p) {
 		again := p.err == nil || w.inconclusive(p)
 		switch {
-		case w.out.Blocked(p.el):
-			p.el.Settle(alo.Abandoned, nil)
+		case w.out.Blocks(p.el):
+			w.out.refuse(p.el)
 			return false
-		case again && p.el.Lane.Gone():
+		case again && p.el.lost():
 			w.out.Abandon(p.el)
 			return false
-		case again && rec.group > 1 && w.op.Step.clear(p.el):
+		case again && rec.group > 1 && w.op.step.clear(p.el):
 			w.resend(w.gather(p))
 			continue
 		case again:
 			p.err = nil
 		}
-		if !w.op.Step.retryOrDispose(w.out, p.el, p.value, p.err, func(ctx context.Context) error { return w.op.sendAlone(ctx, p) }) {
+		if !w.op.step.retryOrDispose(w.out, p.el, p.value, p.err, func(ctx context.Context) error { return w.op.sendAlone(ctx, p) }) {
 			return false
 		}
 		rec.rounds++
@@ -79,12 +79,12 @@ func (w *sendWindow[T, M, R]) recover(p *pendingSend[T, M, R]) bool {
 	return true
 }
 
-// gather returns the next group to send again, which begins with first. It ends before a flight
+// gather returns the next group to send again, which begins with first. It ends before a send
 // that is still on its way, that may not go on, or that the policies have to see.
 func (w *sendWindow[T, M, R]) gather(first *pendingSend[T, M, R]) (group []*pendingSend[T, M, R]) {
 	keys := map[messageKey]bool{}
 	for p, passed := first, 0; len(group) < w.recovery.group && passed < 64*w.recovery.group; p = p.next {
-		if p != first && (p.stage.Load() != answered || p.el.Lane.Gone() || w.out.Blocked(p.el) || p.err != nil && !w.inconclusive(p)) {
+		if p != first && (p.stage.Load() != answered || p.el.lost() || w.out.Blocks(p.el) || p.err != nil && !w.inconclusive(p)) {
 			break
 		}
 		key, ordered := w.keyOf(p)
@@ -97,28 +97,31 @@ func (w *sendWindow[T, M, R]) gather(first *pendingSend[T, M, R]) (group []*pend
 	return group
 }
 
-// resend sends a group of flights again, and waits for their answers.
+// resend sends a group of sends again, and waits for their answers.
 func (w *sendWindow[T, M, R]) resend(group []*pendingSend[T, M, R]) {
 	rec := &w.recovery
 	rec.rounds++
 	type answer struct {
-		flight *pendingSend[T, M, R]
+		send   *pendingSend[T, M, R]
 		result R
 		err    error
 	}
 	answers := make(chan answer, len(group))
 	for _, p := range group {
 		p.round, p.err = rec.rounds, errUnsent
-		w.op.start(p, func(result R, err error) { answers <- answer{p, result, err} })
+		var once sync.Once
+		w.op.start(p, NewPromise(func(result R, err error) { once.Do(func() { answers <- answer{p, result, err} }) }))
 	}
-	for range group {
-		select {
-		case a := <-answers:
-			a.flight.record(a.result, a.err)
-		case <-w.op.Step.Sub.All.ctx.Done():
-			return
+	w.out.idly(func() {
+		for range group {
+			select {
+			case a := <-answers:
+				a.send.record(a.result, a.err)
+			case <-w.op.step.sub.all.ctx.Done():
+				return
+			}
 		}
-	}
+	})
 	rec.group = min(2*len(group), maxWindow)
 	for _, p := range group {
 		if p.err != nil {

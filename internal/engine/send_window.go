@@ -11,25 +11,25 @@ import (
 const (
 	// maxWindow bounds the unconfirmed or undelivered sends of one lane.
 	maxWindow = 1 << 15
-	// sendBlock is how many flights lie side by side in memory, once a window is that deep.
+	// sendBlock is how many pending sends lie side by side in memory, once a window is that deep.
 	sendBlock = 64
 )
 
-// The stages of a flight.
+// The stages of a pending send.
 const (
 	unanswered uint32 = iota // or not yet in use
-	awaited                  // it is the window's first, and whoever lands it starts the drainer
+	awaited                  // it is the window's first, and whoever answers it starts the drainer
 	answered
 )
 
-// pendingSend is one message on its way to the broker. Flights are reused, a block at a time.
+// pendingSend is one message on its way to the broker. They are reused, a block at a time.
 type pendingSend[T, M, R any] struct {
-	stage atomic.Uint32
+	stage  atomic.Uint32
+	serial atomic.Uint32 // counts the answers, so that a second one cannot be taken for a later send's
 	sendData[T, M, R]
 	window *sendWindow[T, M, R]
 	next   *pendingSend[T, M, R]
 	first  *pendingSend[T, M, R] // of the block, and set only in its last
-	done   func(R, error)        // land, bound once
 }
 
 type sendData[T, M, R any] struct {
@@ -39,40 +39,40 @@ type sendData[T, M, R any] struct {
 	report  func(alo.Outcome, error)
 	result  R
 	err     error
-	counted bool // among the window's troubles
+	counted bool // among the window's failed ones
 	round   int  // of the recovery, when it was last sent
 }
 
-// sendWindow is the queue of one lane's flights. A goroutine drains it, in order, whenever the
-// first has landed; the sender's own goroutine must never run a step or a policy.
+// sendWindow is the queue of one sequence's pending sends. A goroutine drains it, in order, whenever the
+// first has its answer; the sender's own goroutine must never run a step or a policy.
 //
-// The lane, the sender and the drainer usually run on different cores, so they share no lock.
-// The queue always ends in a flight that is not yet in use, which the drainer can await.
+// The sequence, the sender and the drainer usually run on different cores, so they share no lock.
+// The queue always ends in a pending send that is not yet in use, which the drainer can await.
 type sendWindow[T, M, R any] struct {
-	op    *Sending[T, M, R]
+	op    *sending[T, M, R]
 	out   *Sequence
 	room  syncx.Signal
 	start func() // drain, bound once
 
 	head      *pendingSend[T, M, R] // the drainer's, like the next two
-	recovered int64                 // of the troubles
+	recovered int64                 // of the failed ones
 	recovery  recovery
 
 	_      [64]byte
-	tail   *pendingSend[T, M, R] // the lane's
-	size   atomic.Int64          // includes the flights being delivered
-	failed atomic.Int64          // flights that have failed; nothing enters until the window is empty
+	tail   *pendingSend[T, M, R] // the sequence's
+	size   atomic.Int64          // includes the pending sends being delivered
+	failed atomic.Int64          // pending sends that have failed; nothing enters until the window is empty
 }
 
-func newWindow[T, M, R any](op *Sending[T, M, R], seq *Sequence) *sendWindow[T, M, R] {
+func newWindow[T, M, R any](op *sending[T, M, R], seq *Sequence) *sendWindow[T, M, R] {
 	w := &sendWindow[T, M, R]{op: op, out: seq.Child(), room: syncx.NewSignal(), tail: op.block(false)}
 	w.start, w.head = w.drain, w.tail
 	w.head.stage.Store(awaited)
 	return w
 }
 
-// block returns the first of some linked flights.
-func (op *Sending[T, M, R]) block(large bool) *pendingSend[T, M, R] {
+// block returns the first of some linked pending sends.
+func (op *sending[T, M, R]) block(large bool) *pendingSend[T, M, R] {
 	pool, size := &op.blocks[0], 1
 	if large {
 		pool, size = &op.blocks[1], sendBlock
@@ -81,17 +81,15 @@ func (op *Sending[T, M, R]) block(large bool) *pendingSend[T, M, R] {
 		return first
 	}
 	block := make([]pendingSend[T, M, R], size)
-	for i := range block {
-		if block[i].done = block[i].resolve; i > 0 {
-			block[i-1].next = &block[i]
-		}
+	for i := range size - 1 {
+		block[i].next = &block[i+1]
 	}
 	block[size-1].first = &block[0]
 	return &block[0]
 }
 
-// recycle clears a flight that has been delivered, and returns the next.
-func (op *Sending[T, M, R]) recycle(p *pendingSend[T, M, R]) *pendingSend[T, M, R] {
+// recycle clears a pending send that has been delivered, and returns the next.
+func (op *sending[T, M, R]) recycle(p *pendingSend[T, M, R]) *pendingSend[T, M, R] {
 	next := p.next
 	p.sendData, p.window = sendData[T, M, R]{}, nil
 	p.stage.Store(unanswered)
@@ -112,26 +110,26 @@ func (w *sendWindow[T, M, R]) admit(seq *Sequence, el *Element) bool {
 			return false
 		}
 	}
-	return !seq.Blocked(el)
+	return !seq.Blocks(el)
 }
 
 func (w *sendWindow[T, M, R]) awaitRoom(seq *Sequence, el *Element) (ok bool) {
-	seq.Worker.Idly(func() {
+	seq.idly(func() {
 		select {
 		case <-w.room:
 			ok = true
-		case <-el.Lane.Queueing.Done():
-			el.Lane.noteLate(w.op.Step.Before)
+		case <-el.lane.queueing.Done():
+			el.lane.noteLate(w.op.step.Before)
 		}
 	})
-	return ok && !el.Lane.Gone()
+	return ok && !el.lost()
 }
 
-// enter returns the lane's next flight, which must then land.
+// enter returns the sequence's next pending send, which must then be answered.
 func (w *sendWindow[T, M, R]) enter() *pendingSend[T, M, R] {
 	p, size := w.tail, w.size.Add(1)
 	if size == 1 {
-		w.op.Backlog.Add()
+		w.op.buffer.Begin()
 	}
 	if p.first != nil {
 		p.next = w.op.block(size >= sendBlock)
@@ -151,14 +149,17 @@ func (p *pendingSend[T, M, R]) record(result R, err error) {
 	p.result, p.err = result, err
 }
 
-func (p *pendingSend[T, M, R]) resolve(result R, err error) {
+func (p *pendingSend[T, M, R]) resolve(serial uint32, result R, err error) {
+	if !p.serial.CompareAndSwap(serial, serial+1) {
+		return
+	}
 	w := p.window
 	if p.record(result, err); err != nil {
 		p.counted = true
 		w.failed.Add(1)
 	}
 	if p.stage.Swap(answered) == awaited {
-		w.op.Step.Sub.Spawn(w.start)
+		w.out.start(w.op.step.sub, w.start)
 	}
 }
 
@@ -180,7 +181,7 @@ func (w *sendWindow[T, M, R]) drain() {
 	}
 }
 
-// leave accounts for the flights just delivered.
+// leave accounts for the pending sends just delivered.
 func (w *sendWindow[T, M, R]) leave(n int64) {
 	size := w.size.Add(-n)
 	if size == 0 && w.recovered > 0 {
@@ -192,7 +193,7 @@ func (w *sendWindow[T, M, R]) leave(n int64) {
 		w.room.Raise()
 	}
 	if size == 0 {
-		w.op.Backlog.Done()
+		w.op.buffer.End()
 	}
 }
 
@@ -200,5 +201,5 @@ func (w *sendWindow[T, M, R]) deliver(p *pendingSend[T, M, R]) {
 	if (p.err != nil || w.recovery.rounds > 0) && !w.recover(p) {
 		return
 	}
-	Forward(w.out, w.op.Next, p.result, p.el)
+	Forward(w.out, w.op.next, p.result, p.el)
 }

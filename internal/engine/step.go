@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/syncx"
 )
 
@@ -24,19 +25,19 @@ type step struct {
 	gate       gate
 	suspension *syncx.Suspension // the run's
 	StepConfig
-	Sub       *Subscription
+	sub       *Subscription
 	handlers  []Handler
 	delegator bool // there is an AddErrorDelegation after the step
 	moves     mover
 }
 
-func (c StepConfig) Open(e Env) *step {
-	return &step{suspension: &e.Sub.Run.suspension, StepConfig: c, Sub: e.Sub, handlers: e.handlers, delegator: e.Delegator}
+func (c StepConfig) open(e Env) *step {
+	return &step{suspension: &e.Sub.run.suspension, StepConfig: c, sub: e.Sub, handlers: e.handlers, delegator: e.Delegator}
 }
 
 // clear reports whether an element may go straight into the step's function.
 func (s *step) clear(el *Element) bool {
-	return !s.gate.shut.Load() && !el.Lane.closed.Load() && !s.suspension.Paused()
+	return !s.gate.shut.Load() && !el.lane.closed.Load() && !s.suspension.Paused()
 }
 
 // Call is a step with the function that it runs.
@@ -47,8 +48,9 @@ type Call[T, U any] struct {
 	Input func(T) any
 }
 
+// NewCall opens a step that runs f.
 func NewCall[T, U any](c StepConfig, e Env, f func(context.Context, T) (U, error)) *Call[T, U] {
-	return &Call[T, U]{step: c.Open(e), f: timed(c.Timeout, f)}
+	return &Call[T, U]{step: c.open(e), f: timed(c.Timeout, f)}
 }
 
 // Run returns the function's result. If it returns false, the element has been dealt with.
@@ -65,7 +67,7 @@ func (c *Call[T, U]) Run(seq *Sequence, v T, el *Element) (u U, ok bool) {
 // ErrDrop is what the function of a fused step returns to drop its element.
 var ErrDrop = errors.New("drop")
 
-// Fuse returns a sink that does what run does and passes the result on. It is one function,
+// Fuse returns a sink that does what Run does and passes the result on. It is one function,
 // because on this path the calls between functions are most of the cost.
 func (c *Call[T, U]) Fuse(next Sink[U]) Sink[T] {
 	slow := func(seq *Sequence, v T, el *Element, err error) {
@@ -123,6 +125,17 @@ func (c *Call[T, U]) retry(seq *Sequence, v T, el *Element, first error) (u U, o
 		el.Settle(alo.Dropped, nil)
 	}
 	return u, ok && !dropped
+}
+
+// Skip logs an element with its cause and acks it as skipped, unless its lane is stopping.
+func (c *Call[T, U]) Skip(seq *Sequence, el *Element, input any, cause error) {
+	if el.anyLane((*Lane).stopping) {
+		seq.Abandon(el)
+		return
+	}
+	r := c.newRetrier(seq, el, input, nil)
+	r.failure.Err = cause
+	r.dispose(delegate.Decision{Action: delegate.ActionSkip})
 }
 
 func timed[T, U any](timeout time.Duration, f func(context.Context, T) (U, error)) func(context.Context, T) (U, error) {

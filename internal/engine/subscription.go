@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -22,12 +23,12 @@ var errGoexit = errors.New("user code ended its goroutine with runtime.Goexit")
 // Subscription is one connection of a stream to its sources. A Run has one, and each
 // ResubscribeOnError makes one after another inside it.
 type Subscription struct {
-	Run    *Run
+	run    *run
 	parent *Subscription
-	All    *Lane
+	all    *Lane // stands for all of its lanes
 	tasks  syncx.TaskGroup
 	gaveUp chan struct{} // closes cancelWait after the grace period
-	Finite atomic.Bool   // a source has an end
+	finite atomic.Bool   // a source has an end
 	// failedAt is 0, or 1 more than the number of steps up to the one whose failure stopped it.
 	failedAt atomic.Int64
 	cutShort atomic.Bool // an element that has had effects could not be finished in time
@@ -36,6 +37,38 @@ type Subscription struct {
 	err     error
 	expired bool
 	lanes   map[*Lane]struct{}
+}
+
+// subscribe calls body with a new subscription, and returns once that has fully ended.
+// It stops when stop ends or when it fails.
+func (r *run) subscribe(stop context.Context, parent *Subscription, body func(*Subscription) error) error {
+	sub := &Subscription{run: r, parent: parent, gaveUp: make(chan struct{}), lanes: map[*Lane]struct{}{}}
+	sub.all = newLane(sub, stop, r.values, r.values)
+	ended := make(chan struct{})
+	var watchdog sync.WaitGroup
+	watchdog.Go(func() { sub.enforceGrace(ended) })
+
+	sub.Fail(Safely(func() error { return body(sub) }))
+	sub.all.cancelStop()
+	finished := sub.await(sub.tasks.Idle())
+	close(ended)
+	watchdog.Wait()
+	sub.all.close()
+
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if finished && !sub.expired {
+		if sub.err == nil && sub.cutShort.Load() {
+			return fmt.Errorf("%w: queued elements did not start within half of its %v, "+
+				"and the steps that they had passed will run again", ErrGraceExpired, r.Grace)
+		}
+		return sub.err
+	}
+	expired := fmt.Errorf("%w after %v; the unfinished elements will be delivered again", ErrGraceExpired, r.Grace)
+	if !finished {
+		expired = fmt.Errorf("%w, and a step that ignores its context is still running", expired)
+	}
+	return errors.Join(sub.err, expired)
 }
 
 // enforceGrace winds the subscription down in stages once it has been told to stop.
@@ -51,21 +84,21 @@ func (s *Subscription) enforceGrace(ended <-chan struct{}) {
 		}
 		return true
 	}
-	<-s.All.Stop.Done()
-	if !pause(s.Run.Grace/2, s.Run.Crashed.Done()) {
+	<-s.all.stop.Done()
+	if !pause(s.run.Grace/2, s.run.crashed.Done()) {
 		return
 	}
-	s.All.cancelQueueing()
-	if !pause(s.Run.Grace-s.Run.Grace/2, s.Run.Crashed.Done()) {
+	s.all.cancelQueueing()
+	if !pause(s.run.Grace-s.run.Grace/2, s.run.crashed.Done()) {
 		return
 	}
 	s.mu.Lock()
 	for l := range s.lanes {
 		l.closed.Store(true)
-		s.expired = s.expired || l.inFlight() > 0 || l.Uncounted
+		s.expired = s.expired || l.inFlight() > 0 || l.uncounted
 	}
 	s.mu.Unlock()
-	s.All.close()
+	s.all.close()
 	if pause(cancelWait, nil) {
 		close(s.gaveUp)
 	}
@@ -80,16 +113,26 @@ func (s *Subscription) failAt(step int, err error) {
 	if err == nil {
 		return
 	}
-	err = fault.Since(s.Run.Began, err)
+	err = fault.Since(s.run.began, err)
 	s.failedAt.CompareAndSwap(0, int64(step)+1)
 	s.mu.Lock()
 	if s.err == nil || IsFinal(err) && !IsFinal(s.err) {
 		s.err = err
 	}
 	s.mu.Unlock()
-	s.All.cancelStop()
+	s.all.cancelStop()
 }
 
+// Context ends when the subscription begins to stop.
+func (s *Subscription) Context() context.Context { return s.all.stop }
+
+// WorkContext ends when the grace period has run out.
+func (s *Subscription) WorkContext() context.Context { return s.all.ctx }
+
+// Pause returns what keeps new elements out of the stream while a supervisor has paused it.
+func (s *Subscription) Pause() *syncx.Pauser { return s.run.Pause }
+
+// Failed reports whether a failure has stopped the subscription, or one that it lies within.
 func (s *Subscription) Failed() bool { return s.failedWithin(math.MaxInt) }
 
 // failedWithin reports whether a failure has stopped the subscription, and was no further
@@ -118,8 +161,8 @@ func (s *Subscription) await(done <-chan struct{}) bool {
 	}
 }
 
-// Spawn runs f on a goroutine that the subscription waits for.
-func (s *Subscription) Spawn(f func()) {
+// Go runs f on a goroutine that the subscription waits for.
+func (s *Subscription) Go(f func()) {
 	s.tasks.Add()
 	go s.perform(f)
 }
@@ -132,7 +175,7 @@ func (s *Subscription) perform(f func()) {
 	defer func() {
 		if err != nil {
 			s.Fail(err)
-			s.Run.Crash(err)
+			s.run.crash(err)
 		}
 	}()
 	defer catch(&err)
@@ -150,13 +193,13 @@ func (s *Subscription) Callback(what string, f func()) error {
 	return err
 }
 
-func (s *Subscription) openLane(info lane.Info) *Lane {
-	l := newLane(s, s.All.Stop, s.All.Queueing, s.All.ctx)
-	l.info = info
+func (s *Subscription) openLane(info lane.Info, rewind func(*Lane)) *Lane {
+	l := newLane(s, s.all.stop, s.all.queueing, s.all.ctx)
+	l.info, l.rewind = info, rewind
 	s.mu.Lock()
 	s.lanes[l] = struct{}{}
 	s.mu.Unlock()
-	s.Run.Monitor.opened(l)
+	s.run.monitor.opened(l)
 	return l
 }
 
@@ -168,7 +211,7 @@ func (s *Subscription) closeLane(l *Lane) {
 	if open {
 		l.close()
 		l.watches.abandon()
-		s.Run.Monitor.closed(l)
+		s.run.monitor.closed(l)
 	}
 }
 

@@ -16,9 +16,8 @@ type admission int
 
 const (
 	admitted    admission = iota
-	interrupted           // by a shutdown or a revocation
+	interrupted           // by a shutdown, a revocation or a rewind of any of its lanes
 	expired               // the longest hold is over
-	severed               // the element spans lanes, and only some of them have stopped
 )
 
 // waiter is where an element stands between its attempts at a step: in a backoff or a hold.
@@ -76,32 +75,26 @@ func (w *waiter) prepare(r *retrier, d delegate.Decision) {
 
 // await blocks until the element may make its next attempt.
 func (w *waiter) await(r *retrier) admission {
-	if r.Failure.Err == nil && w.hold == nil && w.step.clear(r.el) {
+	if r.failure.Err == nil && w.hold == nil && w.step.clear(r.el) {
 		return admitted
 	}
-	if m := w.step.Sub.Run.Monitor; m != nil {
+	if m := w.step.sub.run.monitor; m != nil {
 		w.watched = true
 		m.retrying(w, r)
 	}
 	stop, release := r.el.stopSignal()
 	defer release()
 	result := w.awaitUntil(stop)
-	if stop.Err() == nil && !w.step.suspension.WaitOut(w.step.Sub.All.Stop) {
+	if stop.Err() != nil || !w.step.suspension.WaitOut(w.step.sub.all.stop) || stop.Err() != nil {
 		return interrupted
 	}
-	switch {
-	case stop.Err() == nil:
-		return result
-	case r.el.Lane.Stopping():
-		return interrupted
-	}
-	return severed
+	return result
 }
 
 func (w *waiter) awaitUntil(stop context.Context) admission {
 	if backoff := w.backoff; backoff > 0 {
 		w.backoff = 0
-		w.seq.Worker.Idly(func() { syncx.Sleep(stop, backoff) })
+		w.seq.idly(func() { syncx.Sleep(stop, backoff) })
 	}
 	for stop.Err() == nil {
 		h, wait := w.step.gate.admit(w)
@@ -109,7 +102,7 @@ func (w *waiter) awaitUntil(stop context.Context) admission {
 		case w.probing || h == nil && wait == 0:
 			return admitted
 		case h == nil:
-			w.seq.Worker.Idly(func() { syncx.Sleep(stop, wait) })
+			w.seq.idly(func() { syncx.Sleep(stop, wait) })
 			continue
 		}
 		if w.since.IsZero() {
@@ -117,10 +110,7 @@ func (w *waiter) awaitUntil(stop context.Context) admission {
 		}
 		// It lends its worker, so that elements from further back can join the hold.
 		var result admission
-		w.seq.Worker.lend(func() bool {
-			result = w.awaitTurn(stop, h)
-			return w.probing
-		})
+		w.seq.idly(func() { result = w.awaitTurn(stop, h) })
 		if result != admitted || w.probing {
 			return result
 		}
@@ -161,8 +151,8 @@ func (w *waiter) succeeded() {
 		return
 	}
 	if w.step.gate.succeeded(w) {
-		r, since := w.step.Sub.Run, w.hold.since
-		r.Log.Log(r.Values, slog.LevelInfo, "a probe succeeded; the hold is over", func() []slog.Attr {
+		r, since := w.step.sub.run, w.hold.since
+		r.log.Log(r.values, slog.LevelInfo, "a probe succeeded; the hold is over", func() []slog.Attr {
 			return []slog.Attr{slog.String("step", w.step.Name), slog.Duration("held", time.Since(since))}
 		})
 	}
@@ -175,6 +165,6 @@ func (w *waiter) succeeded() {
 func (w *waiter) leave() {
 	w.step.gate.quit(w)
 	if w.watched {
-		w.step.Sub.Run.Monitor.recovered(w)
+		w.step.sub.run.monitor.recovered(w)
 	}
 }

@@ -1,6 +1,8 @@
+// Package ratelog limits how often each kind of line is logged.
 package ratelog
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -17,7 +19,7 @@ const (
 
 // Logger keeps a flood of one kind of line from drowning the others, or the disk.
 type Logger struct {
-	Logger *slog.Logger
+	logger *slog.Logger
 
 	mu    sync.Mutex
 	kinds map[string]*logKind
@@ -29,19 +31,18 @@ type logKind struct {
 	suppressed int
 }
 
-func (l *Logger) Open(stream string) {
-	if l.Logger == nil {
-		l.Logger = slog.Default()
-	}
+// New returns a logger for the named stream. A nil logger stands for the default one.
+func New(logger *slog.Logger, stream string) *Logger {
+	logger = cmp.Or(logger, slog.Default())
 	if stream != "" {
-		l.Logger = l.Logger.With("stream", stream)
+		logger = logger.With("stream", stream)
 	}
-	l.kinds = map[string]*logKind{}
+	return &Logger{logger: logger, kinds: map[string]*logKind{}}
 }
 
 // Log writes a line if its kind is within the limit. attrs is called only then.
 func (l *Logger) Log(ctx context.Context, level slog.Level, message string, attrs func() []slog.Attr) {
-	if !l.Logger.Enabled(ctx, level) {
+	if !l.logger.Enabled(ctx, level) {
 		return
 	}
 	l.mu.Lock()
@@ -63,7 +64,7 @@ func (l *Logger) Log(ctx context.Context, level slog.Level, message string, attr
 	if suppressed > 0 {
 		line = append(line, slog.Int("suppressed", suppressed))
 	}
-	l.Logger.LogAttrs(ctx, level, message, line...)
+	l.logger.LogAttrs(ctx, level, message, line...)
 }
 
 // Close accounts for the lines that were suppressed last.
@@ -72,7 +73,7 @@ func (l *Logger) Close() {
 	defer l.mu.Unlock()
 	for message, kind := range l.kinds {
 		if kind.suppressed > 0 {
-			l.Logger.LogAttrs(context.Background(), kind.level, message, slog.Int("suppressed", kind.suppressed))
+			l.logger.LogAttrs(context.Background(), kind.level, message, slog.Int("suppressed", kind.suppressed))
 		}
 	}
 }

@@ -14,6 +14,7 @@ type Suspension struct {
 	holders int
 }
 
+// Suspend pauses until resume is called, and everybody else has resumed too.
 func (s *Suspension) Suspend() (resume func()) {
 	s.add(1)
 	return sync.OnceFunc(func() { s.add(-1) })
@@ -39,8 +40,10 @@ func (s *Suspension) WaitOut(ctx context.Context) bool {
 // Pauser holds goroutines back while it is paused. The zero value is not paused.
 type Pauser struct{ resumed atomic.Pointer[chan struct{}] }
 
+// Paused reports whether it is paused.
 func (p *Pauser) Paused() bool { return p.resumed.Load() != nil }
 
+// Set pauses or resumes.
 func (p *Pauser) Set(paused bool) {
 	if paused {
 		resumed := make(chan struct{})

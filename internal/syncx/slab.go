@@ -13,6 +13,7 @@ type slabBlock[T any] struct {
 	used  int
 }
 
+// Next returns a new zero value.
 func (s *Slab[T]) Next() *T {
 	block, ok := s.pool.Get().(*slabBlock[T])
 	if !ok {

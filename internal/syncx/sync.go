@@ -1,3 +1,4 @@
+// Package syncx has the small tools for concurrency and memory that the standard library lacks.
 package syncx
 
 import (
@@ -14,12 +15,14 @@ type TaskGroup struct {
 	waiters chan struct{}
 }
 
+// Add counts one more goroutine.
 func (g *TaskGroup) Add() {
 	g.mu.Lock()
 	g.running++
 	g.mu.Unlock()
 }
 
+// Done counts one fewer.
 func (g *TaskGroup) Done() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -48,6 +51,7 @@ func (g *TaskGroup) Idle() <-chan struct{} {
 // for a mutex, can be given up, and lets the clock of testing/synctest advance.
 type Turn chan struct{}
 
+// NewTurn returns a turn that nobody has.
 func NewTurn() Turn { return make(Turn, 1) }
 
 // Take reports whether the turn came before ctx ended.
@@ -65,13 +69,16 @@ func (t Turn) Take(ctx context.Context) bool {
 	}
 }
 
+// Release gives the turn to whoever has waited longest.
 func (t Turn) Release() { <-t }
 
 // Signal wakes one goroutine, now or when it next waits.
 type Signal chan struct{}
 
+// NewSignal returns a signal that has not been raised.
 func NewSignal() Signal { return make(Signal, 1) }
 
+// Raise does not block.
 func (s Signal) Raise() {
 	select {
 	case s <- struct{}{}:

@@ -15,14 +15,15 @@ var ErrSharedRefusal = engine.ErrSharedRefusal
 // are of type R. It is used concurrently, and adds the headers of alo.Propagated.
 //
 // The error of a send counts as delegate.ErrUnavailable, unless the sender marks it otherwise.
+// A sender that takes part in checkpoints also implements lane.Listener.
 type Sender[M, R any] interface {
 	// Check is called before anything is consumed. It fails if the broker cannot be reached.
 	Check(ctx context.Context) error
 
-	// Send starts sending m. It calls done exactly once, from any goroutine, when the broker
-	// has confirmed or refused it; done does not block. Messages keep the order of the calls.
-	// Send may block while too much is in flight, until ctx ends.
-	Send(ctx context.Context, m M, done func(R, error))
+	// Send starts sending m, and resolves the promise, from any goroutine, when the broker has
+	// confirmed or refused it. Messages keep the order of the calls. Send may block while too
+	// much is in flight, until ctx ends.
+	Send(ctx context.Context, m M, promise Promise[R])
 
 	// SendAlone sends m and waits for a verdict that is about m alone, or until ctx ends.
 	SendAlone(ctx context.Context, m M) (R, error)
@@ -30,6 +31,17 @@ type Sender[M, R any] interface {
 	// Address says where m goes.
 	Address(m M) Address
 }
+
+// Promise takes the broker's answer to one send. Its one method,
+//
+//	Resolve(result R, err error)
+//
+// does not block. The stream counts only the first call, so a sender may answer for its own
+// timeout and then pass on the broker's late answer too. A Promise is a small value, and costs no allocation.
+type Promise[R any] = engine.Promise[R]
+
+// NewPromise returns a promise that calls f with each answer, for a sender that is built on another.
+func NewPromise[R any](f func(R, error)) Promise[R] { return engine.NewPromise(f) }
 
 // Address is where a message goes.
 type Address = struct {

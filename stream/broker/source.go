@@ -8,14 +8,15 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/stream/lane"
 )
 
 // Source connects to a broker for one subscription. It goes through these stages:
 //
 //  1. Connect, and call [Outlet.Start].
-//  2. Open lanes, and push into them from goroutines started with [Outlet.Go], until ctx
-//     ends or the input does. On an error, call [Outlet.Fail], which ends ctx.
+//  2. Open lanes, and push into each from its [Lane.Feed], until ctx ends or the input does.
+//     On an error, call [Outlet.Fail], which ends ctx.
 //  3. Call [Outlet.Drain].
 //  4. Commit what was acked, disconnect, and return.
 //
@@ -39,11 +40,12 @@ func (o *Outlet[T]) Start(ctx context.Context, reads delegate.Subscription) erro
 	return o.engine().Start(ctx, reads)
 }
 
-// Open returns a new lane, which lasts until it is revoked or the source is drained.
+// Open returns a new lane, which lasts until it is revoked or the source is drained. Its Progress
+// should by then give the position that it starts from. Open does not block.
 func (o *Outlet[T]) Open(info lane.Info) *Lane[T] { return (*Lane[T])(o.engine().Open(info)) }
 
-// Go runs f on a goroutine that may push. f must return once the source's context has
-// ended, or its lane has been revoked.
+// Go runs f on a goroutine that may push, and that [Outlet.Drain] waits for. f must return once
+// the source's context has ended. A lane that is pushed to in this way cannot be rewound.
 func (o *Outlet[T]) Go(f func()) { o.engine().Go(f) }
 
 // Flush asks the operators to pass on what they hold, such as open batches. A source calls
@@ -59,9 +61,22 @@ func (o *Outlet[T]) Suspend() (resume func()) { return o.engine().Suspend() }
 // backoffs end, and their started work has up to timeout to finish. Then their contexts are
 // cancelled, and whatever is settled later counts as abandoned. After Revoke, commit what was acked.
 //
-// It reports whether it cancelled started work, whose sends may then still be unconfirmed.
+// No code of the user's runs on the calling goroutine, and none can keep Revoke for more than
+// 100 ms past the timeout. It reports whether elements were still unfinished at the timeout, so
+// that their sends may be unconfirmed.
 func (o *Outlet[T]) Revoke(timeout time.Duration, lanes ...*Lane[T]) (cancelled bool) {
 	return o.engine().Revoke(timeout, inlets(lanes)...)
+}
+
+// Checkpoint makes the outputs, the state and the position of some lanes durable together, or not
+// at all. It holds back their intake, flushes the operators and waits until their elements have
+// finished. Then the listeners prepare, save makes the position durable, and the listeners commit.
+//
+// If ctx ends before the elements have finished, nothing has happened and the lanes go on. After
+// any later failure the listeners abort, and the lanes are rewound. For a source that makes
+// checkpoints, a message is finished only once a checkpoint has covered its ack.
+func (o *Outlet[T]) Checkpoint(ctx context.Context, save func(context.Context) error, lanes ...*Lane[T]) error {
+	return o.engine().Checkpoint(ctx, save, inlets(lanes)...)
 }
 
 // Drain waits until nothing more is pushed, flushes the operators, and waits until every element
@@ -94,6 +109,22 @@ func inlets[T any](lanes []*Lane[T]) []*engine.Inlet[T] {
 	return all
 }
 
+// Feed runs feed on a goroutine that [Outlet.Drain] waits for. feed pushes the lane's messages,
+// from the first unfinished one on, and returns when Push returns false, [Lane.Done] closes or
+// the input ends.
+//
+// After a rewind feed is called again, even during Drain. By then its last call has returned,
+// every message that it pushed is settled, and Done and Context are new.
+func (l *Lane[T]) Feed(feed func()) { l.engine().Feed(feed) }
+
+// Rewind is the Rewind of [lane.Lane], for the source's own use.
+func (l *Lane[T]) Rewind() { l.engine().Rewind() }
+
+// Stall counts the lane as kept from receiving until resume is called. A source calls it while it
+// holds back messages that the broker has, as for lack of memory. The time in Push, and the time
+// of a problem given to [Outlet.Report], are counted anyway.
+func (l *Lane[T]) Stall() (resume func()) { return l.engine().Stall() }
+
 // Push runs an element through the stream on the calling goroutine, and blocks for as long
 // as the steps do, or the stream is paused. Calls on one lane must not overlap.
 //
@@ -114,12 +145,16 @@ func (l *Lane[T]) Context() context.Context { return l.engine().Context() }
 type Origin = interface {
 	// Settled is called exactly once, from any goroutine, with what became of the message.
 	// Only an outcome that is Acked may be committed. [alo.Nacked] asks for the broker's own
-	// nack, which on a log is [Outlet.Fail].
+	// nack: a log calls [Outlet.Fail], and a queue takes the message back for [NackDelay].
 	Settled(alo.Outcome, error)
 	// Message returns the message as it was received, whatever the steps have done to the
 	// value. It returns false if there is no message that could be moved.
 	Message() (alo.Message, bool)
 }
+
+// NackDelay returns how long a queue should wait before it delivers a message again that was
+// nacked with err. That is 0 unless the error comes from delegate.RetryAfter.
+func NackDelay(err error) time.Duration { return fault.RetryAfter(err) }
 
 // SharedOrigin is an [Origin] whose message shares its bytes with the value that the steps get.
 type SharedOrigin interface {

@@ -1,9 +1,45 @@
-// Package lane describes the lanes of a source.
+// Package lane is the protocol in which sources, operators and senders speak about the life of a
+// lane: an ordered sequence of a source's messages, such as one assignment of a Kafka partition
+// or one MQTT connection.
+//
+// An operator that keeps state for each lane implements [Listener], and learns from [Of] which
+// lane an element is on. Most programs do not need this package.
 package lane
 
-import "github.com/aloestream/aloe/stream/observe"
+import (
+	"context"
+	"time"
 
-// Info describes a lane in logs, metrics and health.
+	"github.com/aloestream/aloe/internal/ctxkey"
+	"github.com/aloestream/aloe/stream/observe"
+)
+
+// Lane is one lane, from its [Opened] event to its [Closed] event. It can be a map key. When a
+// partition is assigned again or rewound, it is a new Lane with the same [Info].
+type Lane interface {
+	// Info describes the lane.
+	Info() Info
+
+	// Stalled is a clock that runs while the lane is kept from receiving: by a pause, a hold,
+	// a slow step or an outage of its source. A timeout can leave that time out by subtracting
+	// two readings. The clock starts with the first call.
+	Stalled() time.Duration
+
+	// Rewind has the source deliver the lane again from its first unfinished message, without
+	// leaving its group. It does not block: the lane takes nothing more, its queued elements are
+	// given up, and it closes once its started work has finished. If the source cannot rewind,
+	// the subscription ends with an error.
+	Rewind()
+}
+
+// Of returns the lane of the element that ctx belongs to. It returns false outside a stream, and
+// for an element that was made of those of several lanes.
+func Of(ctx context.Context) (Lane, bool) {
+	l, ok := ctx.Value(ctxkey.Lane{}).(Lane)
+	return l, ok
+}
+
+// Info is what a source says about a lane that it opens.
 type Info struct {
 	// System is the kind of broker, such as "kafka" or "mqtt".
 	System string
@@ -13,4 +49,7 @@ type Info struct {
 	Partition int32
 	// Progress, if set, is called from any goroutine to learn how far the lane has come.
 	Progress func() observe.Progress
+	// KeepsNacked is set if a nacked message stays unfinished in the lane, as in a log. A queue
+	// takes it back instead.
+	KeepsNacked bool
 }

@@ -90,10 +90,10 @@ func median(times []time.Duration) time.Duration {
 // instant is a sender that confirms at once.
 type instant struct{}
 
-func (instant) Check(context.Context) error                          { return nil }
-func (instant) Send(_ context.Context, m int, done func(int, error)) { done(m, nil) }
-func (instant) SendAlone(_ context.Context, m int) (int, error)      { return m, nil }
-func (instant) Address(int) broker.Address                           { return broker.Address{System: "kafka", Topic: "out"} }
+func (instant) Check(context.Context) error                                { return nil }
+func (instant) Send(_ context.Context, m int, promise broker.Promise[int]) { promise.Resolve(m, nil) }
+func (instant) SendAlone(_ context.Context, m int) (int, error)            { return m, nil }
+func (instant) Address(int) broker.Address                                 { return broker.Address{System: "kafka", Topic: "out"} }
 
 // BenchmarkElement shows what metrics add to an element that is sent on, with no broker.
 func BenchmarkElement(b *testing.B) {

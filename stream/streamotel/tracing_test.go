@@ -16,6 +16,7 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/streamotel"
 	"github.com/aloestream/aloe/stream/streamtest"
 )
@@ -107,7 +108,7 @@ func TestTheSpanOfAMoveEndsThoughItsEndpointPanics(t *testing.T) {
 
 type silentSender struct{ instant }
 
-func (silentSender) Send(context.Context, int, func(int, error)) {}
+func (silentSender) Send(context.Context, int, broker.Promise[int]) {}
 
 func TestTheSpanOfASendEndsThoughItIsNeverAnswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -12,7 +12,6 @@ import (
 	"testing/synctest"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/internal/engine"
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -114,7 +113,7 @@ func (tr *trial[T, U]) judgeAcked(when string) {
 func (tr *trial[T, U]) judgeError(err error) {
 	expired := errors.Is(err, stream.ErrGraceExpired)
 	_, panicked := errors.AsType[*stream.PanicError](err)
-	upset := expired || errors.Is(err, stream.ErrInterrupted) || errors.Is(err, engine.ErrSevered)
+	upset := expired || errors.Is(err, stream.ErrInterrupted)
 	if err != nil && (panicked || !injected(err) && !upset) {
 		tr.report(failedUnasked, "%v", err)
 	}

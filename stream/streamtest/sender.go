@@ -67,12 +67,12 @@ func (s *Sender[M]) Address(m M) broker.Address {
 }
 
 // Send implements [stream.Sender].
-func (s *Sender[M]) Send(ctx context.Context, m M, done func(M, error)) {
+func (s *Sender[M]) Send(ctx context.Context, m M, promise broker.Promise[M]) {
 	s.mu.Lock()
 	earlier, latency := s.last, s.latency
 	if earlier == nil && latency <= 0 {
 		s.mu.Unlock()
-		done(m, fault.FromUser(s.verdict(ctx, m)))
+		promise.Resolve(m, fault.FromUser(s.verdict(ctx, m)))
 		return
 	}
 	answered := make(chan struct{})
@@ -84,7 +84,7 @@ func (s *Sender[M]) Send(ctx context.Context, m M, done func(M, error)) {
 		if earlier != nil {
 			<-earlier
 		}
-		done(m, fault.FromUser(s.verdict(ctx, m)))
+		promise.Resolve(m, fault.FromUser(s.verdict(ctx, m)))
 		s.locked(func() {
 			if s.last == answered {
 				s.last = nil
@@ -105,7 +105,7 @@ func (s *Sender[M]) SendValue(ctx context.Context, m M) error {
 // SendAlone implements [stream.Sender].
 func (s *Sender[M]) SendAlone(ctx context.Context, m M) (M, error) {
 	verdict := make(chan error, 1)
-	s.Send(ctx, m, func(_ M, err error) { verdict <- err })
+	s.Send(ctx, m, broker.NewPromise(func(_ M, err error) { verdict <- err }))
 	select {
 	case err := <-verdict:
 		return m, err
@@ -173,5 +173,5 @@ func (e *Endpoint) Check(ctx context.Context) error { return e.sender.Check(ctx)
 
 // Send implements [delegate.Endpoint].
 func (e *Endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
-	e.sender.Send(ctx, m.WithHeaders(alo.Propagated(ctx)...), func(_ alo.Message, err error) { done(err) })
+	e.sender.Send(ctx, m.WithHeaders(alo.Propagated(ctx)...), broker.NewPromise(func(_ alo.Message, err error) { done(err) }))
 }

@@ -27,6 +27,7 @@ type feed[T any] struct {
 	lane      *broker.Lane[T]
 	partition *partition[T]
 	next      int // the first record that has not been pushed
+	end       int // once the subscription is draining, no record from here on is pushed
 	revoking  bool
 }
 
@@ -50,7 +51,12 @@ func (s *Source[T]) serve(ctx context.Context, out *broker.Outlet[T]) error {
 		return err
 	}
 	ended := s.await(ctx.Done(), sub.assign)
-	s.change(func() { sub.draining = true })
+	s.change(func() {
+		sub.draining = true
+		for _, f := range sub.feeds {
+			f.end = f.next
+		}
+	})
 	out.Drain()
 	if ended {
 		return nil
@@ -90,7 +96,7 @@ func (sub *subscription[T]) assign() (ended bool) {
 				Progress: func() observe.Progress { return sub.source.progress(p) },
 			})
 			sub.feeds[n] = f
-			sub.out.Go(func() { sub.pump(f) })
+			f.lane.Feed(func() { sub.pump(f) })
 		}
 		ended = ended && sub.feeds[n].next == len(p.records)
 	}
@@ -124,13 +130,14 @@ func (sub *subscription[T]) revocation(lane int32, timeout time.Duration) func()
 
 func (sub *subscription[T]) pump(f *feed[T]) {
 	s, p := sub.source, f.partition
+	s.change(func() { f.next = p.head })
 	for {
 		var (
 			d      *delivery[T]
 			before Element[T]
 		)
 		s.await(f.lane.Done(), func() bool {
-			if sub.draining || f.revoking {
+			if f.revoking || sub.draining && f.next >= f.end {
 				return true
 			}
 			if f.next == len(p.records) {

@@ -1,0 +1,71 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/aloestream/aloe/stream/lane"
+)
+
+// enqueue runs f on a goroutine of the subscription, once the earlier events of the lanes have
+// been handled. So a listener never runs on the source's goroutine, and cannot keep it past its
+// deadline. The outlet's mutex is held. The channel closes when f has returned.
+func (o *Outlet[T]) enqueue(lanes []*Lane, f func()) <-chan struct{} {
+	done := make(chan struct{})
+	var earlier []<-chan struct{}
+	for _, l := range lanes {
+		if l.lastEvent != nil && !slices.Contains(earlier, l.lastEvent) {
+			earlier = append(earlier, l.lastEvent)
+		}
+		l.lastEvent = done
+	}
+	o.env.Sub.Go(func() {
+		defer close(done)
+		for _, event := range earlier {
+			<-event
+		}
+		f()
+	})
+	return done
+}
+
+// announce tells the listeners of an event about those of the lanes that are still open. event is
+// called at once, with the outlet's mutex held.
+func (o *Outlet[T]) announce(ctx context.Context, lanes []*Lane, event func(open []lane.Lane) lane.Event) <-chan struct{} {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	var open []lane.Lane
+	for _, l := range lanes {
+		if _, ok := o.lanes[l]; ok {
+			open = append(open, l)
+		}
+	}
+	e := event(open)
+	return o.enqueue(lanes, func() {
+		if len(open) > 0 {
+			o.Fail(o.tell(ctx, e))
+		}
+	})
+}
+
+// tell calls the listeners in turn, and returns the first error. Only Opened and Prepare end
+// there, since every listener has to hear of an end. A listener that gives up because ctx has
+// ended has not failed in those other events.
+func (o *Outlet[T]) tell(ctx context.Context, event lane.Event) (first error) {
+	for _, listener := range o.env.listeners {
+		err := Safely(func() error { return listener.HandleLaneEvent(ctx, event) })
+		if err == nil {
+			continue
+		}
+		err = fmt.Errorf("handling the event %T: %w", event, err)
+		switch event.(type) {
+		case lane.Opened, lane.Prepare:
+			return err
+		}
+		if first == nil && ctx.Err() == nil {
+			first = err
+		}
+	}
+	return first
+}
