@@ -33,19 +33,46 @@ linters:
       rules:
         alo:
           list-mode: strict
-          files: ["${config-path}/alo/**", "!$test"]
+          files: ["${config-path}/alo/**", "${config-path}/internal/{ctxkey,fault,syncx}/**", "!$test"]
           allow:
             - $gostd
-            - github.com/aloestream/aloe/alo
-            - github.com/aloestream/aloe/internal/
+            - github.com/aloestream/aloe/internal/ctxkey
         delegate:
           list-mode: strict
           files: ["${config-path}/delegate/**", "!$test"]
           allow:
             - $gostd
             - github.com/aloestream/aloe/alo
+            - github.com/aloestream/aloe/internal/fault
+        observe-and-lane:
+          list-mode: strict
+          files: ["${config-path}/stream/{observe,lane}/**", "!$test"]
+          allow:
+            - $gostd
+            - github.com/aloestream/aloe/alo
+            - github.com/aloestream/aloe/internal/ctxkey
+            - github.com/aloestream/aloe/stream/observe
+        engine:
+          list-mode: strict
+          files: ["${config-path}/internal/{engine,ratelog,streamerr}/**", "!$test"]
+          allow:
+            - $gostd
+            - github.com/aloestream/aloe/alo
             - github.com/aloestream/aloe/delegate
             - github.com/aloestream/aloe/internal/
+            - github.com/aloestream/aloe/stream/lane
+            - github.com/aloestream/aloe/stream/observe
+            - golang.org/x/time
+        broker:
+          list-mode: strict
+          files: ["${config-path}/stream/broker/**", "!$test"]
+          allow:
+            - $gostd
+            - github.com/aloestream/aloe/alo
+            - github.com/aloestream/aloe/delegate
+            - github.com/aloestream/aloe/internal/
+            - github.com/aloestream/aloe/stream/lane
+            - github.com/aloestream/aloe/stream/observe
         stream:
           list-mode: strict
           files: ["${config-path}/stream/*.go", "!$test"]
@@ -54,9 +81,14 @@ linters:
             - github.com/aloestream/aloe/alo
             - github.com/aloestream/aloe/delegate
             - github.com/aloestream/aloe/internal/
-            - github.com/aloestream/aloe/stream/internal/
-            - github.com/caarlos0/env
-            - golang.org/x/
+            - github.com/aloestream/aloe/stream/broker
+            - github.com/aloestream/aloe/stream/lane
+            - github.com/aloestream/aloe/stream/observe
+            - golang.org/x/time
+        engine-users:
+          files: ["!${config-path}/stream/*.go", "!${config-path}/stream/broker/**", "!$test"]
+          deny:
+            - {pkg: github.com/aloestream/aloe/internal/engine, desc: everything else is written with stream and broker}
         stream-adapters:
           files: ["${config-path}/stream/**", "!$test"]
           deny:

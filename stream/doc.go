@@ -5,10 +5,11 @@
 //
 // # Lanes
 //
-// A lane is a sequence of elements processed in order: a Kafka partition, an MQTT connection,
-// or a key after [ConcurrentByKey]. Lanes run concurrently, so the functions given to
-// operators can be called concurrently. Within a lane, an element passes through the steps
-// by plain function calls, and a step that blocks slows its source down.
+// A lane is a source's ordered sequence of elements, such as a Kafka partition or an MQTT
+// connection. After [ConcurrentByKey], each key takes the place of a lane for order. Lanes run
+// concurrently, so the functions given to operators can be called concurrently. Within a lane,
+// an element passes through the steps by plain function calls, and a step that blocks slows its
+// source down.
 //
 // Unless its comment says otherwise, an operator keeps the order of each lane, adds no
 // concurrency, buffers nothing, and leaves the ack to the end of the stream.
@@ -26,6 +27,7 @@
 //
 // # Extending
 //
-// [FromSource] and [Send] connect a broker, and [Operate] makes an operator. The kafka and
-// mqtt packages use nothing else.
+// [Operate] makes an operator, and package lane tells one about the life of the lanes. Package
+// broker is for adapters, which connect through [FromSource] and [Send], and package observe is
+// for metrics and traces.
 package stream

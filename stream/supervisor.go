@@ -34,12 +34,12 @@ func NewSupervisor(definitions ...Definition) (*Supervisor, error) {
 	if len(definitions) == 0 {
 		mistakes = append(mistakes, engine.ConfigError("a supervisor needs at least one definition"))
 	}
-	for _, d := range definitions {
-		if _, err := s.find(d.name); err == nil {
-			mistakes = append(mistakes, engine.ConfigError("two definitions are named %q; to run one several times, use WithCopies", d.name))
+	for _, def := range definitions {
+		if _, err := s.find(def.name); err == nil {
+			mistakes = append(mistakes, engine.ConfigError("two definitions are named %q; to run one several times, use WithCopies", def.name))
 		}
-		mistakes = append(mistakes, d.check())
-		s.definitions = append(s.definitions, newSupervised(d))
+		mistakes = append(mistakes, def.check())
+		s.definitions = append(s.definitions, newSupervised(def))
 	}
 	if err := errors.Join(mistakes...); err != nil {
 		return nil, err
@@ -57,11 +57,11 @@ func (s *Supervisor) Run(ctx context.Context, opts ...RunOption) error {
 		return engine.ConfigError("the supervisor has already been run")
 	}
 	errs := make([]error, len(s.definitions))
-	var units sync.WaitGroup
-	for i, u := range s.definitions {
-		units.Go(func() { errs[i] = u.named(u.supervise(ctx, opts)) })
+	var running sync.WaitGroup
+	for i, d := range s.definitions {
+		running.Go(func() { errs[i] = d.named(d.supervise(ctx, opts)) })
 	}
-	units.Wait()
+	running.Wait()
 	return errors.Join(errs...)
 }
 
@@ -69,45 +69,45 @@ func (s *Supervisor) Run(ctx context.Context, opts ...RunOption) error {
 // connected. If the start fails, it waits for the rollback and returns the cause. The start
 // goes on if ctx ends first. It overrules a signal until that next changes its verdict.
 func (s *Supervisor) Start(ctx context.Context, name string) error {
-	return s.command(name, func(u *supervised) error { return u.start(ctx) })
+	return s.command(name, func(d *supervised) error { return d.start(ctx) })
 }
 
 // Stop drains a definition and releases its resources, and returns what went wrong in that.
 // The stop goes on if ctx ends first. It ends a pause, and only Start undoes it: no signal does.
 func (s *Supervisor) Stop(ctx context.Context, name string) error {
-	return s.command(name, func(u *supervised) error { return u.stop(ctx) })
+	return s.command(name, func(d *supervised) error { return d.stop(ctx) })
 }
 
 // Pause lets no further element into a definition's pipeline. Those inside it finish, and
 // its sources keep their connections and their group membership.
 func (s *Supervisor) Pause(name string) error {
-	return s.command(name, func(u *supervised) error { return u.setPaused(true) })
+	return s.command(name, func(d *supervised) error { return d.setPaused(true) })
 }
 
 // Resume ends a pause.
 func (s *Supervisor) Resume(name string) error {
-	return s.command(name, func(u *supervised) error { return u.setPaused(false) })
+	return s.command(name, func(d *supervised) error { return d.setPaused(false) })
 }
 
 // Status returns the status of every definition, in the order in which they were given.
 func (s *Supervisor) Status() []DefinitionStatus {
 	all := make([]DefinitionStatus, len(s.definitions))
-	for i, u := range s.definitions {
-		all[i] = u.status()
+	for i, d := range s.definitions {
+		all[i] = d.status()
 	}
 	return all
 }
 
 func (s *Supervisor) command(name string, f func(*supervised) error) error {
-	u, err := s.find(name)
+	d, err := s.find(name)
 	if err != nil {
 		return err
 	}
-	return u.named(f(u))
+	return d.named(f(d))
 }
 
 func (s *Supervisor) find(name string) (*supervised, error) {
-	i := slices.IndexFunc(s.definitions, func(u *supervised) bool { return u.name == name })
+	i := slices.IndexFunc(s.definitions, func(d *supervised) bool { return d.name == name })
 	if i < 0 {
 		return nil, fmt.Errorf("%w: %q", ErrUnknownDefinition, name)
 	}

@@ -6,25 +6,25 @@ import (
 	"log/slog"
 )
 
-func (u *supervised) start(ctx context.Context) error {
-	// A life that is failing would take this start down with it.
-	if err := u.await(ctx, func() bool { return u.instance == nil || !u.instance.leaving }); err != nil {
+func (d *supervised) start(ctx context.Context) error {
+	// An instance that is failing would take this start down with it.
+	if err := d.await(ctx, func() bool { return d.instance == nil || !d.instance.leaving }); err != nil {
 		return err
 	}
-	u.update(func() {
-		if !u.closed {
-			u.wanted, u.allowed, u.finished, u.failed = true, true, false, false
+	d.update(func() {
+		if !d.closed {
+			d.wanted, d.allowed, d.finished, d.failed = true, true, false, false
 		}
 	})
 	var result error
-	err := u.await(ctx, func() bool {
+	err := d.await(ctx, func() bool {
 		switch {
-		case u.closed:
+		case d.closed:
 			result = ErrNotRunning
-		case u.failed:
-			result = u.err
-		case u.finished, u.instance != nil && u.instance.connected():
-		case !u.due():
+		case d.failed:
+			result = d.err
+		case d.finished, d.instance != nil && d.instance.connected():
+		case !d.due():
 			result = ErrNotRunning
 		default:
 			return false
@@ -34,39 +34,39 @@ func (u *supervised) start(ctx context.Context) error {
 	return cmp.Or(err, result)
 }
 
-func (u *supervised) stop(ctx context.Context) error {
-	var l *instance
-	u.update(func() {
-		l, u.wanted, u.failed = u.instance, false, false
-		if l != nil {
-			l.cancel() // before the pause ends, or an element could slip in
+func (d *supervised) stop(ctx context.Context) error {
+	var in *instance
+	d.update(func() {
+		in, d.wanted, d.failed = d.instance, false, false
+		if in != nil {
+			in.cancel() // before the pause ends, or an element could slip in
 		}
-		u.pause.Set(false)
+		d.pause.Set(false)
 	})
-	if l == nil {
+	if in == nil {
 		return nil
 	}
-	if err := u.await(ctx, func() bool { return l.over }); err != nil {
+	if err := d.await(ctx, func() bool { return in.over }); err != nil {
 		return err
 	}
-	return l.err
+	return in.err
 }
 
-func (u *supervised) setPaused(paused bool) (err error) {
+func (d *supervised) setPaused(paused bool) (err error) {
 	var logged bool
-	u.update(func() {
-		if paused && (!u.wanted || u.finished || u.closed) {
+	d.update(func() {
+		if paused && (!d.wanted || d.finished || d.closed) {
 			err = ErrNotRunning
 			return
 		}
-		logged = u.begun && u.pause.Paused() != paused
-		u.pause.Set(paused)
+		logged = d.begun && d.pause.Paused() != paused
+		d.pause.Set(paused)
 	})
 	switch {
 	case logged && paused:
-		u.logError(context.Background(), slog.LevelInfo, "the stream is paused", nil)
+		d.logError(context.Background(), slog.LevelInfo, "the stream is paused", nil)
 	case logged:
-		u.logError(context.Background(), slog.LevelInfo, "the stream is resumed", nil)
+		d.logError(context.Background(), slog.LevelInfo, "the stream is resumed", nil)
 	}
 	return err
 }

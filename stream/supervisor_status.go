@@ -39,23 +39,23 @@ type DefinitionStatus struct {
 	Copies []observe.Status
 }
 
-func (u *supervised) status() DefinitionStatus {
-	u.mu.Lock()
-	s := DefinitionStatus{Name: u.name, Since: u.since, Paused: u.pause.Paused(), Err: u.err, SignalErr: u.signalErr}
+func (d *supervised) status() DefinitionStatus {
+	d.mu.Lock()
+	s := DefinitionStatus{Name: d.name, Since: d.since, Paused: d.pause.Paused(), Err: d.err, SignalErr: d.signalErr}
 	var copies []copyState
-	switch l := u.instance; {
-	case l != nil && l.ending():
-		s.State, s.StoppingSince, copies = StateStopping, l.endingSince, slices.Clone(l.copies)
-	case l != nil:
-		s.State, copies = StateRunning, slices.Clone(l.copies)
-	case u.failed:
+	switch in := d.instance; {
+	case in != nil && in.ending():
+		s.State, s.StoppingSince, copies = StateStopping, in.endingSince, slices.Clone(in.copies)
+	case in != nil:
+		s.State, copies = StateRunning, slices.Clone(in.copies)
+	case d.failed:
 		s.State = StateFailed
-	case u.begun && u.due():
+	case d.begun && d.due():
 		s.State = StateStarting
 	default:
 		s.State = StateStopped
 	}
-	u.mu.Unlock()
+	d.mu.Unlock()
 
 	var starting, restarting, stopping bool
 	for _, c := range copies {

@@ -171,7 +171,7 @@ func (m *monitor) held(w *waiter, h *hold) {
 
 func noteHold(t *observe.Trouble, h *hold) { t.Held, t.Aside = h != nil, h != nil && h.aside }
 
-// tally returns the totals of a scope's input, with the scope's own added.
+// tally returns the totals of a lane's input, with the lane's own added.
 func tally(totals map[observe.Input]observe.InputStatus, l *Lane) observe.InputStatus {
 	in := totals[l.input()]
 	in.Input = l.input()

@@ -143,7 +143,7 @@ func (l *Lane) retried(root *Element, err error) {
 	}
 }
 
-// watchList has a scope's open watches, so that they end even if their steps never do.
+// watchList has a lane's open watches, so that they end even if their steps never do.
 type watchList struct {
 	binding *binding // set as the lane opens, or never
 

@@ -97,7 +97,7 @@ func (w *sendWindow[T, M, R]) gather(first *pendingSend[T, M, R]) (group []*pend
 	return group
 }
 
-// resend sends a group of sends again, and waits for their answers.
+// resend sends a group again, and waits for their answers.
 func (w *sendWindow[T, M, R]) resend(group []*pendingSend[T, M, R]) {
 	rec := &w.recovery
 	rec.rounds++

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxWindow bounds the unconfirmed or undelivered sends of one lane.
+	// maxWindow bounds the unconfirmed or undelivered sends of one sequence.
 	maxWindow = 1 << 15
 	// sendBlock is how many pending sends lie side by side in memory, once a window is that deep.
 	sendBlock = 64
@@ -138,7 +138,7 @@ func (w *sendWindow[T, M, R]) enter() *pendingSend[T, M, R] {
 	return p
 }
 
-// record records the broker's answer.
+// record keeps the broker's answer, and tells the observers.
 func (p *pendingSend[T, M, R]) record(result R, err error) {
 	if err != nil {
 		err = fault.FromAdapter(err)

@@ -53,7 +53,7 @@ func TestRetryAfter(t *testing.T) {
 }
 
 func TestIsConnection(t *testing.T) {
-	_, badURL := url.Parse(":")
+	badURL := &url.Error{Op: "parse", Err: io.EOF}
 	for err, want := range map[error]bool{
 		driver.ErrBadConn:   true,
 		sql.ErrConnDone:     true,

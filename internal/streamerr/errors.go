@@ -75,4 +75,3 @@ func (m MemberErrors) Error() string {
 func (m MemberErrors) Unwrap() []error {
 	return slices.DeleteFunc(slices.Clone(m), func(err error) bool { return err == nil })
 }
-
