@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"context"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -52,7 +53,11 @@ func TestWhoseFaultEachAnswerToASendIs(t *testing.T) {
 		kerr.GroupAuthorizationFailed, kerr.InvalidGroupID, kerr.InvalidSessionTimeout, kerr.InconsistentGroupProtocol,
 		kerr.UnsupportedAssignor, kerr.InvalidRegularExpression,
 	}
-	for _, code := range kafka.ErrorCodes() {
+	for number := range int16(math.MaxInt16) {
+		code := kerr.TypedErrorForCode(number - 1)
+		if code == nil || code.Code != number-1 {
+			continue
+		}
 		if code == kerr.DuplicateSequenceNumber { // it says that the record has been written
 			continue
 		}

@@ -1,92 +1,92 @@
 package kafka
 
 import (
-	"fmt"
-	"slices"
-	"strconv"
+	"cmp"
+	"context"
+	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/aloestream/aloe/stream/codec"
+	"github.com/aloestream/aloe/kafka/internal/chunk"
+	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/produce"
+	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
-// The headers of a chunk. The first three are Silverback's.
-const (
-	headerChunkIndex = "x-chunk-index"
-	headerChunkCount = "x-chunk-count"
-	headerChunkLast  = "x-chunk-last"
-	// headerChunkID keeps apart the messages that several producers write under one key at once.
-	headerChunkID = "x-chunk-id"
-)
+// ChunkLimits bound what [JoinChunks] holds. The zero value has the defaults.
+type ChunkLimits struct {
+	// MaxMessageBytes is the largest value that is joined. The default is 16 MiB.
+	MaxMessageBytes int `env:"MAX_MESSAGE_BYTES"`
+	// MaxOpenBytes bounds the memory of the chunks of all open messages. The default is
+	// 24 MiB, or one and a half times MaxMessageBytes if that is more. The chunks count
+	// towards [Subscription.MaxBufferedBytes], so keep that at 2.5 times this or more.
+	MaxOpenBytes int `env:"MAX_OPEN_BYTES"`
+	// MaxOpen bounds the number of open messages. The default is 256.
+	MaxOpen int `env:"MAX_OPEN"`
+	// Timeout is how long a message waits for its next chunk. Time in which later steps hold
+	// its partition up does not count. The default is 1 min.
+	Timeout time.Duration `env:"TIMEOUT"`
+}
+
+// JoinChunks puts together the messages that [SendChunks] or Silverback has split. Put it
+// directly after [Receive]. A message is passed on when its last chunk comes, as one record
+// with the position and the headers of its first. Other records pass through.
+//
+// A joined message settles all of its chunks, so nothing is committed past an open one, and
+// a move sends every chunk as it was received. A repeated chunk is dropped, and index 0 starts
+// a message again. A message that cannot be joined is a failure of this step: see
+// [ErrChunkMissing] and [ErrChunkLimit].
+func JoinChunks(records stream.Stream[*Record], limits ChunkLimits, opts ...stream.StepOption) stream.Stream[*Record] {
+	limits.MaxMessageBytes = cmp.Or(limits.MaxMessageBytes, 16<<20)
+	limits.MaxOpenBytes = cmp.Or(limits.MaxOpenBytes, max(24<<20, limits.MaxMessageBytes, limits.MaxMessageBytes/2*3))
+	limits.MaxOpen, limits.Timeout = cmp.Or(limits.MaxOpen, 256), cmp.Or(limits.Timeout, time.Minute)
+	switch {
+	case min(limits.MaxMessageBytes, limits.MaxOpenBytes, limits.MaxOpen) < 0 || limits.Timeout < 0:
+		return failedStream[*Record](fault.ConfigError("JoinChunks: a limit is negative in %+v", limits))
+	case limits.MaxOpenBytes < limits.MaxMessageBytes:
+		return failedStream[*Record](fault.ConfigError("JoinChunks: MaxOpenBytes (%d) is less than MaxMessageBytes (%d)", limits.MaxOpenBytes, limits.MaxMessageBytes))
+	}
+	open := func(stage *stream.Stage[*Record]) stream.Operator[*Record] {
+		return chunk.NewJoiner(stage, chunk.Limits(limits))
+	}
+	return stream.Operate(records, open, append([]stream.StepOption{stream.Pure(), stream.Named("JoinChunks")}, opts...)...)
+}
 
 // The failures of [JoinChunks]. Trying again cannot help, so both match codec.IsBadData, as
 // does the failure of a chunk whose headers make no sense.
 var (
 	// ErrChunkMissing marks a message of which a chunk was left out, or did not come in time.
-	ErrChunkMissing = fmt.Errorf("%w: a chunk is missing", codec.ErrMalformed)
+	ErrChunkMissing = chunk.ErrMissing
 	// ErrChunkLimit marks a message that did not fit in the [ChunkLimits].
-	ErrChunkLimit = fmt.Errorf("%w: a chunked message is over a limit", codec.ErrMalformed)
+	ErrChunkLimit = chunk.ErrLimit
 )
 
-// chunkLabel is what a chunk's headers say about it.
-type chunkLabel struct {
-	id    string
-	index int
-	count int // 0 if it is not given
-	last  bool
-}
-
-func isChunk(r *Record) bool {
-	return r != nil && slices.ContainsFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == headerChunkIndex })
-}
-
-func withoutChunkHeaders(headers []kgo.RecordHeader) []kgo.RecordHeader {
-	return slices.DeleteFunc(slices.Clone(headers), func(h kgo.RecordHeader) bool {
-		return h.Key == headerChunkIndex || h.Key == headerChunkCount || h.Key == headerChunkLast || h.Key == headerChunkID
-	})
-}
-
-// headers returns a message's own headers, followed by the label.
-func (l chunkLabel) headers(own []kgo.RecordHeader) []kgo.RecordHeader {
-	headers := slices.Concat(own, []kgo.RecordHeader{
-		{Key: headerChunkID, Value: []byte(l.id)},
-		{Key: headerChunkIndex, Value: []byte(strconv.Itoa(l.index))},
-		{Key: headerChunkCount, Value: []byte(strconv.Itoa(l.count))},
-	})
-	if l.last {
-		headers = append(headers, kgo.RecordHeader{Key: headerChunkLast, Value: []byte("True")})
+// SendChunks is [Send] for values that may be too large for one record. A value of more than
+// size bytes goes out as chunks of that size, which [JoinChunks] puts together again. Each
+// chunk has the record's headers and its key, or 32 random hex digits if the key is nil.
+// A smaller value is sent as it is. A compacted topic is refused, with [stream.ErrConfig].
+//
+// The chunks of a message are one send: its element is acked once all are confirmed, and a
+// retry starts again from the first. The result is the position of the last.
+func SendChunks[T any](s stream.Stream[T], sender *Sender, size int, toRecord func(T) (*Record, error), opts ...stream.StepOption) stream.Stream[Result] {
+	switch {
+	case size <= 0:
+		return failedStream[Result](fault.ConfigError("SendChunks: the size %d is not positive", size))
+	case sender == nil || toRecord == nil:
+		return failedStream[Result](fault.ConfigError("SendChunks needs a sender and a function"))
 	}
-	return headers
-}
-
-// readChunkLabel reads a chunk's headers. Of a repeated header, the last counts.
-func readChunkLabel(headers []kgo.RecordHeader) (l chunkLabel, err error) {
-	for _, h := range headers {
-		switch h.Key {
-		case headerChunkID:
-			l.id = string(h.Value)
-		case headerChunkIndex:
-			l.index, err = chunkNumber(h.Value, 0)
-		case headerChunkCount:
-			l.count, err = chunkNumber(h.Value, 1)
-		case headerChunkLast:
-			l.last, err = strconv.ParseBool(string(h.Value))
-		}
+	toChunks := func(value T) ([]*Record, error) {
+		r, err := toRecord(value)
 		if err != nil {
-			return l, fmt.Errorf("%w: the header %s cannot be %.32q", codec.ErrMalformed, h.Key, h.Value)
+			return nil, err
 		}
+		return chunk.SplitRecord(r, size)
 	}
-	if l.count > 0 && (l.index >= l.count || l.last && l.index != l.count-1) {
-		return l, fmt.Errorf("%w: %s is %d, which does not go with the other headers of chunk %d", codec.ErrMalformed, headerChunkCount, l.count, l.index)
-	}
-	l.last = l.last || l.index == l.count-1
-	return l, nil
+	return stream.Send(s, produce.ForChunks(sender.sender, toRecord), toChunks, append([]stream.StepOption{stream.Named("SendChunks")}, opts...)...)
 }
 
-func chunkNumber(text []byte, least uint64) (int, error) {
-	n, err := strconv.ParseUint(string(text), 10, 30)
-	if n < least {
-		err = strconv.ErrRange
-	}
-	return int(n), err
+// failedStream returns a stream whose Run reports a mistake before anything is consumed.
+func failedStream[T any](err error) stream.Stream[T] {
+	return stream.FromSource(func() broker.Source[T] {
+		return func(context.Context, *broker.Outlet[T]) error { return err }
+	})
 }

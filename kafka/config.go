@@ -4,14 +4,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
 )
 
 // Config says how to reach a cluster. Printing it, logging it or writing it as JSON shows no secret.
@@ -35,18 +34,18 @@ func (c Config) ClientOptions() ([]kgo.Opt, error) {
 		broker = strings.TrimSpace(broker)
 		switch {
 		case strings.Contains(broker, "@"):
-			return nil, configError("a broker's address holds credentials; give host:port, and set Config.SASL")
+			return nil, fault.ConfigError("a broker's address holds credentials; give host:port, and set Config.SASL")
 		case strings.ContainsAny(broker, "/, "):
-			return nil, configError("the broker %q is not one host:port", broker)
+			return nil, fault.ConfigError("the broker %q is not one host:port", broker)
 		case broker != "":
 			brokers = append(brokers, broker)
 		}
 	}
 	if len(brokers) == 0 {
-		return nil, configError("Config.Brokers is empty")
+		return nil, fault.ConfigError("Config.Brokers is empty")
 	}
 	if slices.Contains(c.Options, nil) {
-		return nil, configError("Config.Options holds a nil option")
+		return nil, fault.ConfigError("Config.Options holds a nil option")
 	}
 	encryption, err := c.TLS.options()
 	if err != nil {
@@ -57,6 +56,14 @@ func (c Config) ClientOptions() ([]kgo.Opt, error) {
 		return nil, err
 	}
 	return slices.Concat([]kgo.Opt{kgo.SeedBrokers(brokers...)}, encryption, authentication, c.Options), nil
+}
+
+func (c Config) check() (*cluster.Options, error) {
+	all, err := c.ClientOptions()
+	if err != nil {
+		return nil, err
+	}
+	return cluster.NewOptions(c.addresses(), all)
 }
 
 // String describes the configuration without its secrets.
@@ -89,25 +96,4 @@ func (c Config) addresses() []string {
 		addresses[i] = broker[strings.LastIndex(broker, "@")+1:]
 	}
 	return addresses
-}
-
-// clientDefaults make a client notice a moved leader or a returned broker within a second or two.
-func clientDefaults() []kgo.Opt {
-	return []kgo.Opt{
-		kgo.ClientID("aloe"),
-		kgo.DialTimeout(5 * time.Second),
-		kgo.MetadataMinAge(500 * time.Millisecond),
-		kgo.MetadataMaxAge(30 * time.Second),
-		kgo.RetryBackoffFn(retryBackoff),
-	}
-}
-
-// retryBackoff doubles from 250 ms as franz-go's does, but stops at 1 s in place of 5 s.
-func retryBackoff(failures int) time.Duration {
-	wait := 250 * time.Millisecond << min(max(failures-1, 0), 2)
-	return wait - rand.N(wait/5)
-}
-
-func configError(format string, args ...any) error {
-	return fmt.Errorf("kafka: %w: %w", stream.ErrConfig, fmt.Errorf(format, args...))
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -39,7 +40,7 @@ func LagSignal(config Config, limits LagLimits) stream.Signal {
 	return func(ctx context.Context) iter.Seq2[bool, error] {
 		return func(yield func(bool, error) bool) {
 			if limits.Low < 0 || limits.High <= limits.Low || interval < 0 || patience < 0 {
-				yield(false, configError("LagSignal needs 0 <= Low < High and no negative duration, but has %+v", limits))
+				yield(false, fault.ConfigError("LagSignal needs 0 <= Low < High and no negative duration, but has %+v", limits))
 				return
 			}
 			var (

@@ -24,17 +24,3 @@ func (s *Sender) RetryTiers(retryTopics map[string]time.Duration) []delegate.Pol
 	}
 	return slices.Clip(tiers)
 }
-
-// awaitDue waits until a record of a retry topic is due, and reports whether its lane is
-// still open. Meanwhile the partition's queue fills, which pauses it.
-func (p *partition) awaitDue(s *slot, fetched time.Time) bool {
-	m, _ := s.Message()
-	header, _ := delegate.PriorHeader(m, delegate.HeaderDueAt)
-	due, err := time.Parse(time.RFC3339, string(header))
-	if err != nil {
-		return true
-	}
-	written := m.Timestamp.Add(time.Millisecond) // the timestamp was rounded down
-	wait := min(time.Until(due), time.Until(written.Add(p.delay)), time.Until(fetched.Add(p.delay)))
-	return wait <= 0 || sleep(p.lane.Done(), wait)
-}

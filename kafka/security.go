@@ -15,6 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/aloestream/aloe/kafka/internal/fault"
 )
 
 // TLS encrypts the connections. Setting any field turns it on. For anything more, leave it
@@ -42,26 +44,26 @@ func (t TLS) options() ([]kgo.Opt, error) {
 		return nil, nil
 	}
 	if t.inline() { // the errors below would print it
-		return nil, configError("TLS.CAFile, CertFile and KeyFile each take the name of a file, and not its PEM text")
+		return nil, fault.ConfigError("TLS.CAFile, CertFile and KeyFile each take the name of a file, and not its PEM text")
 	}
 	config := &tls.Config{ServerName: t.ServerName}
 	if t.CAFile != "" {
 		pem, err := os.ReadFile(t.CAFile)
 		if err != nil {
-			return nil, configError("TLS.CAFile: %w", err)
+			return nil, fault.ConfigError("TLS.CAFile: %w", err)
 		}
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, configError("TLS.CAFile %q holds no PEM certificate", t.CAFile)
+			return nil, fault.ConfigError("TLS.CAFile %q holds no PEM certificate", t.CAFile)
 		}
 	}
 	if t.CertFile != "" || t.KeyFile != "" {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			cert, err := tls.LoadX509KeyPair(t.CertFile, cmp.Or(t.KeyFile, t.CertFile))
-			return &cert, wrapCredentialError(err)
+			return &cert, fault.WrapCredentialError(err)
 		}
 		if _, err := config.GetClientCertificate(nil); err != nil {
-			return nil, configError("TLS.CertFile %q and KeyFile %q: %w", t.CertFile, t.KeyFile, err)
+			return nil, fault.ConfigError("TLS.CertFile %q and KeyFile %q: %w", t.CertFile, t.KeyFile, err)
 		}
 	}
 	return []kgo.Opt{kgo.DialTLSConfig(config)}, nil
@@ -97,7 +99,7 @@ func (s SASL) options() ([]kgo.Opt, error) {
 	switch strings.ToUpper(strings.TrimSpace(s.Mechanism)) {
 	case "":
 		if s.Username+s.Password+s.Token != "" || s.TokenSource != nil {
-			return nil, configError("SASL has credentials but no Mechanism")
+			return nil, fault.ConfigError("SASL has credentials but no Mechanism")
 		}
 		return nil, nil
 	case "PLAIN":
@@ -110,10 +112,10 @@ func (s SASL) options() ([]kgo.Opt, error) {
 		mechanism = oauth.Oauth(s.bearer)
 		complete, needs = s.Token != "" || s.TokenSource != nil, "a Token or a TokenSource"
 	default:
-		return nil, configError("SASL.Mechanism %q is not PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER", s.Mechanism)
+		return nil, fault.ConfigError("SASL.Mechanism %q is not PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER", s.Mechanism)
 	}
 	if !complete {
-		return nil, configError("SASL %s needs %s", mechanism.Name(), needs)
+		return nil, fault.ConfigError("SASL %s needs %s", mechanism.Name(), needs)
 	}
 	return []kgo.Opt{kgo.SASL(mechanism)}, nil
 }
@@ -123,18 +125,5 @@ func (s SASL) bearer(ctx context.Context) (auth oauth.Auth, err error) {
 	if s.TokenSource != nil {
 		token, err = s.TokenSource(ctx)
 	}
-	return oauth.Auth{Token: strings.TrimSpace(token)}, wrapCredentialError(err)
-}
-
-// credentialError is the failure to get a token or a certificate.
-type credentialError struct{ cause error }
-
-func (e *credentialError) Error() string { return "cannot load the credential: " + e.cause.Error() }
-func (e *credentialError) Unwrap() error { return e.cause }
-
-func wrapCredentialError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &credentialError{err}
+	return oauth.Auth{Token: strings.TrimSpace(token)}, fault.WrapCredentialError(err)
 }

@@ -8,6 +8,10 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/group"
 )
 
 const (
@@ -97,19 +101,11 @@ func (s *Start) UnmarshalText(text []byte) error {
 	default:
 		t, err := time.Parse(time.RFC3339, word)
 		if err != nil {
-			return configError("the start %q is not earliest, latest or a time such as 2026-01-31T09:00:00Z", text)
+			return fault.ConfigError("the start %q is not earliest, latest or a time such as 2026-01-31T09:00:00Z", text)
 		}
 		*s = At(t)
 	}
 	return nil
-}
-
-// plan is a [Subscription] that has been checked, with its defaults filled in.
-type plan struct {
-	Subscription
-	*options
-	named   []string       // Topics and RetryTopics
-	pattern *regexp.Regexp // all of Patterns, or nil
 }
 
 func (s Subscription) clone() Subscription {
@@ -117,70 +113,64 @@ func (s Subscription) clone() Subscription {
 	return s
 }
 
-func newPlan(config Config, s Subscription) (*plan, error) {
+func newPlan(config Config, s Subscription) (*group.Plan, error) {
 	o, err := config.check()
 	if err != nil {
 		return nil, err
 	}
 	s.CommitInterval = cmp.Or(s.CommitInterval, defaultCommitInterval)
-	s.RevokeTimeout = cmp.Or(s.RevokeTimeout, min(defaultRevokeTimeout, o.rebalanceTimeout/2))
+	s.RevokeTimeout = cmp.Or(s.RevokeTimeout, min(defaultRevokeTimeout, o.RebalanceTimeout/2))
 	s.MaxBufferedBytes = cmp.Or(s.MaxBufferedBytes, defaultBufferBytes)
-	p := &plan{Subscription: s, options: o}
+	p := &group.Plan{
+		Options: o, Group: s.Group, RetryTopics: s.RetryTopics, StartLatest: s.Start.latest, StartAt: s.Start.at,
+		ResetOutOfRange: s.ResetOutOfRange, Bounded: s.Bounded, CommitInterval: s.CommitInterval,
+		RevokeTimeout: s.RevokeTimeout, MaxBufferedBytes: s.MaxBufferedBytes, Nacknowledger: s.Nacknowledger,
+	}
 	for _, topic := range s.Topics {
-		p.named = append(p.named, strings.TrimSpace(topic))
+		p.Named = append(p.Named, strings.TrimSpace(topic))
 	}
 	for topic, delay := range s.RetryTopics {
 		if delay <= 0 {
-			return nil, configError("the delay %v of retry topic %q is not positive", delay, topic)
+			return nil, fault.ConfigError("the delay %v of retry topic %q is not positive", delay, topic)
 		}
-		p.named = append(p.named, topic)
+		p.Named = append(p.Named, topic)
 	}
-	slices.Sort(p.named)
-	p.named = slices.Compact(p.named)
-	for _, topic := range p.named {
-		if err := checkTopicName(topic); err != nil {
+	slices.Sort(p.Named)
+	p.Named = slices.Compact(p.Named)
+	for _, topic := range p.Named {
+		if err := cluster.CheckTopicName(topic); err != nil {
 			return nil, err
 		}
 	}
 	switch {
 	case strings.TrimSpace(s.Group) == "":
-		return nil, configError("Subscription.Group is empty")
-	case len(p.named)+len(s.Patterns) == 0:
-		return nil, configError("the Subscription has no Topics, Patterns or RetryTopics")
+		return nil, fault.ConfigError("Subscription.Group is empty")
+	case len(p.Named)+len(s.Patterns) == 0:
+		return nil, fault.ConfigError("the Subscription has no Topics, Patterns or RetryTopics")
 	case s.CommitInterval < 0:
-		return nil, configError("Subscription.CommitInterval %v is negative", s.CommitInterval)
-	case s.RevokeTimeout < 0 || s.RevokeTimeout >= o.rebalanceTimeout:
-		return nil, configError("Subscription.RevokeTimeout %v is not between 0 and the rebalance timeout, %v", s.RevokeTimeout, o.rebalanceTimeout)
+		return nil, fault.ConfigError("Subscription.CommitInterval %v is negative", s.CommitInterval)
+	case s.RevokeTimeout < 0 || s.RevokeTimeout >= o.RebalanceTimeout:
+		return nil, fault.ConfigError("Subscription.RevokeTimeout %v is not between 0 and the rebalance timeout, %v", s.RevokeTimeout, o.RebalanceTimeout)
 	case s.MaxBufferedBytes < minBufferBytes:
-		return nil, configError("Subscription.MaxBufferedBytes %d is less than %d", s.MaxBufferedBytes, minBufferBytes)
+		return nil, fault.ConfigError("Subscription.MaxBufferedBytes %d is less than %d", s.MaxBufferedBytes, minBufferBytes)
 	}
-	return p, p.compile()
+	p.Pattern, err = compilePatterns(s.Patterns)
+	return p, err
 }
 
-func (p *plan) compile() (err error) {
-	if len(p.Patterns) == 0 {
-		return nil
+// compilePatterns returns one expression that matches whole names, or nil if there are no patterns.
+func compilePatterns(patterns []string) (*regexp.Regexp, error) {
+	if len(patterns) == 0 {
+		return nil, nil
 	}
-	for _, pattern := range p.Patterns {
+	for _, pattern := range patterns {
 		if _, err := regexp.Compile(pattern); err != nil {
-			return configError("the pattern %q: %w", pattern, err)
+			return nil, fault.ConfigError("the pattern %q: %w", pattern, err)
 		}
 	}
-	if p.pattern, err = regexp.Compile("^(?:(?:" + strings.Join(p.Patterns, ")|(?:") + "))$"); err != nil {
-		return configError("the patterns %q: %w", p.Patterns, err)
+	all, err := regexp.Compile("^(?:(?:" + strings.Join(patterns, ")|(?:") + "))$")
+	if err != nil {
+		return nil, fault.ConfigError("the patterns %q: %w", patterns, err)
 	}
-	return nil
-}
-
-func (p *plan) reads(topic string) bool {
-	return slices.Contains(p.named, topic) || p.pattern != nil && p.pattern.MatchString(topic)
-}
-
-// expressions returns every topic as a regular expression, since franz-go cannot mix the two.
-func (p *plan) expressions() []string {
-	all := []string{p.pattern.String()}
-	for _, topic := range p.named {
-		all = append(all, "^"+regexp.QuoteMeta(topic)+"$")
-	}
-	return all
+	return all, nil
 }

@@ -1,0 +1,111 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/wait"
+)
+
+const (
+	// RequestTimeout bounds a start-up check or a commit, retries included.
+	RequestTimeout = 15 * time.Second
+	// TopicPatience is how long a new topic may take to become known to every broker.
+	TopicPatience = 500 * time.Millisecond
+)
+
+var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+func CheckTopicName(name string) error {
+	if !topicName.MatchString(name) {
+		return fault.ConfigError("%.300q is not a topic name, which has 1 to 249 letters, digits, dots, dashes and underscores", name)
+	}
+	return nil
+}
+
+// Reach fails promptly, with the cause, unless some broker answers.
+func (o *Options) Reach(ctx context.Context, client *kgo.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	defer cancel()
+	if err := client.Ping(ctx); err != nil {
+		return fault.Explain(fmt.Sprintf("cannot connect to %s", strings.Join(o.addresses, ", ")), err)
+	}
+	return nil
+}
+
+func CreatesTopics(client *kgo.Client) bool {
+	allowed, _ := client.OptValue(kgo.AllowAutoTopicCreation).(bool)
+	return allowed
+}
+
+// Describe returns the metadata of the named topics, or of all if names is nil. A topic that
+// is still missing after patience is an error.
+func Describe(ctx context.Context, client *kgo.Client, names []string, patience time.Duration) (*kmsg.MetadataResponse, error) {
+	request := kmsg.NewPtrMetadataRequest()
+	request.AllowAutoTopicCreation = CreatesTopics(client)
+	request.IncludeTopicAuthorizedOperations = true
+	for _, name := range names {
+		if err := CheckTopicName(name); err != nil {
+			return nil, err
+		}
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+	}
+	for deadline := time.Now().Add(patience); ; {
+		response, err := request.RequestWith(ctx, client)
+		if err != nil {
+			return nil, fault.Explain("describe the topics", err)
+		}
+		i := slices.IndexFunc(response.Topics, func(t kmsg.MetadataResponseTopic) bool {
+			return t.ErrorCode != 0 && t.ErrorCode != kerr.LeaderNotAvailable.Code
+		})
+		if i < 0 || names == nil {
+			return response, nil
+		}
+		name, err := Text(response.Topics[i].Topic), kerr.ErrorForCode(response.Topics[i].ErrorCode)
+		switch {
+		case !errors.Is(err, kerr.UnknownTopicOrPartition):
+			return nil, fault.AboutTopic(name, fault.Explain(fmt.Sprintf("topic %q", name), err))
+		case !time.Now().Before(deadline):
+			return nil, fault.AboutTopic(name, fmt.Errorf("kafka: topic %q %w (%w)", name, fault.ErrMissingTopic, err))
+		case !wait.Sleep(ctx.Done(), wait.RetryPause):
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// ClusterOf identifies a cluster by its ID and its brokers. Neither is enough alone: test
+// clusters share an ID, and brokers come and go.
+func ClusterOf(metadata *kmsg.MetadataResponse) string {
+	parts := []string{"id=" + Text(metadata.ClusterID)}
+	for _, broker := range metadata.Brokers {
+		parts = append(parts, net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))))
+	}
+	return strings.Join(parts, " ")
+}
+
+func SameCluster(a, b string) bool {
+	as, bs := strings.Split(a, " "), strings.Split(b, " ")
+	return as[0] == bs[0] && slices.ContainsFunc(as[1:], func(broker string) bool { return slices.Contains(bs, broker) })
+}
+
+func Text(s *string) string {
+	if s == nil {
+		return ""
+	}
+	return *s
+}
+
+// System names Kafka in positions, logs and metrics.
+const System = "kafka"

@@ -1,0 +1,84 @@
+package fetch
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/aloestream/aloe/kafka/internal/record"
+)
+
+const (
+	FirstFetchBytes     = 32 << 10
+	minFetchBytes       = 1 << 10
+	partitionFetchBytes = 1 << 20
+)
+
+var ErrFetchFull = errors.New("the fetch has expanded to its limit")
+
+// Sizer bounds what franz-go decodes ahead of the poll loop. Kafka's limits count compressed
+// bytes, so it scales them by the expansion that it sees. In case the data changes suddenly,
+// it also refuses to decompress far past the target; such batches are fetched again.
+type Sizer struct {
+	target       int64 // decoded bytes of one broker's fetch
+	limit        int64 // decoded bytes between two polls
+	decompressor kgo.Decompressor
+	pool         *FetchPool
+
+	wire, decoded atomic.Int64 // since the last poll
+
+	client *kgo.Client // nil if the user has chosen the sizes
+	size   int64
+}
+
+func NewSizer(budget, brokers int, decompressor kgo.Decompressor, pool *FetchPool) *Sizer {
+	return &Sizer{
+		target: int64(budget / 16 * 3 / max(brokers, 1)), limit: int64(budget / 16 * 5),
+		decompressor: decompressor, pool: pool, size: FirstFetchBytes,
+	}
+}
+
+// The first sizes are odd so that a user's own can be told from them.
+func (s *Sizer) Options() []kgo.Opt {
+	return []kgo.Opt{
+		kgo.FetchMaxBytes(FirstFetchBytes + 1), kgo.FetchMaxPartitionBytes(FirstFetchBytes + 1),
+		kgo.WithHooks(s), kgo.WithDecompressor(s), kgo.WithPools(s.pool),
+	}
+}
+
+func (s *Sizer) Attach(client *kgo.Client) {
+	const first = int32(FirstFetchBytes + 1)
+	if client.OptValue(kgo.FetchMaxBytes) == first && client.OptValue(kgo.FetchMaxPartitionBytes) == first {
+		s.client = client
+	}
+}
+
+// OnFetchBatchRead implements kgo.HookFetchBatchRead.
+func (s *Sizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
+	if batch.NumRecords > 0 {
+		s.wire.Add(int64(batch.CompressedBytes + record.BatchHeaderBytes))
+		s.decoded.Add(int64(batch.UncompressedBytes + batch.NumRecords*record.RecordBytes))
+	}
+}
+
+// Decompress implements kgo.Decompressor.
+func (s *Sizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	if s.client != nil && s.decoded.Load() > s.limit {
+		return nil, ErrFetchFull
+	}
+	data, err := s.decompressor.Decompress(src, codec)
+	s.pool.expansion.Store(256 * int64(len(data)) / int64(max(len(src), 1)))
+	return data, err
+}
+
+// Polled sizes the coming fetches. They shrink at once and grow by steps.
+func (s *Sizer) Polled() {
+	wire, decoded := s.wire.Swap(0), s.decoded.Swap(0)
+	if s.client == nil || wire == 0 || decoded == 0 {
+		return
+	}
+	fitting := int64(float64(s.target) * float64(wire) / float64(decoded))
+	s.size = max(min(fitting, 8*s.size, 32<<20), minFetchBytes)
+	s.client.UpdateFetchMaxBytes(int32(s.size), int32(min(s.size, partitionFetchBytes)))
+}

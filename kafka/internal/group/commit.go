@@ -1,0 +1,203 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/progress"
+	"github.com/aloestream/aloe/kafka/internal/wait"
+)
+
+// midRebalance lists the refusals that last until the member has caught up with its group.
+var midRebalance = []error{kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.StaleMemberEpoch}
+
+// committer makes a member's commits, one at a time. Neither franz-go nor the broker stops a
+// member from committing a partition that it has given up, so a partition leaves the member
+// only under the committer's lock.
+//
+// It makes the requests itself. franz-go would hold a commit back for as long as a join takes,
+// and then send it under whatever ID the member had by then.
+type committer struct {
+	member *member
+	soon   wait.Signal
+	abort  atomic.Pointer[context.CancelFunc] // of the periodic commit
+
+	turn     chan struct{} // a lock that is held across requests, during which virtual time must pass
+	halvings int           // of the metadata's limit, for a broker that allows less than the default
+}
+
+func (c *committer) lock() { c.turn <- struct{}{} }
+
+func (c *committer) unlock() { <-c.turn }
+
+// run commits periodically until stop closes.
+func (c *committer) run(ctx context.Context, stop <-chan struct{}) {
+	ticker := time.NewTicker(c.member.CommitInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-stop:
+			return
+		case <-ticker.C:
+		case <-c.soon:
+		}
+		attempt, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
+		c.abort.Store(&cancel)
+		c.lock()
+		err := c.commit(attempt, c.member.owned(), false)
+		c.unlock()
+		cancel()
+		if !fault.IsAny(err, midRebalance...) && !errors.Is(err, context.Canceled) {
+			c.member.problems.set(commitProblem, err)
+		}
+	}
+}
+
+// retire makes the last commit of partitions whose lanes have ended, and removes them.
+func (c *committer) retire(ctx context.Context, partitions []*partition) error {
+	if len(partitions) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
+	defer cancel()
+	c.lock()
+	defer c.unlock()
+	defer c.member.remove(partitions)
+	return wait.Persist(ctx, func(err error) bool {
+		return !fault.Has[*kerr.Error](err) && !errors.Is(err, errExpelled) || kerr.IsRetriable(err) || fault.IsAny(err, midRebalance...) ||
+			fault.Classify(err).Fault.Denial() // it may be a spurious one
+	}, func() error { return c.commit(ctx, partitions, true) })
+}
+
+// forget removes partitions without a commit.
+func (c *committer) forget(partitions []*partition) {
+	if abort := c.abort.Load(); abort != nil {
+		(*abort)()
+	}
+	c.lock()
+	defer c.unlock()
+	c.member.remove(partitions)
+}
+
+func (c *committer) commit(ctx context.Context, partitions []*partition, last bool) error {
+	for {
+		limit := progress.MaxMetadataBytes >> c.halvings
+		commits := map[*partition]progress.Commit{}
+		for _, p := range partitions {
+			if next, ok := p.tracker.Pending(limit, last); ok && c.member.lookup(p.id) == p {
+				commits[p] = next
+			}
+		}
+		if len(commits) == 0 {
+			return nil
+		}
+		err := c.send(ctx, commits)
+		if err != nil {
+			err = fmt.Errorf("kafka: commit for group %q: %w", c.member.Group, err)
+		}
+		if !errors.Is(err, kerr.OffsetMetadataTooLarge) || limit < len(progress.MetadataPrefix) {
+			return err
+		}
+		c.halvings++
+	}
+}
+
+func (c *committer) send(ctx context.Context, commits map[*partition]progress.Commit) (failure error) {
+	m := c.member
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group, request.InstanceID = m.Group, m.instanceID()
+	topics := map[string][]*partition{}
+	for p := range commits {
+		topics[p.id.Topic] = append(topics[p.id.Topic], p)
+	}
+	names := map[[16]byte]string{} // newer brokers answer with a topic's ID alone
+	for name, partitions := range topics {
+		id, err := c.topicID(ctx, partitions)
+		if err != nil {
+			failure = err
+			continue
+		}
+		t := kmsg.OffsetCommitRequestTopic{Topic: name, TopicID: id}
+		for _, p := range partitions {
+			next := commits[p]
+			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
+				Partition: p.id.Partition, Offset: next.Offset, LeaderEpoch: next.Epoch, Metadata: &next.Metadata,
+			})
+		}
+		request.Topics, names[id] = append(request.Topics, t), name
+	}
+	if len(request.Topics) == 0 {
+		return failure
+	}
+	var err error
+	if request.MemberID, request.Generation, err = m.identity(); err != nil {
+		return err
+	}
+	response, err := request.RequestWith(ctx, m.client)
+	if err != nil {
+		return err
+	}
+	for _, t := range response.Topics {
+		for _, answer := range t.Partitions {
+			id := cluster.PartitionID{Topic: cmp.Or(t.Topic, names[t.TopicID]), Partition: answer.Partition}
+			if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
+				failure = fmt.Errorf("%v: %w", id, err)
+			} else if p := m.lookup(id); p != nil {
+				p.tracker.Confirm(commits[p])
+			}
+		}
+	}
+	return failure
+}
+
+// topicID returns the ID of the partitions' topic. They keep it, so that their offsets are not
+// committed to a later topic of the same name.
+func (c *committer) topicID(ctx context.Context, partitions []*partition) ([16]byte, error) {
+	var id *[16]byte
+	for _, p := range partitions {
+		id = cmp.Or(id, p.topicID)
+	}
+	if id == nil {
+		metadata, err := cluster.Describe(ctx, c.member.client, []string{partitions[0].id.Topic}, 0)
+		if err != nil {
+			return [16]byte{}, err
+		}
+		id = new([16]byte)
+		for _, t := range metadata.Topics {
+			*id = t.TopicID
+		}
+	}
+	for _, p := range partitions {
+		p.topicID = id
+	}
+	return *id, nil
+}
+
+// commitVersions returns nil if the cluster gives the IDs of its topics. Otherwise it returns the
+// client's versions, without those of a commit that need the IDs.
+func commitVersions(client *kgo.Client, metadata *kmsg.MetadataResponse) *kversion.Versions {
+	const firstMetadataWithIDs, lastCommitWithNames = 10, 9
+	allowed, _ := client.OptValue(kgo.MaxVersions).(*kversion.Versions)
+	if metadata.Version >= firstMetadataWithIDs || allowed == nil {
+		return nil
+	}
+	versions := new(kversion.Versions)
+	allowed.EachMaxKeyVersion(func(key, version int16) {
+		if key == kmsg.OffsetCommit.Int16() {
+			version = min(version, lastCommitWithNames)
+		}
+		versions.SetMaxKeyVersion(key, version)
+	})
+	return versions
+}

@@ -1,0 +1,213 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/fetch"
+	"github.com/aloestream/aloe/kafka/internal/lease"
+	"github.com/aloestream/aloe/kafka/internal/progress"
+	"github.com/aloestream/aloe/kafka/internal/wait"
+	"github.com/aloestream/aloe/stream/broker"
+)
+
+const (
+	// fetchWait is also the longest that a resumed partition waits for the fetch in flight.
+	fetchWait = 250 * time.Millisecond
+	// leavePatience is how long franz-go gets to leave the group by itself.
+	leavePatience = time.Second
+	// leaveTimeout bounds leaving the group, which only spares the others a wait.
+	leaveTimeout = 5 * time.Second
+)
+
+// member is one subscription's membership of its group. Its goroutines are the poll loop,
+// the committer, the prober, and one for each partition; franz-go calls it at rebalances.
+//
+// The locks are taken in this order: committer.turn, member.mu, buffer.mu, tracker.mu.
+type member struct {
+	*Plan
+	survey
+	out      *broker.Outlet[*kgo.Record]
+	client   *kgo.Client
+	ready    chan struct{} // closes once client is set
+	lease    *lease.Lease
+	buffer   *fetch.Buffer
+	sizer    *fetch.Sizer
+	commits  committer
+	problems problems
+	refused  atomic.Bool // a fetch has failed since the last probe
+	arrived  wait.Signal // a partition has come to the end of a bounded read, or the assignment has changed
+
+	endIntake context.CancelCauseFunc
+
+	mu         sync.Mutex
+	partitions map[cluster.PartitionID]*partition
+	stopping   bool
+	id         string // the member ID under which the partitions are owned
+}
+
+func newMember(p *Plan, found survey, lease *lease.Lease, out *broker.Outlet[*kgo.Record]) *member {
+	m := &member{
+		Plan: p, survey: found, lease: lease, out: out,
+		ready: make(chan struct{}), arrived: wait.NewSignal(), partitions: map[cluster.PartitionID]*partition{},
+		buffer: fetch.NewBuffer(p.MaxBufferedBytes), sizer: fetch.NewSizer(p.MaxBufferedBytes, found.brokers, found.decompressor, found.pool),
+	}
+	m.commits.member, m.commits.soon, m.commits.turn = m, wait.NewSignal(), make(chan struct{}, 1)
+	m.problems.report = func(err error) { out.Report(delegate.Unavailable(err)) }
+	lease.Report = func(err error) { m.problems.set(leaseProblem, err) }
+	return m
+}
+
+// run returns errReplaced if a new member is to take this one's place.
+func (m *member) run(ctx context.Context) (err error) {
+	intake, endIntake := context.WithCancelCause(ctx)
+	defer endIntake(nil)
+	m.endIntake = endIntake
+	alive, kill := context.WithCancel(context.Background())
+	defer kill()
+	if m.client, err = cluster.NewClient(m.sizer.Options(), m.Common, []kgo.Opt{kgo.FetchMaxWait(fetchWait)}, m.Consumer, m.groupOptions(alive)); err != nil {
+		return err
+	}
+	m.sizer.Attach(m.client)
+	m.buffer.Attach(m.client)
+	close(m.ready)
+
+	var background sync.WaitGroup
+	drained := make(chan struct{})
+	background.Go(func() { m.commits.run(alive, drained) })
+	background.Go(func() { m.probe(intake) })
+	if m.Bounded {
+		background.Go(func() { m.awaitEnds(intake); endIntake(nil) })
+	}
+	m.poll(intake)
+	interrupted, expelled := ctx.Err(), errors.Is(context.Cause(intake), errExpelled)
+
+	m.mu.Lock()
+	m.stopping = true
+	m.mu.Unlock()
+	m.buffer.Finish()
+	if !expelled && m.out.Drain() {
+		m.lease.Recall()
+	}
+	close(drained)
+	err = m.commits.retire(alive, m.owned())
+	defer time.AfterFunc(leaveTimeout, kill).Stop()
+	background.Go(func() { m.abandonJoin(alive) })
+	m.client.CloseAllowingRebalance()
+	kill()
+	background.Wait()
+	if expelled {
+		m.lease.Lose(false)
+		m.out.Report(nil)
+		return errReplaced
+	}
+	if err != nil {
+		return m.history.Mark(fmt.Errorf("the last commit failed, so finished records will be delivered again: %w", err))
+	}
+	return interrupted
+}
+
+func (m *member) groupOptions(alive context.Context) []kgo.Opt {
+	reset := kgo.NoResetOffset()
+	if m.ResetOutOfRange {
+		reset = kgo.NewOffset()
+	}
+	opts := []kgo.Opt{
+		kgo.WithContext(alive),
+		kgo.WithHooks(m.lease),
+		kgo.AlwaysRetryEOF(), // the survey has shown that TLS and SASL are right
+		kgo.ConsumerGroup(m.Group),
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
+		kgo.ConsumeResetOffset(reset.AtStart()),
+		kgo.KeepControlRecords(), // so that a commit can pass a transaction's marker
+		kgo.DisableAutoCommit(),
+		kgo.BlockRebalanceOnPoll(),
+		kgo.OnPartitionsAssigned(m.assigned),
+		kgo.OnOffsetsFetched(m.fetched),
+		kgo.AdjustFetchOffsetsFn(m.position),
+		kgo.OnPartitionsRevoked(m.revoked),
+		kgo.OnPartitionsLost(m.lost),
+	}
+	if m.versions != nil {
+		opts = append(opts, kgo.MaxVersions(m.versions))
+	}
+	if m.Pattern == nil {
+		return append(opts, kgo.ConsumeTopics(m.Named...))
+	}
+	return append(opts, kgo.ConsumeRegex(), kgo.ConsumeTopics(m.expressions()...))
+}
+
+func (m *member) owned() []*partition {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.partitions))
+}
+
+func (m *member) lookup(id cluster.PartitionID) *partition {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.partitions[id]
+}
+
+// fetched gives each new partition its commit, or else its start.
+func (m *member) fetched(ctx context.Context, _ *kgo.Client, response *kmsg.OffsetFetchResponse) error {
+	for _, t := range response.Topics {
+		for _, found := range t.Partitions {
+			p := m.lookup(cluster.PartitionID{Topic: t.Topic, Partition: found.Partition})
+			if p == nil {
+				continue
+			}
+			// franz-go would go on without the partition until the next rebalance. An error
+			// from here makes it join again.
+			if err := kerr.ErrorForCode(found.ErrorCode); err != nil {
+				return fault.AboutTopic(p.id.Topic, fmt.Errorf("read the commit of %v: %w", p.id, err))
+			}
+			start, resolved := m.starts[p.id]
+			switch {
+			case found.Offset >= 0 && m.Bounded && found.Offset > m.ends[p.id] && m.beyondEnd(ctx, p.id, found.Offset):
+				// It is not finished but out of range, which its first fetch will show.
+			case found.Offset >= 0:
+				p.tracker.Begin(progress.Commit{Offset: found.Offset, Epoch: found.LeaderEpoch, Metadata: cluster.Text(found.Metadata)}, true)
+			case resolved:
+				p.tracker.Begin(progress.Commit{Offset: start, Epoch: progress.NoEpoch}, false)
+				m.commits.soon.Raise()
+			default:
+				p.floating.Store(true)
+				p.tracker.Begin(progress.Commit{Offset: m.earliest[p.id], Epoch: progress.NoEpoch}, true)
+			}
+		}
+	}
+	m.arrived.Raise()
+	return nil
+}
+
+func (m *member) beyondEnd(ctx context.Context, id cluster.PartitionID, offset int64) bool {
+	everything := new(cluster.Options) // open transactions included
+	ends, err := everything.AwaitOffsets(ctx, m.client, []cluster.PartitionID{id}, cluster.AtEnd)
+	return err == nil && offset > ends[id]
+}
+
+// position sends the partitions that have no commit to their resolved starts.
+func (m *member) position(_ context.Context, positions map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+	for topic, partitions := range positions {
+		for n, position := range partitions {
+			if start, ok := m.starts[cluster.PartitionID{Topic: topic, Partition: n}]; ok && position.EpochOffset().Offset < 0 {
+				partitions[n] = kgo.NewOffset().At(start)
+			}
+		}
+	}
+	return positions, nil
+}

@@ -1,0 +1,44 @@
+package group
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+)
+
+// Plan is a kafka.Subscription that has been checked, with its defaults filled in.
+// That type explains the fields.
+type Plan struct {
+	*cluster.Options
+	Group       string
+	Named       []string       // Topics and RetryTopics
+	Pattern     *regexp.Regexp // all of Patterns, or nil
+	RetryTopics map[string]time.Duration
+
+	// If neither is set, a partition without a commit starts at its earliest offset.
+	StartLatest bool
+	StartAt     time.Time
+
+	ResetOutOfRange, Bounded      bool
+	CommitInterval, RevokeTimeout time.Duration
+	MaxBufferedBytes              int
+	Nacknowledger                 func(context.Context, *kgo.Record, error) error
+}
+
+func (p *Plan) reads(topic string) bool {
+	return slices.Contains(p.Named, topic) || p.Pattern != nil && p.Pattern.MatchString(topic)
+}
+
+// expressions returns every topic as a regular expression, since franz-go cannot mix the two.
+func (p *Plan) expressions() []string {
+	all := []string{p.Pattern.String()}
+	for _, topic := range p.Named {
+		all = append(all, "^"+regexp.QuoteMeta(topic)+"$")
+	}
+	return all
+}

@@ -1,0 +1,104 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/fetch"
+	"github.com/aloestream/aloe/kafka/internal/wait"
+)
+
+// refusalPause is the wait before a topic is fetched again after a refusal.
+const refusalPause = 500 * time.Millisecond
+
+// poll hands fetched records to the partitions' queues until ctx ends. Rebalances wait from
+// each poll until AllowRebalance, so records always reach the assignment that fetched them.
+func (m *member) poll(ctx context.Context) {
+	for ctx.Err() == nil {
+		if m.buffer.AwaitRoom(ctx) {
+			m.deliver(ctx, m.client.PollFetches(ctx))
+			m.sizer.Polled()
+		} else if ctx.Err() == nil {
+			m.client.PollFetches(wait.Ended) // takes nothing, but keeps rebalances out
+			m.client.SetOffsets(m.buffer.Shed(m.recycle))
+		}
+		m.client.AllowRebalance()
+	}
+}
+
+func (m *member) deliver(ctx context.Context, fetches kgo.Fetches) {
+	var arrivals []fetch.Arrival
+	fetches.EachPartition(func(f kgo.FetchTopicPartition) {
+		id := cluster.PartitionID{Topic: f.Topic, Partition: f.Partition}
+		if f.Err != nil && ctx.Err() == nil {
+			m.failed(id, f.Err)
+		}
+		p := m.lookup(id)
+		if p == nil || len(f.Records) == 0 {
+			return
+		}
+		m.history.Note(fault.TheTopic(f.Topic))
+		end := f.HighWatermark
+		if m.Isolation != 0 && f.LastStableOffset >= 0 {
+			end = f.LastStableOffset
+		}
+		p.tracker.Observe(end, f.HighWatermark)
+		if m.ResetOutOfRange && f.LogStartOffset > m.fetchedTo(p) {
+			m.logReset(id)
+		}
+		arrivals = append(arrivals, fetch.Arrival{Queue: p.queue, Records: f.Records})
+	})
+	m.buffer.Add(arrivals)
+}
+
+func (m *member) fetchedTo(p *partition) int64 {
+	tail, _ := m.buffer.Idle(p.queue)
+	next, _ := p.tracker.Position()
+	return max(tail, next)
+}
+
+// failed deals with an error from a poll. franz-go has already retried what it can.
+func (m *member) failed(id cluster.PartitionID, err error) {
+	rule, session := fault.Classify(err), fault.Has[*kgo.ErrGroupSession](err)
+	failure := fault.AboutTopic(id.Topic, fault.Explain(id.String(), err))
+	if session {
+		failure = fault.Explain(fmt.Sprintf("group %q", m.Group), err)
+	}
+	switch {
+	case errors.Is(err, fetch.ErrFetchFull): // the records are fetched again
+	case fault.Has[*kgo.ErrDataLoss](err) && m.ResetOutOfRange:
+		m.logReset(id)
+	case rule.Fault == fault.OffsetFault:
+		m.out.Fail(m.history.Mark(fmt.Errorf("kafka: %v: %w; move the offsets of group %q, or set Subscription.ResetOutOfRange (%w)", id, ErrOutOfRange, m.Group, err)))
+	case rule.Fatal, rule.Fault.Denial() && m.history.Last(fault.DeniedBy(failure)).IsZero():
+		m.out.Fail(m.history.Mark(failure))
+	case session:
+		m.problems.set(groupProblem, failure)
+	default:
+		m.refused.Store(true)
+		m.problems.set(fetchProblem, failure)
+		m.rest(id.Topic)
+	}
+}
+
+// rest stops fetching a topic for a moment. A broker refuses a fetch at once, and franz-go
+// would repeat it at once.
+func (m *member) rest(topic string) {
+	if !slices.Contains(m.client.PauseFetchTopics(), topic) {
+		m.client.PauseFetchTopics(topic)
+		time.AfterFunc(refusalPause, func() { m.client.ResumeFetchTopics(topic) })
+	}
+}
+
+func (m *member) logReset(id cluster.PartitionID) {
+	m.out.Log(slog.LevelWarn, "an offset was out of range and has been reset",
+		slog.String("topic", id.Topic), slog.Int("partition", int(id.Partition)))
+}

@@ -1,0 +1,143 @@
+package group
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fetch"
+	"github.com/aloestream/aloe/kafka/internal/progress"
+	"github.com/aloestream/aloe/kafka/internal/wait"
+)
+
+const (
+	probeInterval = 2 * time.Second
+	probeTimeout  = 3 * time.Second
+)
+
+// probe keeps asking the leaders for the ends of the partitions. That keeps the lag of a
+// paused partition true, and it shows a lost broker, which franz-go would wait for in silence.
+func (m *member) probe(ctx context.Context) {
+	for wait.Sleep(ctx.Done(), probeInterval) {
+		partitions := m.owned()
+		ids := make([]cluster.PartitionID, len(partitions))
+		for i, p := range partitions {
+			ids[i] = p.id
+		}
+		attempt, cancel := context.WithTimeout(ctx, probeTimeout)
+		ends, err := m.ListOffsets(attempt, m.client, ids, cluster.AtEnd)
+		if len(ids) == 0 {
+			err = m.Reach(attempt, m.client)
+		}
+		for _, p := range partitions {
+			if end, ok := ends[p.id]; ok {
+				p.tracker.Observe(end, -1)
+				m.crossGap(attempt, p, end)
+			}
+		}
+		cancel()
+		if ctx.Err() == nil {
+			m.problems.set(brokerProblem, err)
+		}
+		if !m.refused.Swap(false) {
+			m.problems.set(fetchProblem, nil)
+		}
+	}
+}
+
+// crossGap moves an idle partition over offsets at its end that hold no record, as compaction
+// or a deletion can leave them. franz-go passes them without a word, so the lag would never
+// reach zero, and a bounded read would never end.
+func (m *member) crossGap(ctx context.Context, p *partition, end int64) {
+	tail, idle := m.buffer.Idle(p.queue)
+	next, begun := p.tracker.Position()
+	from := max(tail, next)
+	stalled := idle && begun && from < end && from == p.probed
+	if p.probed = from; !stalled {
+		return
+	}
+	mayJump := m.ResetOutOfRange || tail == 0 && p.floating.Load()
+	if to := m.peek(ctx, p.id, from, mayJump); to > from {
+		marker := kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Control: true})
+		m.buffer.Offer(p.queue, tail, &kgo.Record{Offset: to - 1, LeaderEpoch: progress.NoEpoch, Attrs: marker})
+	}
+}
+
+// peek returns an offset up to which the partition is known to have no record, counting from
+// the given one. mayJump lets it count those that have been deleted.
+func (m *member) peek(ctx context.Context, id cluster.PartitionID, from int64, mayJump bool) int64 {
+	leader, _, _ := m.client.PartitionLeader(id.Topic, id.Partition)
+	metadata, err := cluster.Describe(ctx, m.client, []string{id.Topic}, 0)
+	if err != nil || leader < 0 || len(metadata.Topics) != 1 {
+		return from
+	}
+	want := kmsg.NewFetchRequestTopicPartition()
+	want.Partition, want.FetchOffset, want.PartitionMaxBytes = id.Partition, from, fetch.FirstFetchBytes
+	request := kmsg.NewPtrFetchRequest()
+	request.IsolationLevel = m.Isolation
+	request.Topics = []kmsg.FetchRequestTopic{
+		{Topic: id.Topic, TopicID: metadata.Topics[0].TopicID, Partitions: []kmsg.FetchRequestTopicPartition{want}},
+	}
+	response, err := request.RequestWith(ctx, m.client.Broker(int(leader)))
+	if err != nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return from
+	}
+	answer := &response.Topics[0].Partitions[0]
+	if answer.ErrorCode == kerr.OffsetOutOfRange.Code && mayJump {
+		starts, _ := m.ListOffsets(ctx, m.client, []cluster.PartitionID{id}, cluster.AtStart)
+		return starts[id]
+	}
+	how := kgo.ProcessFetchPartitionOpts{Topic: id.Topic, Partition: id.Partition, Offset: from, KeepControlRecords: true}
+	if m.Isolation != 0 {
+		how.IsolationLevel = kgo.ReadCommitted()
+	}
+	fetched, next := kgo.ProcessFetchPartition(how, answer, m.decompressor, nil)
+	if fetched.Err != nil || len(fetched.Records) > 0 {
+		return from
+	}
+	return next
+}
+
+// awaitEnds returns once a bounded read has nothing left to start: this member has pushed all
+// of its own records, and the group has committed the others.
+func (m *member) awaitEnds(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.arrived:
+		case <-time.After(m.CommitInterval):
+		}
+		partitions := m.owned()
+		if slices.ContainsFunc(partitions, func(p *partition) bool { return !p.tracker.AllPushed() }) {
+			continue
+		}
+		others := maps.Clone(m.ends)
+		for _, p := range partitions {
+			delete(others, p.id)
+		}
+		if len(others) == 0 || m.committedTo(ctx, others) {
+			return
+		}
+		m.out.Flush() // the other members may be waiting for this one's commits too
+	}
+}
+
+func (m *member) committedTo(ctx context.Context, ends cluster.Offsets) bool {
+	starts := cluster.Offsets{}
+	maps.Copy(starts, m.earliest)
+	maps.Copy(starts, m.starts)
+	positions, err := cluster.GroupPositions(ctx, m.client, m.Group, starts)
+	for id, end := range ends {
+		if err != nil || positions[id] < end {
+			return false
+		}
+	}
+	return true
+}

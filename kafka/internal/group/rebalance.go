@@ -1,0 +1,145 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/wait"
+	"github.com/aloestream/aloe/stream/broker"
+)
+
+var (
+	errExpelled = errors.New("the group has expelled this member")
+	errReplaced = errors.New("a new member is to take this one's place")
+)
+
+func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
+	<-m.ready
+	m.history.Note(fault.TheGroup)
+	m.problems.set(groupProblem, nil)
+	m.noticeExpulsion()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.id, _ = m.client.GroupMetadata()
+	for topic, partitions := range added {
+		for _, n := range partitions {
+			if id := (cluster.PartitionID{Topic: topic, Partition: n}); !m.stopping && m.partitions[id] == nil {
+				m.partitions[id] = m.open(id)
+			}
+		}
+	}
+	m.arrived.Raise()
+}
+
+// identity returns what the member commits as, or errExpelled if it has had to join under
+// another ID than the one that owns its partitions.
+func (m *member) identity() (id string, generation int32, err error) {
+	id, generation = m.client.GroupMetadata()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if id != m.id {
+		err = errExpelled
+	}
+	return id, generation, err
+}
+
+// noticeExpulsion ends a member that was expelled during a join. franz-go then joins again
+// under a new ID, reports no loss, and reads on from its old positions in whatever it is given
+// back, though others may have owned that meanwhile. A new client starts from the commits.
+func (m *member) noticeExpulsion() {
+	owned := m.owned()
+	if len(owned) == 0 {
+		return
+	}
+	if _, _, err := m.identity(); err != nil {
+		m.mu.Lock()
+		m.stopping = true
+		m.mu.Unlock()
+		m.lose(owned)
+		m.out.Log(slog.LevelWarn, "the group expelled this member during a rebalance, so it joins anew")
+		m.endIntake(err)
+	}
+}
+
+func (m *member) revoked(ctx context.Context, _ *kgo.Client, taken map[string][]int32) {
+	m.noticeExpulsion()
+	partitions := m.among(taken)
+	if m.revoke(partitions, m.RevokeTimeout) {
+		m.lease.Recall()
+	}
+	if err := m.commits.retire(ctx, partitions); err != nil {
+		m.out.Log(slog.LevelWarn, "could not commit revoked partitions; their new owner will repeat some records", slog.Any("error", err))
+	}
+}
+
+// lost takes all of the member's partitions, since it is out of the group.
+func (m *member) lost(context.Context, *kgo.Client, map[string][]int32) { m.lose(m.owned()) }
+
+// lose commits nothing, since another member may own the partitions already.
+func (m *member) lose(partitions []*partition) {
+	m.revoke(partitions, 0)
+	m.lease.Lose(len(partitions) > 0)
+	m.commits.forget(partitions)
+}
+
+// among returns those of the named partitions that the member owns.
+func (m *member) among(named map[string][]int32) (owned []*partition) {
+	for topic, partitions := range named {
+		for _, n := range partitions {
+			if p := m.lookup(cluster.PartitionID{Topic: topic, Partition: n}); p != nil {
+				owned = append(owned, p)
+			}
+		}
+	}
+	return owned
+}
+
+// revoke ends the partitions' lanes, and reports whether that cancelled started work.
+func (m *member) revoke(partitions []*partition, timeout time.Duration) bool {
+	lanes := make([]*broker.Lane[*kgo.Record], len(partitions))
+	for i, p := range partitions {
+		lanes[i] = p.lane
+	}
+	return len(lanes) > 0 && m.out.Revoke(timeout, lanes...)
+}
+
+// remove ends the member's dealings with partitions whose lanes have ended.
+func (m *member) remove(partitions []*partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range partitions {
+		if m.partitions[p.id] == p {
+			delete(m.partitions, p.id)
+			m.buffer.Close(p.queue)
+		}
+	}
+	m.arrived.Raise()
+}
+
+// abandonJoin leaves the group for a client that is slow to close. franz-go first waits for the
+// answer to a join, and a member that vanished instead would hold the group up for a session.
+func (m *member) abandonJoin(closing context.Context) {
+	if !wait.Sleep(closing.Done(), leavePatience) || m.instanceID() != nil {
+		return
+	}
+	request := kmsg.NewPtrLeaveGroupRequest()
+	request.Group = m.Group
+	request.MemberID, _ = m.client.GroupMetadata()
+	request.Members = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}
+	_, _ = request.RequestWith(closing, m.client)
+}
+
+// instanceID is nil unless the member is static.
+func (m *member) instanceID() *string {
+	if id, _ := m.client.OptValue(kgo.InstanceID).(string); id != "" {
+		return &id
+	}
+	return nil
+}

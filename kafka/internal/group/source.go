@@ -1,0 +1,172 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/fetch"
+	"github.com/aloestream/aloe/kafka/internal/lease"
+	"github.com/aloestream/aloe/stream/broker"
+)
+
+// ErrOutOfRange is kafka.ErrOutOfRange.
+var ErrOutOfRange = errors.New("the group's offset is out of range")
+
+// NewSource returns the source of one Run. It calls plan for each subscription.
+func NewSource(plan func() (*Plan, error)) broker.Source[*kgo.Record] {
+	return (&source{plan: plan}).subscribe
+}
+
+// source is what the subscriptions of one Run share.
+type source struct {
+	plan func() (*Plan, error)
+
+	history  fault.History // of this Run alone
+	resolved bool
+	starts   cluster.Offsets // from Start, for the partitions that do not begin at their earliest
+	ends     cluster.Offsets // of a bounded read
+}
+
+// survey is what a subscription learns of the cluster before it joins the group.
+type survey struct {
+	history      *fault.History
+	brokers      int
+	pool         *fetch.FetchPool
+	recycle      bool               // no hook of the user's can be holding a fetched record
+	decompressor kgo.Decompressor   // franz-go's, with the pool and the user's limit
+	versions     *kversion.Versions // set if commits must name their topics
+	earliest     cluster.Offsets
+	starts, ends cluster.Offsets
+}
+
+func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record]) error {
+	p, err := s.plan()
+	if err != nil { // at a resubscription, a certificate's files may be in the middle of a renewal
+		return broker.Denied(err, s.history.Last(fault.TheCredential))
+	}
+	lease := lease.NewLease(p.SessionTimeout, out.Suspend)
+	defer lease.End()
+	if p.Bounded {
+		out.MarkFinite()
+	}
+	found, clusterID, err := s.survey(ctx, p)
+	if err = s.history.Mark(err); err == nil {
+		err = out.Start(lease.Offer(ctx), delegate.Subscription{
+			Reads: func(to delegate.Destination) bool {
+				return to.System == cluster.System && cluster.SameCluster(to.Cluster, clusterID) && p.reads(to.Topic)
+			},
+			Waits: func(to delegate.Destination) bool { return p.RetryTopics[to.Topic] > 0 },
+		})
+	}
+	if err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	for ctx.Err() == nil {
+		if err := newMember(p, found, lease, out).run(ctx); !errors.Is(err, errReplaced) {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// survey checks the topics and resolves the positions. It has a client of its own, so that a
+// stream which cannot start never disturbs its group.
+func (s *source) survey(ctx context.Context, p *Plan) (found survey, clusterID string, err error) {
+	pool := new(fetch.FetchPool)
+	client, err := cluster.NewClient([]kgo.Opt{kgo.WithPools(pool)}, p.Common)
+	if err != nil {
+		return found, "", err
+	}
+	defer client.Close()
+	if err := p.Reach(ctx, client); err != nil {
+		return found, "", err
+	}
+	s.history.Note(fault.TheCredential)
+	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
+	defer cancel()
+	metadata, err := cluster.Describe(ctx, client, p.Named, cluster.TopicPatience)
+	if err == nil && p.Pattern != nil && p.Named != nil {
+		metadata, err = cluster.Describe(ctx, client, nil, 0)
+	}
+	if err != nil {
+		return found, "", err
+	}
+	metadata.Topics = slices.DeleteFunc(metadata.Topics, func(t kmsg.MetadataResponseTopic) bool {
+		return !p.reads(cluster.Text(t.Topic)) || t.IsInternal && p.Pattern != nil
+	})
+	if err := s.checkTopics(ctx, p, client, metadata.Topics); err != nil {
+		return found, "", err
+	}
+	ids := cluster.PartitionsOf(metadata)
+	// One partition without a leader need not keep the others from starting, unless its
+	// start or its end has to be known.
+	earliest, err := p.ListOffsets(ctx, client, ids, cluster.AtStart)
+	if err != nil && p.Bounded && fault.Transient(err) {
+		earliest, err = p.AwaitOffsets(ctx, client, ids, cluster.AtStart)
+	}
+	if err != nil && (p.Bounded || !fault.Transient(err)) {
+		return found, "", err
+	}
+	if !s.resolved {
+		if err := s.resolve(ctx, p, client, ids); err != nil {
+			return found, "", err
+		}
+	}
+	s.history.Note(fault.TheTopic(""))
+	found = survey{history: &s.history, brokers: len(metadata.Brokers), pool: pool, recycle: !fetch.SeesRecords(client), earliest: earliest, starts: s.starts, ends: s.ends}
+	found.decompressor, _ = client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
+	found.versions = commitVersions(client, metadata)
+	return found, cluster.ClusterOf(metadata), nil
+}
+
+// checkTopics fails for a topic that this client may not read, and for a compacted retry topic.
+func (s *source) checkTopics(ctx context.Context, p *Plan, client *kgo.Client, topics []kmsg.MetadataResponseTopic) error {
+	for _, t := range topics {
+		name := cluster.Text(t.Topic)
+		if err := cluster.CheckRight(t, kmsg.ACLOperationRead); err != nil {
+			return err
+		}
+		if p.RetryTopics[name] > 0 {
+			if configs, _ := cluster.TopicConfigs(ctx, client, name); configs.Compacted() {
+				return cluster.CompactionError(name, "dead letters or retries")
+			}
+		}
+		if cluster.StatesRights(t) { // otherwise only a fetch can show that it works
+			s.history.Note(fault.TheTopic(name))
+		}
+	}
+	return nil
+}
+
+func (s *source) resolve(ctx context.Context, p *Plan, client *kgo.Client, ids []cluster.PartitionID) (err error) {
+	earliest := !p.StartLatest && p.StartAt.IsZero()
+	if p.Bounded || !earliest {
+		if s.ends, err = p.AwaitOffsets(ctx, client, ids, cluster.AtEnd); err != nil {
+			return err
+		}
+	}
+	if !earliest {
+		s.starts = maps.Clone(s.ends)
+	}
+	if !p.StartAt.IsZero() {
+		timed, err := p.AwaitOffsets(ctx, client, ids, max(p.StartAt.UnixMilli(), 0))
+		if err != nil {
+			return err
+		}
+		maps.DeleteFunc(timed, func(_ cluster.PartitionID, offset int64) bool { return offset < 0 })
+		maps.Copy(s.starts, timed)
+	}
+	maps.DeleteFunc(s.starts, func(id cluster.PartitionID, _ int64) bool { return p.RetryTopics[id.Topic] > 0 })
+	s.resolved = true
+	return nil
+}

@@ -1,0 +1,200 @@
+package produce
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/record"
+	"github.com/aloestream/aloe/stream/broker"
+)
+
+// parcel is the copy of a record that franz-go gets, since it writes to what it is given.
+type parcel struct {
+	sender  *Sender
+	crate   *crate                   // nil if the parcel is not reused
+	promise func(*kgo.Record, error) // land, bound once
+
+	record kgo.Record
+	expiry context.Context
+	client *producerClient
+	topic  *topic
+	bytes  int64
+	alone  bool
+	dated  bool // its timestamp is the record's own
+	done   broker.Promise[Result]
+}
+
+const crateSize = 64
+
+// crate is parcels that are reused together. So a send allocates nothing, and the records of
+// a batch lie side by side in memory, which matters since franz-go walks them three times.
+type crate struct {
+	parcels  [crateSize]parcel
+	taken    int
+	returned atomic.Int32
+}
+
+func (s *Sender) newParcel() *parcel {
+	if !s.recycle {
+		p := &parcel{sender: s}
+		p.promise = p.land
+		return p
+	}
+	c, ok := s.openCrates.Get().(*crate)
+	if !ok {
+		c, ok = s.emptyCrates.Get().(*crate)
+	}
+	if !ok {
+		c = new(crate)
+	}
+	p := &c.parcels[c.taken]
+	if c.taken++; c.taken < crateSize {
+		s.openCrates.Put(c)
+	}
+	if p.crate == nil {
+		p.sender, p.crate, p.promise = s, c, p.land
+	}
+	return p
+}
+
+// seesSentRecords reports whether a hook of the client is given the records, and may keep them.
+func seesSentRecords(client *kgo.Client) bool {
+	return cluster.HasHook[kgo.HookProduceRecordBuffered](client) || cluster.HasHook[kgo.HookProduceRecordPartitioned](client) ||
+		cluster.HasHook[kgo.HookProduceRecordUnbuffered](client)
+}
+
+// pack waits for room in the record's topic and copies the record, with the propagated headers in
+// place of any with the same keys. The parcel must then be sent or discarded.
+func (s *Sender) pack(ctx context.Context, through *producer, r *kgo.Record, c content) (*parcel, error) {
+	if r == nil {
+		return nil, delegate.BadData(fmt.Errorf("kafka: send: %w", fault.ErrNoRecord))
+	}
+	t, err := s.topic(ctx, s.topicOf(r))
+	if err != nil {
+		return nil, err
+	}
+	if err := t.accepts(c); err != nil {
+		return nil, err
+	}
+	if err := s.awaitRoom(ctx, t); err != nil {
+		return nil, err
+	}
+	client, err := through.client(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p := s.newParcel()
+	to := &p.record
+	to.Topic, to.Partition, to.Key, to.Value, to.Context = t.name, r.Partition, r.Key, r.Value, s.ctx
+	to.Headers = append(to.Headers, r.Headers...)
+	for _, h := range alo.Propagated(ctx) {
+		to.Headers = slices.DeleteFunc(to.Headers, func(old kgo.RecordHeader) bool { return old.Key == h.Key })
+		to.Headers = append(to.Headers, kgo.RecordHeader(h))
+	}
+	to.Timestamp = time.Now()
+	p.expiry = s.expiry(to.Timestamp)
+	if r.Context != record.ReceivedContext {
+		if !r.Timestamp.IsZero() && !record.WasReceived(r) {
+			to.Timestamp, p.dated = r.Timestamp, true
+		}
+		if record.IsPinned(r) {
+			to.Context = s.pinned
+		}
+	}
+	p.client, p.topic, p.bytes = client, t, int64(record.MemoryOf(to))
+	t.inFlight.rise(p.bytes)
+	return p, nil
+}
+
+// cohort is the records sent within a short time, which share one deadline. It stands in for
+// franz-go's delivery timeout, which counts from a record's timestamp and so would fail an
+// old-dated record at once.
+type cohort struct {
+	until  time.Time
+	expiry context.Context
+	cancel context.CancelFunc // left to the deadline or the sender's end
+}
+
+func (s *Sender) expiry(now time.Time) context.Context {
+	c := s.cohort.Load()
+	if c == nil || now.After(c.until) {
+		c = &cohort{until: now.Add(s.DeliveryTimeout / 32)}
+		c.expiry, c.cancel = context.WithDeadline(s.ctx, c.until.Add(s.DeliveryTimeout))
+		s.cohort.Store(c)
+	}
+	return c.expiry
+}
+
+func (p *parcel) send(done broker.Promise[Result]) {
+	p.done = done
+	p.client.Produce(p.expiry, &p.record, p.promise)
+}
+
+// sendAndWait sends without lingering. It calls landed once the client is done with the
+// record, which is after it has returned if ctx ends first.
+func (p *parcel) sendAndWait(ctx context.Context, landed func()) (Result, error) {
+	var (
+		sender, name = p.sender, p.topic.name // the parcel is reused once it has landed
+		result       Result
+		failure      error
+		finished     = make(chan struct{})
+	)
+	p.done = broker.NewPromise(func(r Result, err error) { result, failure = r, err })
+	if err := ctx.Err(); err != nil {
+		p.discard()
+		landed()
+		return Result{}, sender.mark(err)
+	}
+	go func() {
+		defer close(finished)
+		if p.alone { // it has no neighbours for its own context to fail
+			var cancel context.CancelFunc
+			p.expiry, cancel = context.WithTimeout(ctx, p.sender.DeliveryTimeout)
+			defer cancel()
+		}
+		p.land(&p.record, p.client.ProduceSync(p.expiry, &p.record).FirstErr())
+		landed()
+	}()
+	select {
+	case <-finished:
+		if failure == nil { // franz-go calls writeLog later, and the next send may fail before that
+			sender.history.Note(fault.TheTopic(name))
+		}
+		return result, failure
+	case <-ctx.Done():
+		return Result{}, sender.mark(ctx.Err())
+	}
+}
+
+func (p *parcel) land(r *kgo.Record, err error) {
+	done, result := p.done, Result{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}
+	if err != nil {
+		result, err = Result{}, p.refused(err)
+	}
+	p.discard()
+	done.Resolve(result, err)
+}
+
+func (p *parcel) discard() {
+	p.topic.inFlight.fall(p.bytes)
+	if p.crate == nil {
+		return
+	}
+	clear(p.record.Headers)
+	p.record = kgo.Record{Headers: p.record.Headers[:0]}
+	p.client, p.topic, p.alone, p.dated, p.done = nil, nil, false, false, broker.Promise[Result]{}
+	if c := p.crate; c.returned.Add(1) == crateSize {
+		c.taken = 0
+		c.returned.Store(0)
+		p.sender.emptyCrates.Put(c)
+	}
+}

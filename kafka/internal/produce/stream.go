@@ -1,0 +1,63 @@
+package produce
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/lease"
+	"github.com/aloestream/aloe/stream/broker"
+)
+
+// pipeline is a Sender as a stream uses it.
+type pipeline struct {
+	*Sender
+	content content
+	known   *string // the topic that is known at the start, if any
+}
+
+// ForRecords returns the sender for a stream whose records are made by toRecord.
+func ForRecords[T any](sender *Sender, toRecord func(T) (*kgo.Record, error)) broker.Sender[*kgo.Record, Result] {
+	return newPipeline(sender, toRecord, anyRecords)
+}
+
+func newPipeline[T any](sender *Sender, toRecord func(T) (*kgo.Record, error), c content) pipeline {
+	p := pipeline{Sender: sender, content: c}
+	if topic, declared := broker.DeclaredTopic(toRecord); declared || sender.DefaultTopic != "" {
+		p.known = new(cmp.Or(topic, sender.DefaultTopic))
+	}
+	return p
+}
+
+func (s pipeline) Check(ctx context.Context) error {
+	if s.known == nil {
+		return s.checkCluster(ctx)
+	}
+	return s.checkDestination(ctx, *s.known, s.content)
+}
+
+func (s pipeline) Send(ctx context.Context, r *kgo.Record, done broker.Promise[Result]) {
+	recalls := s.fence.RecallCount()
+	switch p, err := s.pack(ctx, s.pipelined, r, s.content); {
+	case err != nil:
+		done.Resolve(Result{}, s.mark(err))
+	case s.fence.RecallCount() != recalls: // while it waited for room
+		p.discard()
+		done.Resolve(Result{}, lease.ErrRecalled)
+	default:
+		p.send(done)
+	}
+}
+
+func (s pipeline) SendAlone(ctx context.Context, r *kgo.Record) (Result, error) {
+	return s.sendAlone(ctx, r, s.content)
+}
+
+func (s pipeline) Address(r *kgo.Record) broker.Address {
+	if r == nil {
+		return broker.Address{System: cluster.System}
+	}
+	return broker.Address{System: cluster.System, Topic: s.topicOf(r), Key: r.Key}
+}

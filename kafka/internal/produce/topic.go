@@ -1,0 +1,202 @@
+package produce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/wait"
+)
+
+const (
+	// defaultBatchBytes is for a topic whose configuration the client may not read.
+	defaultBatchBytes = 1_000_012
+	minBatchBytes     = 512 // franz-go's least
+	// creationPatience is how long a broker may take to create a topic on demand.
+	creationPatience = 5 * time.Second
+)
+
+// content is what is sent to a topic, if that rules out compaction.
+type content string
+
+const (
+	anyRecords    content = ""
+	movedRecords  content = "dead letters or retries"
+	chunkedValues content = "chunks"
+)
+
+// topic is what a sender knows of a destination.
+type topic struct {
+	name        string
+	description atomic.Pointer[description]
+	outdated    atomic.Bool   // a send has failed, so the next one describes the topic again
+	turn        chan struct{} // held by the record that is being sent alone
+	flushedAt   atomic.Int64  // the bytes sent when lingering was last cut short
+	inFlight    gauge
+
+	mu             sync.Mutex
+	mostPartitions int       // that it had before it was made again with fewer
+	shrunk         time.Time // when those last worked
+}
+
+// description is what the cluster has said of a topic.
+type description struct {
+	id         [16]byte
+	partitions int
+	batchBytes int32
+	compacted  bool
+}
+
+// accepts refuses content of which compaction would delete some.
+func (t *topic) accepts(c content) error {
+	if c == anyRecords || !t.description.Load().compacted {
+		return nil
+	}
+	t.outdated.Store(true) // it may be put right
+	return cluster.CompactionError(t.name, string(c))
+}
+
+// lastHad returns when a partition that the topic lacks last worked, or the zero time.
+func (t *topic) lastHad(partition int) time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if partition < t.mostPartitions {
+		return t.shrunk
+	}
+	return time.Time{}
+}
+
+// update reports whether the topic has changed. worked is when it last took a record.
+func (t *topic) update(next *description, worked time.Time) (changed bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	old := t.description.Swap(next)
+	if next.partitions < old.partitions {
+		t.mostPartitions, t.shrunk = max(t.mostPartitions, old.partitions), worked
+	}
+	return *next != *old
+}
+
+func (s *Sender) batchBytes(name string) int32 {
+	if t, ok := s.topics.Load(name); ok {
+		return t.(*topic).description.Load().batchBytes
+	}
+	return defaultBatchBytes
+}
+
+// topic describes a topic on its first use, and again after a failure has put it in doubt.
+func (s *Sender) topic(ctx context.Context, name string) (*topic, error) {
+	if t := s.last.Load(); t != nil && t.name == name && !t.outdated.Load() {
+		return t, nil
+	}
+	t, err := s.lookUp(ctx, name)
+	if err == nil {
+		s.last.Store(t)
+	}
+	return t, err
+}
+
+// lookUp discovers a topic once, though a thousand workers may all want it at once. The first
+// one's context must not fail the others, so the request is made under the sender's.
+func (s *Sender) lookUp(ctx context.Context, name string) (*topic, error) {
+	if known, ok := s.topics.Load(name); ok && !known.(*topic).outdated.Load() {
+		return known.(*topic), nil
+	}
+	var result singleflight.Result
+	select {
+	case result = <-s.discoveries.DoChan(name, func() (any, error) { return s.discover(s.ctx, name) }):
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	return result.Val.(*topic), result.Err
+}
+
+// discover fails promptly if the sender has never reached the cluster. Otherwise it outlasts
+// an outage, as the send itself would.
+func (s *Sender) discover(ctx context.Context, name string) (t *topic, err error) {
+	if s.history.Last(fault.TheCredential).IsZero() {
+		if err := s.connect(ctx); err != nil {
+			return nil, err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.DeliveryTimeout)
+	defer cancel()
+	err = wait.Persist(ctx, fault.Transient, func() (err error) {
+		t, err = s.refresh(ctx, name)
+		return err
+	})
+	return t, err
+}
+
+// refresh describes a topic. Once that shows the topic to be writable, it replaces the clients
+// that are spent, or whose knowledge of the topic is out of date. So a topic that stays missing or
+// forbidden disturbs no other.
+func (s *Sender) refresh(ctx context.Context, name string) (*topic, error) {
+	var found *description
+	err := s.pipelined.request(ctx, func(c *producerClient) (err error) {
+		found, err = s.describe(ctx, c.Client, name)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	t := &topic{name: name, turn: make(chan struct{}, 1)}
+	t.description.Store(found)
+	known, _ := s.topics.LoadOrStore(name, t)
+	t = known.(*topic)
+	if t.update(found, s.history.Last(fault.TheTopic(name))) {
+		s.pipelined.spend()
+		s.solo.spend()
+	}
+	s.pipelined.renew()
+	s.solo.renew()
+	t.outdated.Store(false)
+	return t, nil
+}
+
+// describe fails for a topic that is missing, or that this client may not write to.
+func (s *Sender) describe(ctx context.Context, client *kgo.Client, name string) (*description, error) {
+	if name == "" {
+		return nil, fault.ConfigError("the record has no topic")
+	}
+	patience := cluster.TopicPatience
+	if cluster.Text(s.missing.Load()) == name {
+		patience = 0
+	} else if cluster.CreatesTopics(client) {
+		patience = creationPatience
+	}
+	metadata, err := cluster.Describe(ctx, client, []string{name}, patience)
+	if errors.Is(err, fault.ErrMissingTopic) {
+		s.missing.Store(&name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.cluster.Store(new(cluster.ClusterOf(metadata)))
+	d := &description{batchBytes: defaultBatchBytes}
+	for _, found := range metadata.Topics {
+		if err := cluster.CheckRight(found, kmsg.ACLOperationWrite); err != nil {
+			return nil, err
+		}
+		d.id, d.partitions = found.TopicID, len(found.Partitions)
+	}
+	configs, err := cluster.TopicConfigs(ctx, client, name)
+	if errors.Is(err, kgo.ErrClientClosed) {
+		return nil, fmt.Errorf("kafka: describe topic %q: %w", name, err)
+	}
+	if n, err := strconv.Atoi(configs[cluster.MaxMessageBytesKey]); err == nil {
+		d.batchBytes = int32(min(max(n, minBatchBytes), 1<<30))
+	}
+	d.compacted = configs.Compacted()
+	return d, nil
+}

@@ -1,0 +1,252 @@
+package progress
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/aloestream/aloe/stream/ledger"
+	"github.com/aloestream/aloe/stream/observe"
+)
+
+const (
+	NoEpoch = -1
+	// maxLeft is more unfinished records than a commit's metadata can describe. Once so many
+	// have been left for redelivery, tracking further records could not change the commit.
+	maxLeft = MaxMetadataBytes / 2
+)
+
+// Commit is what a group stores for a partition.
+type Commit struct {
+	Offset   int64
+	Epoch    int32
+	Metadata string
+}
+
+// epochStart is the first offset seen of a leader epoch.
+type epochStart struct {
+	offset int64
+	epoch  int32
+}
+
+// Tracker knows which records of one assignment are finished, and so what may be committed.
+type Tracker struct {
+	mu        sync.Mutex
+	begun     bool
+	admitted  bool
+	newest    int32 // the highest leader epoch seen
+	ledger    ledger.Ledger
+	next      int64 // the offset after the last record admitted
+	done      int64 // the offset after the last record that is finished, by this owner or an earlier one
+	acked     bool  // this owner has finished a record
+	end       int64 // the broker's end, or -1
+	bound     int64 // the end of a bounded read
+	pushed    bool  // every record before bound has entered the stream
+	epochs    []epochStart
+	cuts      []int64 // where the log has been cut back to, in turn
+	left      int     // records settled without an ack
+	replay    *replay // set until the ranges saved in the first commit have been passed
+	committed Commit
+}
+
+// Entry is what a tracker knows of some records that were admitted together. The tracker's lock guards it.
+type Entry struct {
+	era       int // how often the log had been cut back when they were admitted
+	unsettled int
+}
+
+// NewTracker returns a tracker that admits nothing from bound on.
+func NewTracker(bound int64) *Tracker { return &Tracker{end: -1, bound: bound} }
+
+// Begin sets where the partition starts. stored says that there is no need to commit that.
+func (t *Tracker) Begin(from Commit, stored bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.admitted {
+		return
+	}
+	t.begun, t.next, t.ledger = true, from.Offset, ledger.Ledger{}
+	t.ledger.Add(ledger.Range{From: from.Offset, To: from.Offset})
+	t.epochs, t.newest = []epochStart{{-1, from.Epoch}}, NoEpoch
+	t.pushed = from.Offset >= t.bound
+	t.committed, t.replay = Commit{Offset: -1}, nil
+	if stored {
+		t.committed = Commit{Offset: from.Offset, Epoch: from.Epoch}
+	}
+	if saved, ok := decodeMetadata(from.Offset, from.Metadata); ok {
+		t.committed.Metadata, t.replay = from.Metadata, newReplay(saved)
+	}
+}
+
+// Observe notes the end of what can be read, and of the log.
+func (t *Tracker) Observe(end, logEnd int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.end = end
+	if t.replay != nil && logEnd >= 0 && t.replay.end > logEnd {
+		t.replay = nil // the saved ranges describe some other log
+	}
+}
+
+// Admit enters fetched records, and returns those that are to be delivered, moved to
+// the front of the slice.
+// The others count as finished: markers of transactions, and what an earlier owner finished.
+func (t *Tracker) Admit(r *Entry, records []*kgo.Record) []*kgo.Record {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if first := records[0].Offset; first < t.next {
+		t.cut(first)
+	}
+	t.begun, t.admitted = true, true
+	deliver, tracking := records[:0], t.left < maxLeft
+	for i, rec := range records {
+		open := ledger.Range{From: rec.Offset, To: rec.Offset + 1}
+		switch {
+		case rec.Offset >= t.bound:
+			open = ledger.Range{From: t.bound, To: t.bound}
+		case rec.Attrs.IsControl():
+			open.From = open.To
+		case t.replay != nil && t.replay.skips(rec):
+			open.From, t.done = open.To, open.To
+		default:
+			records[i] = records[len(deliver)]
+			deliver = append(deliver, rec)
+		}
+		t.next = max(t.next, open.To)
+		if !tracking {
+			continue
+		}
+		t.ledger.Add(open)
+		t.newest = max(t.newest, rec.LeaderEpoch)
+		if n := len(t.epochs); n == 0 || t.epochs[n-1].epoch != rec.LeaderEpoch {
+			t.epochs = append(t.epochs, epochStart{open.From, rec.LeaderEpoch})
+		}
+	}
+	if t.replay != nil && t.next >= t.replay.end {
+		t.replay = nil
+	}
+	r.era, r.unsettled = len(t.cuts), len(deliver)
+	return deliver
+}
+
+// cut forgets the offsets from the given one on, because other records now have them.
+func (t *Tracker) cut(offset int64) {
+	var kept ledger.Ledger
+	from := t.ledger.Head()
+	for finished := range t.ledger.Finished() {
+		kept.Add(ledger.Range{From: min(from, offset), To: min(finished.From, offset)})
+		from = finished.To
+	}
+	kept.Add(ledger.Range{From: min(from, offset), To: min(t.ledger.End(), offset)})
+	t.ledger, t.next, t.replay, t.cuts = kept, offset, nil, append(t.cuts, offset)
+	t.done = min(t.done, offset)
+	t.epochs = slices.DeleteFunc(t.epochs, func(e epochStart) bool { return e.offset >= offset || e.offset < 0 })
+}
+
+// Settle records the outcome of one record, and reports whether it was the last of its run.
+func (t *Tracker) Settle(r *Entry, offset int64, finished bool) bool {
+	t.mu.Lock()
+	switch {
+	case !finished:
+		t.left++
+	case r.era == len(t.cuts) || offset < slices.Min(t.cuts[r.era:]):
+		t.ledger.Finish(offset)
+		t.done, t.acked = max(t.done, offset+1), true
+	}
+	r.unsettled--
+	last := r.unsettled == 0
+	t.mu.Unlock()
+	return last
+}
+
+// Pending returns what to commit, or false if that would say nothing new.
+//
+// During a replay it is not yet known which of the saved records must follow a redelivered one
+// with the same key. So nothing is committed, unless this is the last commit or no more will be
+// read. Nor is it then if that could part a finished message's chunks from their first.
+func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.begun || t.replay != nil && (t.replay.chunked || !last && t.next < t.bound) {
+		return Commit{}, false
+	}
+	c := Commit{Offset: t.ledger.Head(), Epoch: NoEpoch}
+	for len(t.epochs) > 1 && t.epochs[1].offset <= c.Offset {
+		t.epochs = t.epochs[1:]
+	}
+	if len(t.epochs) > 0 && t.epochs[0].offset <= c.Offset {
+		c.Epoch = t.epochs[0].epoch
+	}
+	saved := t.toSave()
+	c.Metadata = encodeMetadata(c.Offset, saved.epoch, slices.Values(saved.ranges), metadataLimit)
+	return c, c != t.committed
+}
+
+// toSave returns the finished ranges that the next owner should skip.
+func (t *Tracker) toSave() savedRanges {
+	saved := savedRanges{epoch: t.newest}
+	for r := range t.ledger.Finished() {
+		// Beyond done there are only markers and gaps, which would start a replay for nothing.
+		if r.From >= t.done || len(saved.ranges) == maxLeft {
+			break
+		}
+		saved.ranges = append(saved.ranges, ledger.Range{From: r.From, To: min(r.To, t.done)})
+	}
+	// The ranges not yet read may hold a newer record for a key that has just been written.
+	if t.replay == nil || t.acked && len(t.replay.redelivered) > 0 {
+		return saved
+	}
+	for _, r := range t.replay.ranges {
+		saved.epoch = t.replay.epoch
+		r.From = max(r.From, t.next, t.ledger.Head()+1) // the format has no range at the commit itself
+		switch n := len(saved.ranges); {
+		case r.From >= r.To:
+		case n > 0 && saved.ranges[n-1].To == r.From:
+			saved.ranges[n-1].To = r.To
+		default:
+			saved.ranges = append(saved.ranges, r)
+		}
+	}
+	return saved
+}
+
+func (t *Tracker) Confirm(c Commit) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.committed = c
+}
+
+func (t *Tracker) Progress() observe.Progress {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := observe.Progress{Head: t.ledger.Head(), Lag: -1}
+	if t.begun && t.end >= 0 {
+		p.Lag = max(t.end-p.Head, 0)
+	}
+	return p
+}
+
+// Position returns the next offset to admit, or false before that is known.
+func (t *Tracker) Position() (int64, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.next, t.begun
+}
+
+func (t *Tracker) AtBound() bool {
+	next, _ := t.Position()
+	return next >= t.bound
+}
+
+func (t *Tracker) MarkPushed() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.pushed = true
+}
+
+func (t *Tracker) AllPushed() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.pushed
+}
