@@ -79,7 +79,7 @@ func SendChunks[T any](s stream.Stream[T], sender *Sender, size int, toRecord fu
 		if err != nil {
 			return nil, err
 		}
-		return chunk.SplitRecord(r, size)
+		return chunk.Split(r, size)
 	}
 	return stream.Send(s, produce.ForChunks(sender.sender, toRecord), toChunks, append([]stream.StepOption{stream.Named("SendChunks")}, opts...)...)
 }

@@ -34,7 +34,7 @@ func groupLag(ctx context.Context, config Config, group string, topics []string)
 	if err := o.Reach(ctx, client); err != nil {
 		return 0, err
 	}
-	metadata, err := cluster.Describe(ctx, client, slices.Compact(slices.Sorted(slices.Values(topics))), cluster.TopicPatience)
+	metadata, err := cluster.Describe(ctx, client, slices.Compact(slices.Sorted(slices.Values(topics))), cluster.TopicWait)
 	if err != nil {
 		return 0, err
 	}

@@ -309,7 +309,7 @@ func TestResubscriptionsLeaveOneMemberAndNoGoroutines(t *testing.T) {
 
 	var stacks strings.Builder
 	require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 2))
-	assert.Equal(t, 2, strings.Count(stacks.String(), "kafka.(*partition).feed("))
+	assert.Equal(t, 2, strings.Count(stacks.String(), "group.(*partition).feed("))
 	assert.Equal(t, 1, strings.Count(stacks.String(), "kgo.(*Client).updateMetadataLoop("))
 	groups, err := kadm.NewClient(w.client()).DescribeGroups(t.Context(), w.group)
 	require.NoError(t, err)

@@ -27,6 +27,6 @@ func Receive(config Config, subscription Subscription) stream.Stream[*Record] {
 	config.Brokers, config.Options = slices.Clone(config.Brokers), slices.Clone(config.Options)
 	subscription = subscription.clone()
 	return stream.FromSource(func() broker.Source[*Record] {
-		return group.NewSource(func() (*group.Plan, error) { return newPlan(config, subscription) })
+		return group.NewSource(func() (*group.Settings, error) { return newPlan(config, subscription) })
 	})
 }

@@ -113,7 +113,7 @@ func (s Subscription) clone() Subscription {
 	return s
 }
 
-func newPlan(config Config, s Subscription) (*group.Plan, error) {
+func newPlan(config Config, s Subscription) (*group.Settings, error) {
 	o, err := config.check()
 	if err != nil {
 		return nil, err
@@ -121,7 +121,7 @@ func newPlan(config Config, s Subscription) (*group.Plan, error) {
 	s.CommitInterval = cmp.Or(s.CommitInterval, defaultCommitInterval)
 	s.RevokeTimeout = cmp.Or(s.RevokeTimeout, min(defaultRevokeTimeout, o.RebalanceTimeout/2))
 	s.MaxBufferedBytes = cmp.Or(s.MaxBufferedBytes, defaultBufferBytes)
-	p := &group.Plan{
+	p := &group.Settings{
 		Options: o, Group: s.Group, RetryTopics: s.RetryTopics, StartLatest: s.Start.latest, StartAt: s.Start.at,
 		ResetOutOfRange: s.ResetOutOfRange, Bounded: s.Bounded, CommitInterval: s.CommitInterval,
 		RevokeTimeout: s.RevokeTimeout, MaxBufferedBytes: s.MaxBufferedBytes, Nacknowledger: s.Nacknowledger,

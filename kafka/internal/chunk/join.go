@@ -37,11 +37,11 @@ func (j *joiner) Push(a alo.Alo[*kgo.Record]) {
 	if j.holding.Load() && r != nil {
 		defer j.stopClock(chunkLaneOf(a))()
 	}
-	if !IsChunk(r) {
+	if !Is(r) {
 		j.stage.Emit(a)
 		return
 	}
-	label, err := ReadChunkLabel(r.Headers)
+	label, err := ReadLabel(r.Headers)
 	if err != nil {
 		j.fail(a, err)
 		return
@@ -76,7 +76,7 @@ func (j *joiner) Flush() {
 }
 
 // awaitRoom takes the lock once the chunk may be added, or its partition has ended.
-func (j *joiner) awaitRoom(a alo.Alo[*kgo.Record], label chunkLabel) {
+func (j *joiner) awaitRoom(a alo.Alo[*kgo.Record], label Label) {
 	for j.mu.Lock(); !j.table.admits(a, label) && !j.stage.Ended(a.Handle()); j.mu.Lock() {
 		room := j.room
 		j.mu.Unlock()

@@ -19,15 +19,16 @@ const (
 	headerChunkID = "x-chunk-id"
 )
 
-// chunkLabel is what a chunk's headers say about it.
-type chunkLabel struct {
+// Label is what a chunk's headers say about it.
+type Label struct {
 	Id    string
 	Index int
 	count int // 0 if it is not given
 	last  bool
 }
 
-func IsChunk(r *kgo.Record) bool {
+// Is reports whether r is a chunk of a larger message.
+func Is(r *kgo.Record) bool {
 	return r != nil && slices.ContainsFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == headerChunkIndex })
 }
 
@@ -38,7 +39,7 @@ func withoutChunkHeaders(headers []kgo.RecordHeader) []kgo.RecordHeader {
 }
 
 // headers returns a message's own headers, followed by the label.
-func (l chunkLabel) headers(own []kgo.RecordHeader) []kgo.RecordHeader {
+func (l Label) headers(own []kgo.RecordHeader) []kgo.RecordHeader {
 	headers := slices.Concat(own, []kgo.RecordHeader{
 		{Key: headerChunkID, Value: []byte(l.Id)},
 		{Key: headerChunkIndex, Value: []byte(strconv.Itoa(l.Index))},
@@ -50,8 +51,8 @@ func (l chunkLabel) headers(own []kgo.RecordHeader) []kgo.RecordHeader {
 	return headers
 }
 
-// ReadChunkLabel reads a chunk's headers. Of a repeated header, the last counts.
-func ReadChunkLabel(headers []kgo.RecordHeader) (l chunkLabel, err error) {
+// ReadLabel reads a chunk's headers. Of a repeated header, the last counts.
+func ReadLabel(headers []kgo.RecordHeader) (l Label, err error) {
 	for _, h := range headers {
 		switch h.Key {
 		case headerChunkID:

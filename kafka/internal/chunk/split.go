@@ -11,19 +11,20 @@ import (
 	"github.com/aloestream/aloe/delegate"
 )
 
-// SplitRecord returns at least one record. They share r's bytes.
-func SplitRecord(r *kgo.Record, size int) ([]*kgo.Record, error) {
+// Split cuts r into chunks of size bytes, which share r's memory. A record that fits is returned as
+// it is.
+func Split(r *kgo.Record, size int) ([]*kgo.Record, error) {
 	switch {
 	case r == nil || len(r.Value) <= size:
 		return []*kgo.Record{r}, nil
-	case IsChunk(r):
+	case Is(r):
 		return nil, delegate.BadData(fmt.Errorf("kafka: the record is a chunk already, of more than %d bytes; join its message first", size))
 	}
 	key, own := r.Key, withoutChunkHeaders(r.Headers)
 	if key == nil {
 		key = []byte(randomHex())
 	}
-	label := chunkLabel{Id: randomHex(), count: (len(r.Value)-1)/size + 1}
+	label := Label{Id: randomHex(), count: (len(r.Value)-1)/size + 1}
 	chunks := make([]*kgo.Record, 0, label.count)
 	for value := range slices.Chunk(r.Value, size) {
 		label.Index, label.last = len(chunks), len(chunks) == label.count-1

@@ -84,7 +84,7 @@ func newChunkTable(limits Limits) *chunkTable {
 
 // admits reports whether a chunk should be added now. A partition with nothing open can wait
 // for the others to finish theirs, so that no message fails only because many partitions are busy.
-func (t *chunkTable) admits(a alo.Alo[*kgo.Record], label chunkLabel) bool {
+func (t *chunkTable) admits(a alo.Alo[*kgo.Record], label Label) bool {
 	if len(t.open) == 0 || label.last || t.lanes[chunkLaneOf(a)] != nil {
 		return true
 	}
@@ -96,15 +96,15 @@ func (t *chunkTable) admits(a alo.Alo[*kgo.Record], label chunkLabel) bool {
 }
 
 // expect estimates the memory of a message from one chunk. Nothing is allocated on its word.
-func (t *chunkTable) expect(r *kgo.Record, label chunkLabel) int {
+func (t *chunkTable) expect(r *kgo.Record, label Label) int {
 	if label.count == 0 {
 		return t.limits.MaxMessageBytes
 	}
-	return int(min(int64(label.count)*int64(record.MemoryOf(r)), int64(t.limits.MaxMessageBytes)))
+	return int(min(int64(label.count)*int64(record.Memory(r)), int64(t.limits.MaxMessageBytes)))
 }
 
 // add takes in a chunk, unless it is a repeat. It returns the chunk's message if that stays open.
-func (t *chunkTable) add(a alo.Alo[*kgo.Record], label chunkLabel) (open *chunked, repeated bool) {
+func (t *chunkTable) add(a alo.Alo[*kgo.Record], label Label) (open *chunked, repeated bool) {
 	r := a.Value()
 	id := chunkedID{chunkLaneOf(a), string(r.Key), label.Id}
 	if label.Index == 0 {
@@ -126,7 +126,7 @@ func (t *chunkTable) add(a alo.Alo[*kgo.Record], label chunkLabel) (open *chunke
 	t.turns++
 	m.chunks, m.next, m.count = append(m.chunks, a), label.Index+1, cmp.Or(m.count, label.count)
 	m.superseded, m.turn, m.heard = false, t.turns, m.lane.now()
-	m.size, m.memory, t.memory = m.size+len(r.Value), m.memory+record.MemoryOf(r), t.memory+record.MemoryOf(r)
+	m.size, m.memory, t.memory = m.size+len(r.Value), m.memory+record.Memory(r), t.memory+record.Memory(r)
 
 	if m.size > t.limits.MaxMessageBytes {
 		t.evict(m, "MaxMessageBytes", t.limits.MaxMessageBytes)
@@ -171,7 +171,7 @@ func (t *chunkTable) hash(id chunkedID, index int, value []byte) uint64 {
 	return h.Sum64()
 }
 
-func (t *chunkTable) begin(id chunkedID, r *kgo.Record, label chunkLabel) *chunked {
+func (t *chunkTable) begin(id chunkedID, r *kgo.Record, label Label) *chunked {
 	m := &chunked{id: id, lane: cmp.Or(t.lanes[id.lane], new(chunkLane)), expected: t.expect(r, label)}
 	if t.overLimit.has(maphash.Comparable(t.seed, id)) {
 		m.err = fmt.Errorf("%w: these are its chunks from %d on", ErrLimit, label.Index)

@@ -22,12 +22,13 @@ import (
 const (
 	// RequestTimeout bounds a start-up check or a commit, retries included.
 	RequestTimeout = 15 * time.Second
-	// TopicPatience is how long a new topic may take to become known to every broker.
-	TopicPatience = 500 * time.Millisecond
+	// TopicWait is how long a new topic may take to become known to every broker.
+	TopicWait = 500 * time.Millisecond
 )
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
 
+// CheckTopicName fails for a name that Kafka does not allow.
 func CheckTopicName(name string) error {
 	if !topicName.MatchString(name) {
 		return fault.ConfigError("%.300q is not a topic name, which has 1 to 249 letters, digits, dots, dashes and underscores", name)
@@ -45,14 +46,15 @@ func (o *Options) Reach(ctx context.Context, client *kgo.Client) error {
 	return nil
 }
 
+// CreatesTopics reports whether the client asks brokers to create missing topics.
 func CreatesTopics(client *kgo.Client) bool {
 	allowed, _ := client.OptValue(kgo.AllowAutoTopicCreation).(bool)
 	return allowed
 }
 
-// Describe returns the metadata of the named topics, or of all if names is nil. A topic that
-// is still missing after patience is an error.
-func Describe(ctx context.Context, client *kgo.Client, names []string, patience time.Duration) (*kmsg.MetadataResponse, error) {
+// Describe returns the metadata of the named topics, or of all topics if names is nil. It waits for
+// up to maxWait for a missing topic to appear.
+func Describe(ctx context.Context, client *kgo.Client, names []string, maxWait time.Duration) (*kmsg.MetadataResponse, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = CreatesTopics(client)
 	request.IncludeTopicAuthorizedOperations = true
@@ -62,7 +64,7 @@ func Describe(ctx context.Context, client *kgo.Client, names []string, patience 
 		}
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 	}
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(maxWait); ; {
 		response, err := request.RequestWith(ctx, client)
 		if err != nil {
 			return nil, fault.Explain("describe the topics", err)
@@ -85,9 +87,9 @@ func Describe(ctx context.Context, client *kgo.Client, names []string, patience 
 	}
 }
 
-// ClusterOf identifies a cluster by its ID and its brokers. Neither is enough alone: test
-// clusters share an ID, and brokers come and go.
-func ClusterOf(metadata *kmsg.MetadataResponse) string {
+// Identify names a cluster by its ID and its brokers. Neither is enough alone: test clusters share
+// an ID, and brokers come and go.
+func Identify(metadata *kmsg.MetadataResponse) string {
 	parts := []string{"id=" + Text(metadata.ClusterID)}
 	for _, broker := range metadata.Brokers {
 		parts = append(parts, net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))))
@@ -95,11 +97,13 @@ func ClusterOf(metadata *kmsg.MetadataResponse) string {
 	return strings.Join(parts, " ")
 }
 
-func SameCluster(a, b string) bool {
+// Same reports whether two results of [Identify] are of one cluster.
+func Same(a, b string) bool {
 	as, bs := strings.Split(a, " "), strings.Split(b, " ")
 	return as[0] == bs[0] && slices.ContainsFunc(as[1:], func(broker string) bool { return slices.Contains(bs, broker) })
 }
 
+// Text returns the string, or "" for nil.
 func Text(s *string) string {
 	if s == nil {
 		return ""

@@ -17,6 +17,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/wait"
 )
 
+// SetPosition adds a partition's position to a map for franz-go's SetOffsets.
 func SetPosition(positions map[string]map[int32]kgo.EpochOffset, id PartitionID, position kgo.EpochOffset) {
 	if positions[id.Topic] == nil {
 		positions[id.Topic] = map[int32]kgo.EpochOffset{}
@@ -30,6 +31,7 @@ const (
 	AtStart = -2
 )
 
+// PartitionID names a partition.
 type PartitionID struct {
 	Topic     string
 	Partition int32
@@ -42,6 +44,7 @@ func (id PartitionID) String() string {
 // Offsets has an offset for each of some partitions.
 type Offsets map[PartitionID]int64
 
+// ByTopic groups partitions in the way that franz-go takes them.
 func ByTopic(ids ...PartitionID) map[string][]int32 {
 	topics := map[string][]int32{}
 	for _, id := range ids {
@@ -50,6 +53,7 @@ func ByTopic(ids ...PartitionID) map[string][]int32 {
 	return topics
 }
 
+// PartitionsOf lists the partitions of all topics in the metadata.
 func PartitionsOf(metadata *kmsg.MetadataResponse) (ids []PartitionID) {
 	for _, t := range metadata.Topics {
 		for _, p := range t.Partitions {

@@ -152,6 +152,7 @@ func refusal(name, why string) error {
 	return fault.ConfigError("the option %s is refused: %s", name, why)
 }
 
+// NewClient returns a client with all of the options. Its error is a configuration error.
 func NewClient(opts ...[]kgo.Opt) (*kgo.Client, error) {
 	client, err := kgo.NewClient(slices.Concat(opts...)...)
 	if err != nil {
@@ -160,6 +161,7 @@ func NewClient(opts ...[]kgo.Opt) (*kgo.Client, error) {
 	return client, nil
 }
 
+// HasHook reports whether the client has a hook of type H.
 func HasHook[H kgo.Hook](client *kgo.Client) bool {
 	hooks, _ := client.OptValue(kgo.WithHooks).([]kgo.Hook)
 	return slices.ContainsFunc(hooks, func(h kgo.Hook) bool {

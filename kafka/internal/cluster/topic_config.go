@@ -12,16 +12,17 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/fault"
 )
 
+// The names of the settings in a [TopicConfig].
 const (
 	MaxMessageBytesKey = "max.message.bytes"
 	cleanupPolicyKey   = "cleanup.policy"
 )
 
-// topicConfig has the settings of a topic that this package needs.
-type topicConfig map[string]string
+// TopicConfig has the settings of a topic that this package needs.
+type TopicConfig map[string]string
 
-// TopicConfigs returns no settings if the client may not read them.
-func TopicConfigs(ctx context.Context, client *kgo.Client, name string) (topicConfig, error) {
+// ReadTopicConfig returns a topic's settings, or none if the client may not read them.
+func ReadTopicConfig(ctx context.Context, client *kgo.Client, name string) (TopicConfig, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
 	request := kmsg.NewPtrDescribeConfigsRequest()
@@ -32,7 +33,7 @@ func TopicConfigs(ctx context.Context, client *kgo.Client, name string) (topicCo
 	if err != nil {
 		return nil, err
 	}
-	configs := topicConfig{}
+	configs := TopicConfig{}
 	for _, resource := range response.Resources {
 		for _, config := range resource.Configs {
 			configs[config.Name] = Text(config.Value)
@@ -41,9 +42,10 @@ func TopicConfigs(ctx context.Context, client *kgo.Client, name string) (topicCo
 	return configs, nil
 }
 
-// Compacted is also true of the policy "compact,delete".
-func (c topicConfig) Compacted() bool { return strings.Contains(c[cleanupPolicyKey], "compact") }
+// Compacted reports whether the topic's cleanup policy is "compact" or "compact,delete".
+func (c TopicConfig) Compacted() bool { return strings.Contains(c[cleanupPolicyKey], "compact") }
 
+// CompactionError says that a compacted topic cannot hold the given kind of content.
 func CompactionError(topic string, content string) error {
 	return fault.ConfigError("topic %q is compacted, so it cannot hold %s: it would keep only the last of each key; set its %s to delete", topic, content, cleanupPolicyKey)
 }

@@ -11,14 +11,17 @@ import (
 // Explain says what failed.
 func Explain(what string, err error) error { return fmt.Errorf("kafka: %s: %w", what, err) }
 
+// ConfigError returns an error that wraps stream.ErrConfig.
 func ConfigError(format string, args ...any) error {
 	return fmt.Errorf("kafka: %w: %w", stream.ErrConfig, fmt.Errorf(format, args...))
 }
 
+// IsAny reports whether err matches one of the targets.
 func IsAny(err error, targets ...error) bool {
 	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }
 
+// Has reports whether err wraps an error of type E.
 func Has[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
 	return ok
@@ -31,6 +34,8 @@ func (e *credentialError) Error() string { return "cannot load the credential: "
 
 func (e *credentialError) Unwrap() error { return e.cause }
 
+// WrapCredentialError marks err as a failure to get a token or a certificate. It returns nil for
+// nil.
 func WrapCredentialError(err error) error {
 	if err == nil {
 		return nil

@@ -10,18 +10,20 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 )
 
-// resource is something that a cluster can deny: the credential, the group, or a topic.
-type resource struct {
-	denied fault
+// Resource is something that a cluster can deny: the credential, the group, or a topic.
+type Resource struct {
+	denied Kind
 	topic  string // empty for a source's topics as a whole
 }
 
+// The resources of which a client has only one.
 var (
-	TheCredential = resource{denied: credentialFault}
-	TheGroup      = resource{denied: groupFault}
+	TheCredential = Resource{denied: Credential}
+	TheGroup      = Resource{denied: Group}
 )
 
-func TheTopic(name string) resource { return resource{topicFault, name} }
+// TheTopic returns the resource that stands for a topic.
+func TheTopic(name string) Resource { return Resource{Topic, name} }
 
 // topicError is an error that concerns one topic. It adds no text.
 type topicError struct {
@@ -38,45 +40,45 @@ func (e *topicError) Unwrap() error { return e.error }
 // set-up. The zero value is ready.
 type History struct {
 	mu     sync.Mutex
-	worked map[resource]time.Time
+	worked map[Resource]time.Time
 }
 
 // Note records that r has just worked, and with it the credential.
-func (h *History) Note(r resource) {
+func (h *History) Note(r Resource) {
 	now := time.Now()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.worked == nil {
-		h.worked = map[resource]time.Time{}
+		h.worked = map[Resource]time.Time{}
 	}
 	h.worked[r], h.worked[TheCredential] = now, now
 }
 
 // Last returns when r last worked, or the zero time.
-func (h *History) Last(r resource) time.Time {
+func (h *History) Last(r Resource) time.Time {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.worked[r]
 }
 
 // DeniedBy returns the resource that a denial is about.
-func DeniedBy(err error) resource {
-	r := resource{denied: Classify(err).Fault}
-	if about, ok := errors.AsType[*topicError](err); ok && r.denied == topicFault {
+func DeniedBy(err error) Resource {
+	r := Resource{denied: Classify(err).Kind}
+	if about, ok := errors.AsType[*topicError](err); ok && r.denied == Topic {
 		r.topic = about.topic
 	}
 	return r
 }
 
-// Mark returns err as a denial or as unavailable. An error that this package has marked already
-// keeps its mark. One from a token source does not, since it is never about a record.
+// Mark returns err marked as a denial or as unavailable. An error that has a mark already keeps it,
+// unless it comes from the user's token source, whose errors are never about a record.
 func (h *History) Mark(err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case IsAny(err, stream.ErrConfig, broker.ErrSharedRefusal, delegate.ErrBadData) && !Has[*credentialError](err):
 		return err
-	case Classify(err).Fault.Denial():
+	case Classify(err).Kind.Denial():
 		return broker.Denied(err, h.Last(DeniedBy(err)))
 	}
 	return delegate.Unavailable(err)
@@ -84,5 +86,5 @@ func (h *History) Mark(err error) error {
 
 // Transient reports whether err is worth waiting out before anything is known to have worked.
 func Transient(err error) bool {
-	return !errors.Is(err, stream.ErrConfig) && !Classify(err).Fault.Denial()
+	return !errors.Is(err, stream.ErrConfig) && !Classify(err).Kind.Denial()
 }

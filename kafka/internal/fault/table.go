@@ -13,30 +13,32 @@ import (
 	"github.com/aloestream/aloe/delegate"
 )
 
-// fault says what an error shows to be wrong.
-type fault uint8
+// Kind says what an error shows to be wrong.
+type Kind uint8
 
+// The kinds of fault.
 const (
-	// clusterFault is an outage: the cluster is down, slow, throttled or refusing.
-	clusterFault fault = iota
-	// RecordFault is a verdict on a batch, for which one of its records is to blame.
-	RecordFault
-	// OffsetFault is a position that the log no longer has.
-	OffsetFault
+	// Cluster is an outage: the cluster is down, slow, throttled or refusing.
+	Cluster Kind = iota
+	// Record is a verdict on a batch, for which one of its records is to blame.
+	Record
+	// Offset is a position that the log no longer has.
+	Offset
 
 	// The others are denials. Each is a mistake in the set-up if the thing denied has not worked
 	// in this Run, and an outage if it has.
 
-	topicFault      // the topic, or the right to use it
-	groupFault      // the group's settings, or the right to use it
-	credentialFault // SASL or TLS
+	Topic      // the topic, or the right to use it
+	Group      // the group's settings, or the right to use it
+	Credential // SASL or TLS
 )
 
-func (f fault) Denial() bool { return f >= topicFault }
+// Denial reports whether the cluster has denied a topic, the group or the credential.
+func (f Kind) Denial() bool { return f >= Topic }
 
 // Rule says whose fault an error is, and what it takes to get past it.
 type Rule struct {
-	Fault fault
+	Kind Kind
 	// Renew is set if a producing client may repeat the error after its cause has gone, because
 	// it keeps a topic's ID, its metadata or a failed producer ID. The sender replaces that client.
 	Renew bool
@@ -50,32 +52,32 @@ var (
 	ErrMissingTopic = errors.New("does not exist")
 )
 
-// faults classifies every error code of Kafka and every error of franz-go, for senders,
+// table classifies every error code of Kafka and every error of franz-go, for senders,
 // endpoints and sources. An error that matches several rows gets the first.
-var faults = []struct {
+var table = []struct {
 	Rule
 	errors []error
 }{
-	{Rule{Fault: credentialFault}, []error{
+	{Rule{Kind: Credential}, []error{
 		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
 		kerr.DelegationTokenAuthDisabled, kerr.DelegationTokenNotFound, kerr.DelegationTokenExpired,
 	}},
-	{Rule{Fault: topicFault, Renew: true}, []error{
+	{Rule{Kind: Topic, Renew: true}, []error{
 		ErrMissingTopic,
 		kerr.TopicAuthorizationFailed, kerr.InvalidTopicException,
 		kerr.ClusterAuthorizationFailed, // of a producer ID, which comes with the right to write
 		kerr.UnsupportedForMessageFormat, kerr.UnsupportedCompressionType, kerr.InvalidRequiredAcks,
 	}},
-	{Rule{Fault: groupFault, Renew: true}, []error{
+	{Rule{Kind: Group, Renew: true}, []error{
 		kerr.GroupAuthorizationFailed, kerr.InvalidGroupID, kerr.InvalidSessionTimeout,
 		kerr.InconsistentGroupProtocol, kerr.UnsupportedAssignor, kerr.InvalidRegularExpression,
 	}},
-	{Rule{Fault: RecordFault, Fatal: true}, []error{
+	{Rule{Kind: Record, Fatal: true}, []error{
 		ErrNoRecord,
 		kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidTimestamp,
 		kerr.InvalidRecord, // also for a nil key on a compacted topic
 	}},
-	{Rule{Fault: OffsetFault, Fatal: true}, []error{kerr.OffsetOutOfRange}},
+	{Rule{Kind: Offset, Fatal: true}, []error{kerr.OffsetOutOfRange}},
 
 	// The topic may have been deleted or made again. Only fresh metadata can tell.
 	{Rule{Renew: true, Fatal: true}, []error{kerr.UnknownTopicID}},
@@ -146,23 +148,23 @@ func Classify(err error) Rule {
 		if Has[*net.OpError](failure) || IsAny(failure, delegate.ErrUnavailable, context.DeadlineExceeded, context.Canceled) {
 			return Rule{} // an issuer that is out of reach says nothing against the credential
 		}
-		return Rule{Fault: credentialFault}
+		return Rule{Kind: Credential}
 	}
 	if refusedByTLS(err) {
-		return Rule{Fault: credentialFault}
+		return Rule{Kind: Credential}
 	}
-	for _, row := range faults {
+	for _, row := range table {
 		if IsAny(err, row.errors...) {
 			return row.Rule
 		}
 	}
 	switch partition, missing := MissingPartition(err); {
 	case missing && partition < 0: // no topic can have it
-		return Rule{Fault: RecordFault}
+		return Rule{Kind: Record}
 	case missing: // the topic has too few, which is as little the record's fault as a missing topic
-		return Rule{Fault: topicFault, Renew: true}
+		return Rule{Kind: Topic, Renew: true}
 	case Has[*kgo.ErrDataLoss](err):
-		return Rule{Fault: OffsetFault, Fatal: true}
+		return Rule{Kind: Offset, Fatal: true}
 	case Has[net.Error](err), Has[*kgo.ErrFirstReadEOF](err), Has[*kgo.ErrGroupSession](err), kgo.IsRetryableBrokerErr(err):
 		return Rule{}
 	}

@@ -40,7 +40,7 @@ func TestEveryErrorCodeHasOneRow(t *testing.T) {
 	require.Greater(t, len(errorCodes()), 130)
 	for _, code := range errorCodes() {
 		var rules []Rule
-		for _, row := range faults {
+		for _, row := range table {
 			if IsAny(code, row.errors...) {
 				rules = append(rules, row.Rule)
 			}
@@ -48,7 +48,7 @@ func TestEveryErrorCodeHasOneRow(t *testing.T) {
 		if assert.Len(t, rules, 1, code.Message) {
 			assert.Equal(t, rules[0], Classify(fmt.Errorf("wrapped: %w", code)), code.Message)
 			// franz-go keeps such an answer to a request for a producer ID for good.
-			assert.True(t, code.Retriable || rules[0].Renew || rules[0].Fault != clusterFault, "%s needs a new client", code.Message)
+			assert.True(t, code.Retriable || rules[0].Renew || rules[0].Kind != Cluster, "%s needs a new client", code.Message)
 		}
 	}
 }
@@ -68,7 +68,7 @@ func TestEveryErrorOfTheClientHasARule(t *testing.T) {
 		"ErrClientClosed":       {kgo.ErrClientClosed, Rule{Fatal: true}},
 		"ErrMaxDecompress":      {kgo.ErrMaxDecompress, Rule{Fatal: true}},
 		"ErrDecompressTooLarge": {&kgo.ErrDecompressTooLarge{}, Rule{Fatal: true}},
-		"ErrDataLoss":           {&kgo.ErrDataLoss{}, Rule{Fault: OffsetFault, Fatal: true}},
+		"ErrDataLoss":           {&kgo.ErrDataLoss{}, Rule{Kind: Offset, Fatal: true}},
 	}
 	for name, row := range rows {
 		assert.Equal(t, row.want, Classify(row.err), name)
@@ -91,22 +91,22 @@ func TestEveryErrorOfTheClientHasARule(t *testing.T) {
 func TestErrorsOfTheConnection(t *testing.T) {
 	t.Parallel()
 	refused := &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
-	for err, want := range map[error]fault{
-		refused:                  clusterFault,
-		io.ErrUnexpectedEOF:      clusterFault,
-		&net.DNSError{}:          clusterFault,
-		context.DeadlineExceeded: clusterFault,
+	for err, want := range map[error]Kind{
+		refused:                  Cluster,
+		io.ErrUnexpectedEOF:      Cluster,
+		&net.DNSError{}:          Cluster,
+		context.DeadlineExceeded: Cluster,
 
-		&tls.CertificateVerificationError{Err: io.EOF}:            credentialFault,
-		tls.RecordHeaderError{}:                                   credentialFault,
-		&net.OpError{Op: "remote error", Err: tls.AlertError(42)}: credentialFault,
-		kerr.SaslAuthenticationFailed:                             credentialFault,
-		WrapCredentialError(os.ErrNotExist):                       credentialFault,
-		WrapCredentialError(refused):                              clusterFault,
-		WrapCredentialError(delegate.Unavailable(io.EOF)):         clusterFault,
+		&tls.CertificateVerificationError{Err: io.EOF}:            Credential,
+		tls.RecordHeaderError{}:                                   Credential,
+		&net.OpError{Op: "remote error", Err: tls.AlertError(42)}: Credential,
+		kerr.SaslAuthenticationFailed:                             Credential,
+		WrapCredentialError(os.ErrNotExist):                       Credential,
+		WrapCredentialError(refused):                              Cluster,
+		WrapCredentialError(delegate.Unavailable(io.EOF)):         Cluster,
 	} {
-		assert.Equal(t, Rule{Fault: want}, Classify(err), "%v", err)
-		assert.Equal(t, Rule{Fault: want}, Classify(fmt.Errorf("%w; %w", kgo.ErrRecordTimeout, err)), "%v behind a timeout", err)
+		assert.Equal(t, Rule{Kind: want}, Classify(err), "%v", err)
+		assert.Equal(t, Rule{Kind: want}, Classify(fmt.Errorf("%w; %w", kgo.ErrRecordTimeout, err)), "%v behind a timeout", err)
 	}
 	assert.NotErrorIs(t, new(History).Mark(WrapCredentialError(delegate.BadData(io.EOF))), delegate.ErrBadData)
 }

@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	// patience is how long the poll loop waits for a partition before it goes on without it.
+	// laneWait is how long the poll loop waits for a partition before it goes on without it.
 	// Waiting is free, while a pause costs a second fetch of what franz-go had buffered.
-	patience = 100 * time.Millisecond
+	laneWait = 100 * time.Millisecond
 	// maxExtensions is how many times more it waits while all the lanes keep moving.
 	maxExtensions = 4
-	// maxRunBytes keeps a run small enough that one stuck record holds little memory.
-	maxRunBytes = 128 << 10
+	// maxSlabBytes keeps a slab small enough that one stuck record holds little memory.
+	maxSlabBytes = 128 << 10
 )
 
 // Buffer shares a member's memory among its partitions.
@@ -28,8 +28,8 @@ const (
 // it came in alive, so that is what is counted. When the queues are full, the slow partitions
 // keep a copy of their fair share and fetch the rest again later.
 //
-// A lane then copies a few records at a time into a run, which is in flight until all of
-// them are settled. A partition with nothing in flight may always take a run, so no number
+// A lane then copies a few records at a time into a slab, which is in flight until all of
+// them are settled. A partition with nothing in flight may always take a slab, so no number
 // of stuck partitions can starve another.
 type Buffer struct {
 	maxQueued, maxInFlight int
@@ -49,34 +49,36 @@ type Queue struct {
 	id   cluster.PartitionID
 	wake wait.Signal
 
-	pieces    []piece
-	tail      int64 // the offset after the last record added, or 0
-	bytes     int
-	inFlight  int
-	paused    bool
-	slow      bool // it has been paused, and has not run dry since
-	exhausted bool
-	moved     bool // its lane has taken a run since the poll loop last looked
-	closed    bool
+	fetches  []partitionFetch
+	tail     int64 // the offset after the last record added, or 0
+	bytes    int
+	inFlight int
+	paused   bool
+	slow     bool // it has been paused, and has not run dry since
+	stopped  bool
+	moved    bool // its lane has taken a slab since the poll loop last looked
+	closed   bool
 }
 
-// piece is the records of one partition from one poll.
-type piece struct {
+// partitionFetch is the records of one partition from one poll.
+type partitionFetch struct {
 	records []*kgo.Record
-	backing *backing
+	memory  *pollMemory
 }
 
-// backing is the memory that some pieces share.
-type backing struct {
-	bytes, pieces int
-	fetched       time.Time
+// pollMemory is the memory of one poll, which lives for as long as any of its records is queued.
+type pollMemory struct {
+	bytes, users int
+	fetched      time.Time
 }
 
+// Arrival is what one poll has brought for one partition.
 type Arrival struct {
 	Queue   *Queue
 	Records []*kgo.Record
 }
 
+// NewBuffer returns a buffer for a member that may use budget bytes.
 func NewBuffer(budget int) *Buffer {
 	return &Buffer{
 		maxQueued: budget / 16 * 5, maxInFlight: budget / 2, room: wait.NewSignal(),
@@ -87,6 +89,7 @@ func NewBuffer(budget int) *Buffer {
 // Attach gives the buffer the client whose partitions it pauses. It comes before any other call.
 func (b *Buffer) Attach(client *kgo.Client) { b.client = client }
 
+// Open returns the queue of a newly assigned partition.
 func (b *Buffer) Open(id cluster.PartitionID) *Queue {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -100,21 +103,21 @@ func (b *Buffer) Open(id cluster.PartitionID) *Queue {
 func (b *Buffer) Close(q *Queue) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.empty(q)
+	b.clear(q)
 	b.setPaused(q, false)
-	b.land(q, q.inFlight)
+	b.releaseLocked(q, q.inFlight)
 	q.closed = true
 	delete(b.queues, q)
 	delete(b.blocked, q)
 }
 
-// Exhaust stops fetching for a partition whose lane will take nothing more.
-func (b *Buffer) Exhaust(q *Queue) {
+// Stop stops fetching for a partition whose lane will take nothing more.
+func (b *Buffer) Stop(q *Queue) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !q.closed {
-		q.exhausted = true
-		b.empty(q)
+		q.stopped = true
+		b.clear(q)
 		b.setPaused(q, true)
 	}
 }
@@ -129,29 +132,31 @@ func (b *Buffer) Finish() {
 	}
 }
 
-// Idle returns the queue's tail, and whether it is waiting for a fetch.
+// Idle returns the offset after the last record that was queued, and whether the queue is waiting
+// for a fetch.
 func (b *Buffer) Idle(q *Queue) (tail int64, idle bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return q.tail, len(q.pieces) == 0 && !q.paused && !q.closed
+	return q.tail, len(q.fetches) == 0 && !q.paused && !q.closed
 }
 
-// Offer adds a record that did not come from a poll, if the queue still has that tail.
+// Offer queues a record that did not come from a poll, unless other records have come since Idle
+// returned tail.
 func (b *Buffer) Offer(q *Queue, tail int64, r *kgo.Record) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if q.tail == tail && !q.closed {
-		b.queued += record.MemoryOf(r)
-		b.enqueue(q, []*kgo.Record{r}, record.MemoryOf(r), &backing{bytes: record.MemoryOf(r), pieces: 1})
+		b.queued += record.Memory(r)
+		b.enqueue(q, []*kgo.Record{r}, record.Memory(r), &pollMemory{bytes: record.Memory(r), users: 1})
 	}
 }
 
-func (b *Buffer) enqueue(q *Queue, records []*kgo.Record, bytes int, shared *backing) {
-	if q.exhausted { // it was fetched before the pause
-		b.drop(shared)
+func (b *Buffer) enqueue(q *Queue, records []*kgo.Record, bytes int, shared *pollMemory) {
+	if q.stopped { // it was fetched before the pause
+		b.unref(shared)
 		return
 	}
-	q.pieces, q.bytes = append(q.pieces, piece{records, shared}), q.bytes+bytes
+	q.fetches, q.bytes = append(q.fetches, partitionFetch{records, shared}), q.bytes+bytes
 	q.tail = records[len(records)-1].Offset + 1
 	if q.slow && b.behind(q) {
 		b.setPaused(q, true)
@@ -159,8 +164,9 @@ func (b *Buffer) enqueue(q *Queue, records []*kgo.Record, bytes int, shared *bac
 	q.wake.Raise()
 }
 
+// Add queues the records of one poll.
 func (b *Buffer) Add(arrivals []Arrival) {
-	shared := &backing{pieces: len(arrivals), fetched: time.Now()}
+	shared := &pollMemory{users: len(arrivals), fetched: time.Now()}
 	sizes := make([]int, len(arrivals))
 	for i, a := range arrivals {
 		_, sizes[i] = record.Prefix(a.Records, -1)
@@ -174,10 +180,12 @@ func (b *Buffer) Add(arrivals []Arrival) {
 	}
 }
 
-// share is what each queue can keep when all are stuck, leaving half for the healthy ones.
+// share is how much each queue may keep when all lanes are stuck. It leaves half of the room for
+// partitions that recover.
 func (b *Buffer) share() int { return b.maxQueued / 2 / max(len(b.queues), 1) }
 
-func (b *Buffer) behind(q *Queue) bool { return len(q.pieces) > 1 && q.bytes > b.share() }
+// behind reports whether more than one fetch, and more than its share, waits in the queue.
+func (b *Buffer) behind(q *Queue) bool { return len(q.fetches) > 1 && q.bytes > b.share() }
 
 // AwaitRoom waits briefly for the lanes to catch up, and then pauses those that have not.
 // It returns false if the queues are still full and some partition has nothing to do.
@@ -185,20 +193,20 @@ func (b *Buffer) AwaitRoom(ctx context.Context) bool {
 	var timeout <-chan time.Time
 	for late, extensions := false, 0; ; {
 		b.mu.Lock()
-		room, waiting, hungry := b.queued < b.maxQueued, false, false
+		room, waiting, starved := b.queued < b.maxQueued, false, false
 		for q := range b.queues {
-			hungry = hungry || len(q.pieces) == 0 && !q.exhausted
+			starved = starved || len(q.fetches) == 0 && !q.stopped
 			if !q.paused && b.behind(q) {
 				waiting = true
 				b.setPaused(q, late)
 			}
 		}
 		b.mu.Unlock()
-		if late && (room || hungry) || room && !waiting {
+		if late && (room || starved) || room && !waiting {
 			return room
 		}
 		if timeout == nil {
-			timeout = time.After(patience)
+			timeout = time.After(laneWait)
 		}
 		select {
 		case <-b.room:
@@ -217,32 +225,32 @@ func (b *Buffer) allMoving() bool {
 	defer b.mu.Unlock()
 	all := true
 	for q := range b.queues {
-		all = all && (q.moved || len(q.pieces) == 0)
+		all = all && (q.moved || len(q.fetches) == 0)
 		q.moved = false
 	}
 	return all
 }
 
-// Shed cuts every queue down to a copy of its share, and returns where to fetch the rest from.
-func (b *Buffer) Shed(recycle bool) map[string]map[int32]kgo.EpochOffset {
+// Trim cuts every queue down to a copy of its share, and returns where to fetch the rest from.
+func (b *Buffer) Trim(recycle bool) map[string]map[int32]kgo.EpochOffset {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	rewinds := map[string]map[int32]kgo.EpochOffset{}
 	for q := range b.queues {
-		if len(q.pieces) == 0 {
+		if len(q.fetches) == 0 {
 			continue
 		}
 		var all []*kgo.Record
-		for _, p := range q.pieces {
+		for _, p := range q.fetches {
 			all = append(all, p.records...)
 		}
-		fetched := q.pieces[len(q.pieces)-1].backing.fetched
+		fetched := q.fetches[len(q.fetches)-1].memory.fetched
 		n, bytes := record.Prefix(all, b.share())
-		b.empty(q)
+		b.clear(q)
 		if bytes > b.share() {
 			n = 0
 		} else {
-			q.pieces, q.bytes = []piece{{record.Detach(all[:n], recycle), &backing{bytes: bytes, pieces: 1, fetched: fetched}}}, bytes
+			q.fetches, q.bytes = []partitionFetch{{record.Detach(all[:n], recycle), &pollMemory{bytes: bytes, users: 1, fetched: fetched}}}, bytes
 			b.queued += bytes
 		}
 		if n < len(all) {
@@ -256,20 +264,20 @@ func (b *Buffer) Shed(recycle bool) map[string]map[int32]kgo.EpochOffset {
 }
 
 func (b *Buffer) pop(q *Queue) {
-	b.drop(q.pieces[0].backing)
-	q.pieces[0] = piece{}
-	q.pieces = q.pieces[1:]
+	b.unref(q.fetches[0].memory)
+	q.fetches[0] = partitionFetch{}
+	q.fetches = q.fetches[1:]
 }
 
-func (b *Buffer) drop(shared *backing) {
-	if shared.pieces--; shared.pieces == 0 {
+func (b *Buffer) unref(shared *pollMemory) {
+	if shared.users--; shared.users == 0 {
 		b.queued -= shared.bytes
 	}
 	b.room.Raise()
 }
 
-func (b *Buffer) empty(q *Queue) {
-	for len(q.pieces) > 0 {
+func (b *Buffer) clear(q *Queue) {
+	for len(q.fetches) > 0 {
 		b.pop(q)
 	}
 	q.bytes = 0

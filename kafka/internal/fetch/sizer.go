@@ -10,12 +10,15 @@ import (
 )
 
 const (
-	FirstFetchBytes     = 32 << 10
+	// InitialBytes is the size of the first fetches.
+	InitialBytes        = 32 << 10
 	minFetchBytes       = 1 << 10
 	partitionFetchBytes = 1 << 20
 )
 
-var ErrFetchFull = errors.New("the fetch has expanded to its limit")
+// ErrFull is the error of a batch that was not decompressed, for lack of room. franz-go fetches it
+// again.
+var ErrFull = errors.New("the fetch has expanded to its limit")
 
 // Sizer bounds what franz-go decodes ahead of the poll loop. Kafka's limits count compressed
 // bytes, so it scales them by the expansion that it sees. In case the data changes suddenly,
@@ -24,7 +27,7 @@ type Sizer struct {
 	target       int64 // decoded bytes of one broker's fetch
 	limit        int64 // decoded bytes between two polls
 	decompressor kgo.Decompressor
-	pool         *FetchPool
+	pool         *Pool
 
 	wire, decoded atomic.Int64 // since the last poll
 
@@ -32,23 +35,27 @@ type Sizer struct {
 	size   int64
 }
 
-func NewSizer(budget, brokers int, decompressor kgo.Decompressor, pool *FetchPool) *Sizer {
+// NewSizer returns a sizer for a member that may use budget bytes, and fetches from that many
+// brokers.
+func NewSizer(budget, brokers int, decompressor kgo.Decompressor, pool *Pool) *Sizer {
 	return &Sizer{
 		target: int64(budget / 16 * 3 / max(brokers, 1)), limit: int64(budget / 16 * 5),
-		decompressor: decompressor, pool: pool, size: FirstFetchBytes,
+		decompressor: decompressor, pool: pool, size: InitialBytes,
 	}
 }
 
-// The first sizes are odd so that a user's own can be told from them.
+// Options returns the options that connect a client to the sizer. The first sizes are odd numbers,
+// so that Attach can tell them from sizes that the user has chosen.
 func (s *Sizer) Options() []kgo.Opt {
 	return []kgo.Opt{
-		kgo.FetchMaxBytes(FirstFetchBytes + 1), kgo.FetchMaxPartitionBytes(FirstFetchBytes + 1),
+		kgo.FetchMaxBytes(InitialBytes + 1), kgo.FetchMaxPartitionBytes(InitialBytes + 1),
 		kgo.WithHooks(s), kgo.WithDecompressor(s), kgo.WithPools(s.pool),
 	}
 }
 
+// Attach lets the sizer change the client's fetch sizes, unless the user has chosen them.
 func (s *Sizer) Attach(client *kgo.Client) {
-	const first = int32(FirstFetchBytes + 1)
+	const first = int32(InitialBytes + 1)
 	if client.OptValue(kgo.FetchMaxBytes) == first && client.OptValue(kgo.FetchMaxPartitionBytes) == first {
 		s.client = client
 	}
@@ -58,14 +65,14 @@ func (s *Sizer) Attach(client *kgo.Client) {
 func (s *Sizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
 	if batch.NumRecords > 0 {
 		s.wire.Add(int64(batch.CompressedBytes + record.BatchHeaderBytes))
-		s.decoded.Add(int64(batch.UncompressedBytes + batch.NumRecords*record.RecordBytes))
+		s.decoded.Add(int64(batch.UncompressedBytes + batch.NumRecords*record.Overhead))
 	}
 }
 
 // Decompress implements kgo.Decompressor.
 func (s *Sizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
 	if s.client != nil && s.decoded.Load() > s.limit {
-		return nil, ErrFetchFull
+		return nil, ErrFull
 	}
 	data, err := s.decompressor.Decompress(src, codec)
 	s.pool.expansion.Store(256 * int64(len(data)) / int64(max(len(src), 1)))

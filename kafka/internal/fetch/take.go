@@ -8,8 +8,8 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/record"
 )
 
-// Portion is the records of one run, as they leave a queue.
-type Portion struct {
+// Slab is some consecutive records of a partition, which leave its queue and are released together.
+type Slab struct {
 	Records []*kgo.Record
 	Bytes   int
 	Fetched time.Time
@@ -18,9 +18,9 @@ type Portion struct {
 // Take returns the partition's next records, or false once stop has closed or the buffer has
 // finished. While too much is in flight it calls flush now and then, since an open batch may
 // be what holds the memory.
-func (b *Buffer) Take(q *Queue, stop <-chan struct{}, flush func()) (Portion, bool) {
+func (b *Buffer) Take(q *Queue, stop <-chan struct{}, flush func()) (Slab, bool) {
 	var again <-chan time.Time
-	for wait := patience; ; {
+	for wait := laneWait; ; {
 		b.mu.Lock()
 		next, blocked := b.tryTake(q)
 		finished := b.finished
@@ -37,16 +37,16 @@ func (b *Buffer) Take(q *Queue, stop <-chan struct{}, flush func()) (Portion, bo
 		case <-again:
 			again = nil
 		case <-stop:
-			return Portion{}, false
+			return Slab{}, false
 		}
 	}
 }
 
-func (b *Buffer) tryTake(q *Queue) (next Portion, blocked bool) {
+func (b *Buffer) tryTake(q *Queue) (next Slab, blocked bool) {
 	switch {
 	case q.closed:
 		return next, false
-	case len(q.pieces) == 0:
+	case len(q.fetches) == 0:
 		q.slow = false
 		b.setPaused(q, false)
 		return next, false
@@ -55,9 +55,9 @@ func (b *Buffer) tryTake(q *Queue) (next Portion, blocked bool) {
 		return next, true
 	}
 	q.moved = true
-	first := &q.pieces[0]
-	n, bytes := record.Prefix(first.records, min(b.share(), maxRunBytes))
-	next = Portion{first.records[:n], bytes, first.backing.fetched}
+	first := &q.fetches[0]
+	n, bytes := record.Prefix(first.records, min(b.share(), maxSlabBytes))
+	next = Slab{first.records[:n], bytes, first.memory.fetched}
 	q.bytes, q.inFlight, b.inFlight = q.bytes-bytes, q.inFlight+bytes, b.inFlight+bytes
 	if first.records = first.records[n:]; len(first.records) == 0 {
 		b.pop(q)
@@ -68,22 +68,22 @@ func (b *Buffer) tryTake(q *Queue) (next Portion, blocked bool) {
 	return next, false
 }
 
-// admits lets a partition have up to four times what is free, so the more one holds, the
-// sooner it has to wait.
+// admits reports whether a partition may take another slab. It may have up to four times what is
+// free in flight, so the more a partition holds, the sooner it has to wait.
 func (b *Buffer) admits(q *Queue) bool {
 	return q.inFlight == 0 || q.inFlight < 4*(b.maxInFlight-b.inFlight)
 }
 
-// Release returns the memory of a run whose records are all settled.
+// Release returns the memory of a slab whose records are all settled.
 func (b *Buffer) Release(q *Queue, bytes int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !q.closed {
-		b.land(q, bytes)
+		b.releaseLocked(q, bytes)
 	}
 }
 
-func (b *Buffer) land(q *Queue, bytes int) {
+func (b *Buffer) releaseLocked(q *Queue, bytes int) {
 	q.inFlight, b.inFlight = q.inFlight-bytes, b.inFlight-bytes
 	for waiting := range b.blocked {
 		if b.admits(waiting) {

@@ -64,8 +64,8 @@ func (c *committer) run(ctx context.Context, stop <-chan struct{}) {
 	}
 }
 
-// retire makes the last commit of partitions whose lanes have ended, and removes them.
-func (c *committer) retire(ctx context.Context, partitions []*partition) error {
+// commitAndRemove makes the last commit of partitions whose lanes have ended, and removes them.
+func (c *committer) commitAndRemove(ctx context.Context, partitions []*partition) error {
 	if len(partitions) == 0 {
 		return nil
 	}
@@ -76,12 +76,12 @@ func (c *committer) retire(ctx context.Context, partitions []*partition) error {
 	defer c.member.remove(partitions)
 	return wait.Persist(ctx, func(err error) bool {
 		return !fault.Has[*kerr.Error](err) && !errors.Is(err, errExpelled) || kerr.IsRetriable(err) || fault.IsAny(err, midRebalance...) ||
-			fault.Classify(err).Fault.Denial() // it may be a spurious one
+			fault.Classify(err).Kind.Denial() // it may be a spurious one
 	}, func() error { return c.commit(ctx, partitions, true) })
 }
 
-// forget removes partitions without a commit.
-func (c *committer) forget(partitions []*partition) {
+// remove removes partitions without a commit.
+func (c *committer) remove(partitions []*partition) {
 	if abort := c.abort.Load(); abort != nil {
 		(*abort)()
 	}

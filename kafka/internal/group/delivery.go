@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"time"
+	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -17,12 +18,12 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 )
 
-// slot is one record in the stream: the user's copy, and what is needed of the original.
-type slot struct {
+// delivery is one record in the stream: the user's copy, and what is needed of the original.
+type delivery struct {
 	broker.Delivery
 	record kgo.Record
 
-	run                    *run
+	slab                   *slab
 	start                  int32 // in the arena, of the key, the value and the headers' values, side by side
 	keyLength, valueLength int32
 	checksum               uint32 // of those bytes
@@ -30,41 +31,49 @@ type slot struct {
 	offset, timestamp      int64
 }
 
-func (s *slot) original() (key, value []byte, headers []kgo.RecordHeader) {
-	a := &s.run.arena
-	key = record.Within(a.Bytes, record.Span{Start: s.start, Length: s.keyLength})
-	return key, record.Within(a.Bytes, record.Span{Start: s.start + int32(len(key)), Length: s.valueLength}), record.Within(a.Headers, s.headers)
+var (
+	_ broker.SharedOrigin = (*delivery)(nil)
+	// This fails to compile if a delivery outgrows what the memory budget counts for a record.
+	_ [record.Overhead - int(unsafe.Sizeof(delivery{}))]struct{}
+
+	checksumSeed = maphash.MakeSeed()
+)
+
+func (d *delivery) original() (key, value []byte, headers []kgo.RecordHeader) {
+	a := &d.slab.arena
+	key = record.Within(a.Bytes, record.Span{Start: d.start, Length: d.keyLength})
+	return key, record.Within(a.Bytes, record.Span{Start: d.start + int32(len(key)), Length: d.valueLength}), record.Within(a.Headers, d.headers)
 }
 
 // Intact implements broker.SharedOrigin.
-func (s *slot) Intact() bool {
-	key, value, headers := s.original()
+func (d *delivery) Intact() bool {
+	key, value, headers := d.original()
 	size := len(key) + len(value)
 	for _, h := range headers {
 		size += len(h.Value)
 	}
-	return s.checksum == uint32(maphash.Bytes(checksumSeed, s.run.arena.Bytes[s.start:][:size]))
+	return d.checksum == uint32(maphash.Bytes(checksumSeed, d.slab.arena.Bytes[d.start:][:size]))
 }
 
 // Settled implements broker.Origin.
-func (s *slot) Settled(outcome alo.Outcome, err error) {
-	p := s.run.partition
+func (d *delivery) Settled(outcome alo.Outcome, err error) {
+	p := d.slab.partition
 	if outcome == alo.Nacked {
-		p.member.out.Fail(s.nack(err))
+		p.member.out.Fail(d.nack(err))
 	}
-	if p.tracker.Settle(&s.run.entry, s.offset, outcome.Acked()) {
-		p.member.buffer.Release(p.queue, s.run.bytes)
+	if p.tracker.Settle(&d.slab.entry, d.offset, outcome.Acked()) {
+		p.member.buffer.Release(p.queue, d.slab.bytes)
 	}
 }
 
 // nack returns the error that ends the subscription, if it is to end.
-func (s *slot) nack(cause error) (err error) {
-	p := s.run.partition
+func (d *delivery) nack(cause error) (err error) {
+	p := d.slab.partition
 	nacknowledge := p.member.Nacknowledger
 	if nacknowledge == nil {
 		return cause
 	}
-	if !s.Intact() {
+	if !d.Intact() {
 		return fmt.Errorf("%w; and a step has written to the record's bytes, so the nacknowledger cannot have it as it was received", cause)
 	}
 	defer func() {
@@ -75,20 +84,20 @@ func (s *slot) nack(cause error) (err error) {
 			err = fmt.Errorf("%w; then the nacknowledger failed: %w", cause, err)
 		}
 	}()
-	key, value, headers := s.original()
+	key, value, headers := d.original()
 	return nacknowledge(p.lane.Context(), &kgo.Record{
-		Topic: p.id.Topic, Partition: p.id.Partition, Offset: s.offset, Timestamp: time.UnixMilli(s.timestamp),
+		Topic: p.id.Topic, Partition: p.id.Partition, Offset: d.offset, Timestamp: time.UnixMilli(d.timestamp),
 		Key: key, Value: value, Headers: slices.Clone(headers), Context: record.ReceivedContext,
 	}, cause)
 }
 
 // Message implements broker.Origin.
-func (s *slot) Message() (alo.Message, bool) {
-	p := s.run.partition
-	key, value, headers := s.original()
+func (d *delivery) Message() (alo.Message, bool) {
+	p := d.slab.partition
+	key, value, headers := d.original()
 	m := alo.Message{
-		Position: alo.Position{System: cluster.System, Topic: p.id.Topic, Partition: p.id.Partition, Offset: s.offset},
-		Group:    p.member.Group, Timestamp: time.UnixMilli(s.timestamp), Key: key, Value: value,
+		Position: alo.Position{System: cluster.System, Topic: p.id.Topic, Partition: p.id.Partition, Offset: d.offset},
+		Group:    p.member.Group, Timestamp: time.UnixMilli(d.timestamp), Key: key, Value: value,
 	}
 	if len(headers) > 0 {
 		m.Headers = make([]alo.Header, len(headers))

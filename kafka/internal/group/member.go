@@ -27,29 +27,27 @@ import (
 const (
 	// fetchWait is also the longest that a resumed partition waits for the fetch in flight.
 	fetchWait = 250 * time.Millisecond
-	// leavePatience is how long franz-go gets to leave the group by itself.
-	leavePatience = time.Second
+	// leaveWait is how long franz-go gets to leave the group by itself.
+	leaveWait = time.Second
 	// leaveTimeout bounds leaving the group, which only spares the others a wait.
 	leaveTimeout = 5 * time.Second
 )
 
-// member is one subscription's membership of its group. Its goroutines are the poll loop,
-// the committer, the prober, and one for each partition; franz-go calls it at rebalances.
-//
-// The locks are taken in this order: committer.turn, member.mu, buffer.mu, tracker.mu.
+// member is one subscription's membership of its group. Its goroutines are the poll loop, the
+// committer, the prober, and one for each partition. franz-go calls it at rebalances.
 type member struct {
-	*Plan
-	survey
-	out      *broker.Outlet[*kgo.Record]
-	client   *kgo.Client
-	ready    chan struct{} // closes once client is set
-	lease    *lease.Lease
-	buffer   *fetch.Buffer
-	sizer    *fetch.Sizer
-	commits  committer
-	problems problems
-	refused  atomic.Bool // a fetch has failed since the last probe
-	arrived  wait.Signal // a partition has come to the end of a bounded read, or the assignment has changed
+	*Settings
+	clusterInfo
+	out         *broker.Outlet[*kgo.Record]
+	client      *kgo.Client
+	ready       chan struct{} // closes once client is set
+	lease       *lease.Lease
+	buffer      *fetch.Buffer
+	sizer       *fetch.Sizer
+	commits     committer
+	problems    problems
+	fetchFailed atomic.Bool // a fetch has failed since the last probe
+	endsChanged wait.Signal // a partition has come to the end of a bounded read, or the assignment has changed
 
 	endIntake context.CancelCauseFunc
 
@@ -59,10 +57,10 @@ type member struct {
 	id         string // the member ID under which the partitions are owned
 }
 
-func newMember(p *Plan, found survey, lease *lease.Lease, out *broker.Outlet[*kgo.Record]) *member {
+func newMember(p *Settings, found clusterInfo, lease *lease.Lease, out *broker.Outlet[*kgo.Record]) *member {
 	m := &member{
-		Plan: p, survey: found, lease: lease, out: out,
-		ready: make(chan struct{}), arrived: wait.NewSignal(), partitions: map[cluster.PartitionID]*partition{},
+		Settings: p, clusterInfo: found, lease: lease, out: out,
+		ready: make(chan struct{}), endsChanged: wait.NewSignal(), partitions: map[cluster.PartitionID]*partition{},
 		buffer: fetch.NewBuffer(p.MaxBufferedBytes), sizer: fetch.NewSizer(p.MaxBufferedBytes, found.brokers, found.decompressor, found.pool),
 	}
 	m.commits.member, m.commits.soon, m.commits.turn = m, wait.NewSignal(), make(chan struct{}, 1)
@@ -103,7 +101,7 @@ func (m *member) run(ctx context.Context) (err error) {
 		m.lease.Recall()
 	}
 	close(drained)
-	err = m.commits.retire(alive, m.owned())
+	err = m.commits.commitAndRemove(alive, m.owned())
 	defer time.AfterFunc(leaveTimeout, kill).Stop()
 	background.Go(func() { m.abandonJoin(alive) })
 	m.client.CloseAllowingRebalance()
@@ -128,7 +126,7 @@ func (m *member) groupOptions(alive context.Context) []kgo.Opt {
 	opts := []kgo.Opt{
 		kgo.WithContext(alive),
 		kgo.WithHooks(m.lease),
-		kgo.AlwaysRetryEOF(), // the survey has shown that TLS and SASL are right
+		kgo.AlwaysRetryEOF(), // the start-up checks have shown that TLS and SASL are right
 		kgo.ConsumerGroup(m.Group),
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
 		kgo.ConsumeResetOffset(reset.AtStart()),
@@ -162,7 +160,8 @@ func (m *member) lookup(id cluster.PartitionID) *partition {
 	return m.partitions[id]
 }
 
-// fetched gives each new partition its commit, or else its start.
+// fetched is called with the commits of newly assigned partitions. It starts each one from its
+// commit, or else from the subscription's Start.
 func (m *member) fetched(ctx context.Context, _ *kgo.Client, response *kmsg.OffsetFetchResponse) error {
 	for _, t := range response.Topics {
 		for _, found := range t.Partitions {
@@ -185,12 +184,12 @@ func (m *member) fetched(ctx context.Context, _ *kgo.Client, response *kmsg.Offs
 				p.tracker.Begin(progress.Commit{Offset: start, Epoch: progress.NoEpoch}, false)
 				m.commits.soon.Raise()
 			default:
-				p.floating.Store(true)
+				p.uncommitted.Store(true)
 				p.tracker.Begin(progress.Commit{Offset: m.earliest[p.id], Epoch: progress.NoEpoch}, true)
 			}
 		}
 	}
-	m.arrived.Raise()
+	m.endsChanged.Raise()
 	return nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"math"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -29,26 +28,19 @@ type partition struct {
 	tracker *progress.Tracker
 	delay   time.Duration // positive on a retry topic
 
-	floating atomic.Bool // it had no commit, so it starts wherever the log does
-	probed   int64       // where the last probe found it; only the prober's
-	topicID  *[16]byte   // set by its first commit; only the committer's
+	uncommitted atomic.Bool // it had no commit, so it starts wherever the log does
+	probed      int64       // where the last probe found it; only the prober's
+	topicID     *[16]byte   // set by its first commit; only the committer's
 }
 
-// run is some consecutive records of a partition, which share their memory.
-type run struct {
+// slab is some consecutive records of a partition, which share their memory and are released
+// together.
+type slab struct {
 	partition *partition
 	arena     record.Arena
 	bytes     int
 	entry     progress.Entry
 }
-
-var (
-	_ broker.SharedOrigin = (*slot)(nil)
-	// This fails to compile if a slot outgrows what the memory budget counts for a record.
-	_ [record.RecordBytes - int(unsafe.Sizeof(slot{}))]struct{}
-
-	checksumSeed = maphash.MakeSeed()
-)
 
 func (m *member) open(id cluster.PartitionID) *partition {
 	p := &partition{member: m, id: id, queue: m.buffer.Open(id), delay: m.RetryTopics[id.Topic], probed: -1}
@@ -68,24 +60,24 @@ func (m *member) open(id cluster.PartitionID) *partition {
 func (p *partition) feed() {
 	m := p.member
 	flush := m.out.Flush
-	defer m.buffer.Exhaust(p.queue)
+	defer m.buffer.Stop(p.queue)
 	for {
 		next, ok := m.buffer.Take(p.queue, p.lane.Done(), flush)
-		if !ok || !p.push(p.newRun(next), next.Fetched) {
+		if !ok || !p.push(p.newSlab(next), next.Fetched) {
 			return
 		}
 		if m.Bounded && p.tracker.AtBound() {
 			p.tracker.MarkPushed()
-			m.arrived.Raise()
+			m.endsChanged.Raise()
 			return
 		}
 	}
 }
 
-// newRun enters the records in the tracker, and returns copies of those to be delivered.
-func (p *partition) newRun(next fetch.Portion) []slot {
-	r := &run{partition: p, bytes: next.Bytes}
-	records, recycle := p.tracker.Admit(&r.entry, next.Records), p.member.recycle
+// newSlab enters the records in the tracker, and returns copies of those to be delivered.
+func (p *partition) newSlab(next fetch.Slab) []delivery {
+	s := &slab{partition: p, bytes: next.Bytes}
+	records, recycle := p.tracker.Admit(&s.entry, next.Records), p.member.recycle
 	if recycle {
 		defer func() {
 			for _, original := range next.Records {
@@ -94,29 +86,29 @@ func (p *partition) newRun(next fetch.Portion) []slot {
 		}()
 	}
 	if len(records) == 0 {
-		p.member.buffer.Release(p.queue, r.bytes)
+		p.member.buffer.Release(p.queue, s.bytes)
 		return nil
 	}
-	r.arena = record.NewArena(records, 2)
-	a, slots := &r.arena, make([]slot, len(records))
+	s.arena = record.NewArena(records, 2)
+	a, deliveries := &s.arena, make([]delivery, len(records))
 	for i, from := range records {
-		s := &slots[i]
+		d := &deliveries[i]
 		start := len(a.Bytes)
-		a.CopyRecord(&s.record, from)
-		s.start, s.keyLength, s.valueLength = int32(start), record.LengthOf(from.Key), record.LengthOf(from.Value)
-		s.checksum = uint32(maphash.Bytes(checksumSeed, a.Bytes[start:]))
-		record.MarkReceived(&s.record, !recycle)
-		s.run, s.offset, s.timestamp = r, from.Offset, from.Timestamp.UnixMilli()
-		s.headers = record.Span{Start: int32(len(a.Headers)), Length: record.LengthOf(s.record.Headers)}
-		a.CopyHeaders(s.record.Headers)
+		a.CopyRecord(&d.record, from)
+		d.start, d.keyLength, d.valueLength = int32(start), record.LengthOf(from.Key), record.LengthOf(from.Value)
+		d.checksum = uint32(maphash.Bytes(checksumSeed, a.Bytes[start:]))
+		record.MarkReceived(&d.record, !recycle)
+		d.slab, d.offset, d.timestamp = s, from.Offset, from.Timestamp.UnixMilli()
+		d.headers = record.Span{Start: int32(len(a.Headers)), Length: record.LengthOf(d.record.Headers)}
+		a.CopyHeaders(d.record.Headers)
 	}
-	return slots
+	return deliveries
 }
 
-func (p *partition) push(slots []slot, fetched time.Time) bool {
-	for i := range slots {
-		s := &slots[i]
-		if p.delay > 0 && !p.awaitDue(s, fetched) || !p.lane.Push(&s.record, &s.Delivery, s) {
+func (p *partition) push(deliveries []delivery, fetched time.Time) bool {
+	for i := range deliveries {
+		d := &deliveries[i]
+		if p.delay > 0 && !p.awaitDue(d, fetched) || !p.lane.Push(&d.record, &d.Delivery, d) {
 			return false
 		}
 	}
@@ -125,8 +117,8 @@ func (p *partition) push(slots []slot, fetched time.Time) bool {
 
 // awaitDue waits until a record of a retry topic is due, and reports whether its lane is
 // still open. Meanwhile the partition's queue fills, which pauses it.
-func (p *partition) awaitDue(s *slot, fetched time.Time) bool {
-	m, _ := s.Message()
+func (p *partition) awaitDue(d *delivery, fetched time.Time) bool {
+	m, _ := d.Message()
 	header, _ := delegate.PriorHeader(m, delegate.HeaderDueAt)
 	due, err := time.Parse(time.RFC3339, string(header))
 	if err != nil {

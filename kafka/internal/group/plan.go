@@ -11,9 +11,9 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 )
 
-// Plan is a kafka.Subscription that has been checked, with its defaults filled in.
+// Settings is a kafka.Subscription that has been checked, with its defaults filled in.
 // That type explains the fields.
-type Plan struct {
+type Settings struct {
 	*cluster.Options
 	Group       string
 	Named       []string       // Topics and RetryTopics
@@ -30,12 +30,12 @@ type Plan struct {
 	Nacknowledger                 func(context.Context, *kgo.Record, error) error
 }
 
-func (p *Plan) reads(topic string) bool {
+func (p *Settings) reads(topic string) bool {
 	return slices.Contains(p.Named, topic) || p.Pattern != nil && p.Pattern.MatchString(topic)
 }
 
 // expressions returns every topic as a regular expression, since franz-go cannot mix the two.
-func (p *Plan) expressions() []string {
+func (p *Settings) expressions() []string {
 	all := []string{p.Pattern.String()}
 	for _, topic := range p.Named {
 		all = append(all, "^"+regexp.QuoteMeta(topic)+"$")

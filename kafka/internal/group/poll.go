@@ -28,7 +28,7 @@ func (m *member) poll(ctx context.Context) {
 			m.sizer.Polled()
 		} else if ctx.Err() == nil {
 			m.client.PollFetches(wait.Ended) // takes nothing, but keeps rebalances out
-			m.client.SetOffsets(m.buffer.Shed(m.recycle))
+			m.client.SetOffsets(m.buffer.Trim(m.recycle))
 		}
 		m.client.AllowRebalance()
 	}
@@ -73,25 +73,25 @@ func (m *member) failed(id cluster.PartitionID, err error) {
 		failure = fault.Explain(fmt.Sprintf("group %q", m.Group), err)
 	}
 	switch {
-	case errors.Is(err, fetch.ErrFetchFull): // the records are fetched again
+	case errors.Is(err, fetch.ErrFull): // the records are fetched again
 	case fault.Has[*kgo.ErrDataLoss](err) && m.ResetOutOfRange:
 		m.logReset(id)
-	case rule.Fault == fault.OffsetFault:
+	case rule.Kind == fault.Offset:
 		m.out.Fail(m.history.Mark(fmt.Errorf("kafka: %v: %w; move the offsets of group %q, or set Subscription.ResetOutOfRange (%w)", id, ErrOutOfRange, m.Group, err)))
-	case rule.Fatal, rule.Fault.Denial() && m.history.Last(fault.DeniedBy(failure)).IsZero():
+	case rule.Fatal, rule.Kind.Denial() && m.history.Last(fault.DeniedBy(failure)).IsZero():
 		m.out.Fail(m.history.Mark(failure))
 	case session:
 		m.problems.set(groupProblem, failure)
 	default:
-		m.refused.Store(true)
+		m.fetchFailed.Store(true)
 		m.problems.set(fetchProblem, failure)
-		m.rest(id.Topic)
+		m.pauseTopic(id.Topic)
 	}
 }
 
-// rest stops fetching a topic for a moment. A broker refuses a fetch at once, and franz-go
+// pauseTopic stops fetching a topic for a moment. A broker refuses a fetch at once, and franz-go
 // would repeat it at once.
-func (m *member) rest(topic string) {
+func (m *member) pauseTopic(topic string) {
 	if !slices.Contains(m.client.PauseFetchTopics(), topic) {
 		m.client.PauseFetchTopics(topic)
 		time.AfterFunc(refusalPause, func() { m.client.ResumeFetchTopics(topic) })

@@ -38,23 +38,23 @@ func (m *member) probe(ctx context.Context) {
 		for _, p := range partitions {
 			if end, ok := ends[p.id]; ok {
 				p.tracker.Observe(end, -1)
-				m.crossGap(attempt, p, end)
+				m.skipGap(attempt, p, end)
 			}
 		}
 		cancel()
 		if ctx.Err() == nil {
 			m.problems.set(brokerProblem, err)
 		}
-		if !m.refused.Swap(false) {
+		if !m.fetchFailed.Swap(false) {
 			m.problems.set(fetchProblem, nil)
 		}
 	}
 }
 
-// crossGap moves an idle partition over offsets at its end that hold no record, as compaction
-// or a deletion can leave them. franz-go passes them without a word, so the lag would never
-// reach zero, and a bounded read would never end.
-func (m *member) crossGap(ctx context.Context, p *partition, end int64) {
+// skipGap moves an idle partition over offsets at its end that hold no record, as compaction or a
+// deletion can leave them. franz-go passes them without telling, so the lag would never reach zero,
+// and a bounded read would never end.
+func (m *member) skipGap(ctx context.Context, p *partition, end int64) {
 	tail, idle := m.buffer.Idle(p.queue)
 	next, begun := p.tracker.Position()
 	from := max(tail, next)
@@ -62,23 +62,23 @@ func (m *member) crossGap(ctx context.Context, p *partition, end int64) {
 	if p.probed = from; !stalled {
 		return
 	}
-	mayJump := m.ResetOutOfRange || tail == 0 && p.floating.Load()
-	if to := m.peek(ctx, p.id, from, mayJump); to > from {
+	mayJump := m.ResetOutOfRange || tail == 0 && p.uncommitted.Load()
+	if to := m.gapEnd(ctx, p.id, from, mayJump); to > from {
 		marker := kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Control: true})
 		m.buffer.Offer(p.queue, tail, &kgo.Record{Offset: to - 1, LeaderEpoch: progress.NoEpoch, Attrs: marker})
 	}
 }
 
-// peek returns an offset up to which the partition is known to have no record, counting from
-// the given one. mayJump lets it count those that have been deleted.
-func (m *member) peek(ctx context.Context, id cluster.PartitionID, from int64, mayJump bool) int64 {
+// gapEnd returns the first offset, counting from the given one, at which the partition may have a
+// record. mayJump lets it pass over offsets that have been deleted.
+func (m *member) gapEnd(ctx context.Context, id cluster.PartitionID, from int64, mayJump bool) int64 {
 	leader, _, _ := m.client.PartitionLeader(id.Topic, id.Partition)
 	metadata, err := cluster.Describe(ctx, m.client, []string{id.Topic}, 0)
 	if err != nil || leader < 0 || len(metadata.Topics) != 1 {
 		return from
 	}
 	want := kmsg.NewFetchRequestTopicPartition()
-	want.Partition, want.FetchOffset, want.PartitionMaxBytes = id.Partition, from, fetch.FirstFetchBytes
+	want.Partition, want.FetchOffset, want.PartitionMaxBytes = id.Partition, from, fetch.InitialBytes
 	request := kmsg.NewPtrFetchRequest()
 	request.IsolationLevel = m.Isolation
 	request.Topics = []kmsg.FetchRequestTopic{
@@ -111,7 +111,7 @@ func (m *member) awaitEnds(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-m.arrived:
+		case <-m.endsChanged:
 		case <-time.After(m.CommitInterval):
 		}
 		partitions := m.owned()

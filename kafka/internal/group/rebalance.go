@@ -35,7 +35,7 @@ func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]i
 			}
 		}
 	}
-	m.arrived.Raise()
+	m.endsChanged.Raise()
 }
 
 // identity returns what the member commits as, or errExpelled if it has had to join under
@@ -70,11 +70,11 @@ func (m *member) noticeExpulsion() {
 
 func (m *member) revoked(ctx context.Context, _ *kgo.Client, taken map[string][]int32) {
 	m.noticeExpulsion()
-	partitions := m.among(taken)
+	partitions := m.ownedOf(taken)
 	if m.revoke(partitions, m.RevokeTimeout) {
 		m.lease.Recall()
 	}
-	if err := m.commits.retire(ctx, partitions); err != nil {
+	if err := m.commits.commitAndRemove(ctx, partitions); err != nil {
 		m.out.Log(slog.LevelWarn, "could not commit revoked partitions; their new owner will repeat some records", slog.Any("error", err))
 	}
 }
@@ -86,11 +86,11 @@ func (m *member) lost(context.Context, *kgo.Client, map[string][]int32) { m.lose
 func (m *member) lose(partitions []*partition) {
 	m.revoke(partitions, 0)
 	m.lease.Lose(len(partitions) > 0)
-	m.commits.forget(partitions)
+	m.commits.remove(partitions)
 }
 
-// among returns those of the named partitions that the member owns.
-func (m *member) among(named map[string][]int32) (owned []*partition) {
+// ownedOf returns those of the named partitions that the member owns.
+func (m *member) ownedOf(named map[string][]int32) (owned []*partition) {
 	for topic, partitions := range named {
 		for _, n := range partitions {
 			if p := m.lookup(cluster.PartitionID{Topic: topic, Partition: n}); p != nil {
@@ -110,7 +110,7 @@ func (m *member) revoke(partitions []*partition, timeout time.Duration) bool {
 	return len(lanes) > 0 && m.out.Revoke(timeout, lanes...)
 }
 
-// remove ends the member's dealings with partitions whose lanes have ended.
+// remove forgets partitions whose lanes have ended.
 func (m *member) remove(partitions []*partition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -120,13 +120,13 @@ func (m *member) remove(partitions []*partition) {
 			m.buffer.Close(p.queue)
 		}
 	}
-	m.arrived.Raise()
+	m.endsChanged.Raise()
 }
 
 // abandonJoin leaves the group for a client that is slow to close. franz-go first waits for the
 // answer to a join, and a member that vanished instead would hold the group up for a session.
 func (m *member) abandonJoin(closing context.Context) {
-	if !wait.Sleep(closing.Done(), leavePatience) || m.instanceID() != nil {
+	if !wait.Sleep(closing.Done(), leaveWait) || m.instanceID() != nil {
 		return
 	}
 	request := kmsg.NewPtrLeaveGroupRequest()

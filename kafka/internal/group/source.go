@@ -22,14 +22,14 @@ import (
 // ErrOutOfRange is kafka.ErrOutOfRange.
 var ErrOutOfRange = errors.New("the group's offset is out of range")
 
-// NewSource returns the source of one Run. It calls plan for each subscription.
-func NewSource(plan func() (*Plan, error)) broker.Source[*kgo.Record] {
-	return (&source{plan: plan}).subscribe
+// NewSource returns the source of one Run. It calls settings for each subscription.
+func NewSource(settings func() (*Settings, error)) broker.Source[*kgo.Record] {
+	return (&source{settings: settings}).subscribe
 }
 
 // source is what the subscriptions of one Run share.
 type source struct {
-	plan func() (*Plan, error)
+	settings func() (*Settings, error)
 
 	history  fault.History // of this Run alone
 	resolved bool
@@ -37,11 +37,11 @@ type source struct {
 	ends     cluster.Offsets // of a bounded read
 }
 
-// survey is what a subscription learns of the cluster before it joins the group.
-type survey struct {
+// clusterInfo is what a subscription learns of the cluster before it joins the group.
+type clusterInfo struct {
 	history      *fault.History
 	brokers      int
-	pool         *fetch.FetchPool
+	pool         *fetch.Pool
 	recycle      bool               // no hook of the user's can be holding a fetched record
 	decompressor kgo.Decompressor   // franz-go's, with the pool and the user's limit
 	versions     *kversion.Versions // set if commits must name their topics
@@ -50,20 +50,20 @@ type survey struct {
 }
 
 func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record]) error {
-	p, err := s.plan()
+	p, err := s.settings()
 	if err != nil { // at a resubscription, a certificate's files may be in the middle of a renewal
 		return broker.Denied(err, s.history.Last(fault.TheCredential))
 	}
-	lease := lease.NewLease(p.SessionTimeout, out.Suspend)
+	lease := lease.New(p.SessionTimeout, out.Suspend)
 	defer lease.End()
 	if p.Bounded {
 		out.MarkFinite()
 	}
-	found, clusterID, err := s.survey(ctx, p)
+	found, clusterID, err := s.inspect(ctx, p)
 	if err = s.history.Mark(err); err == nil {
-		err = out.Start(lease.Offer(ctx), delegate.Subscription{
+		err = out.Start(lease.NewContext(ctx), delegate.Subscription{
 			Reads: func(to delegate.Destination) bool {
-				return to.System == cluster.System && cluster.SameCluster(to.Cluster, clusterID) && p.reads(to.Topic)
+				return to.System == cluster.System && cluster.Same(to.Cluster, clusterID) && p.reads(to.Topic)
 			},
 			Waits: func(to delegate.Destination) bool { return p.RetryTopics[to.Topic] > 0 },
 		})
@@ -79,10 +79,10 @@ func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record])
 	return ctx.Err()
 }
 
-// survey checks the topics and resolves the positions. It has a client of its own, so that a
+// inspect checks the topics and resolves the positions. It has a client of its own, so that a
 // stream which cannot start never disturbs its group.
-func (s *source) survey(ctx context.Context, p *Plan) (found survey, clusterID string, err error) {
-	pool := new(fetch.FetchPool)
+func (s *source) inspect(ctx context.Context, p *Settings) (found clusterInfo, clusterID string, err error) {
+	pool := new(fetch.Pool)
 	client, err := cluster.NewClient([]kgo.Opt{kgo.WithPools(pool)}, p.Common)
 	if err != nil {
 		return found, "", err
@@ -94,7 +94,7 @@ func (s *source) survey(ctx context.Context, p *Plan) (found survey, clusterID s
 	s.history.Note(fault.TheCredential)
 	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
 	defer cancel()
-	metadata, err := cluster.Describe(ctx, client, p.Named, cluster.TopicPatience)
+	metadata, err := cluster.Describe(ctx, client, p.Named, cluster.TopicWait)
 	if err == nil && p.Pattern != nil && p.Named != nil {
 		metadata, err = cluster.Describe(ctx, client, nil, 0)
 	}
@@ -123,21 +123,21 @@ func (s *source) survey(ctx context.Context, p *Plan) (found survey, clusterID s
 		}
 	}
 	s.history.Note(fault.TheTopic(""))
-	found = survey{history: &s.history, brokers: len(metadata.Brokers), pool: pool, recycle: !fetch.SeesRecords(client), earliest: earliest, starts: s.starts, ends: s.ends}
+	found = clusterInfo{history: &s.history, brokers: len(metadata.Brokers), pool: pool, recycle: !fetch.SeesRecords(client), earliest: earliest, starts: s.starts, ends: s.ends}
 	found.decompressor, _ = client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
 	found.versions = commitVersions(client, metadata)
-	return found, cluster.ClusterOf(metadata), nil
+	return found, cluster.Identify(metadata), nil
 }
 
 // checkTopics fails for a topic that this client may not read, and for a compacted retry topic.
-func (s *source) checkTopics(ctx context.Context, p *Plan, client *kgo.Client, topics []kmsg.MetadataResponseTopic) error {
+func (s *source) checkTopics(ctx context.Context, p *Settings, client *kgo.Client, topics []kmsg.MetadataResponseTopic) error {
 	for _, t := range topics {
 		name := cluster.Text(t.Topic)
 		if err := cluster.CheckRight(t, kmsg.ACLOperationRead); err != nil {
 			return err
 		}
 		if p.RetryTopics[name] > 0 {
-			if configs, _ := cluster.TopicConfigs(ctx, client, name); configs.Compacted() {
+			if configs, _ := cluster.ReadTopicConfig(ctx, client, name); configs.Compacted() {
 				return cluster.CompactionError(name, "dead letters or retries")
 			}
 		}
@@ -148,7 +148,7 @@ func (s *source) checkTopics(ctx context.Context, p *Plan, client *kgo.Client, t
 	return nil
 }
 
-func (s *source) resolve(ctx context.Context, p *Plan, client *kgo.Client, ids []cluster.PartitionID) (err error) {
+func (s *source) resolve(ctx context.Context, p *Settings, client *kgo.Client, ids []cluster.PartitionID) (err error) {
 	earliest := !p.StartLatest && p.StartAt.IsZero()
 	if p.Bounded || !earliest {
 		if s.ends, err = p.AwaitOffsets(ctx, client, ids, cluster.AtEnd); err != nil {

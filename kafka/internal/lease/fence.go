@@ -18,9 +18,10 @@ import (
 // ErrRecalled is no verdict on its record, so a stream that still owns the element sends it again.
 var ErrRecalled = fmt.Errorf("%w: a consumer that uses this sender gave up a partition", broker.ErrSharedRefusal)
 
-// Fence keeps a sender from writing while a [lease] of its streams has lapsed. franz-go does not
-// ask before each write, so the fence sits in the connections, and franz-go retries as it would
-// after any broken one. Nor can it take back single records, so a recall fails all that it holds.
+// Fence keeps a sender from writing while a [Lease] of its streams has lapsed. franz-go does not ask
+// before each write, so the fence sits in the connections, and franz-go retries as it would after
+// any broken connection. franz-go cannot take back single records, so a recall fails all that it
+// holds.
 type Fence struct {
 	Abort func() // fails the client's records, and returns when it has none
 

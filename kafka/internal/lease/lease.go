@@ -12,11 +12,13 @@ import (
 
 var errOutOfTouch = errors.New("kafka: the group has not answered for a whole session, so nothing starts until it does")
 
-// Lease is a member's own reckoning of its session. The group expels a member that is frozen or
-// cut off without telling it, and what that one writes afterwards lands on top of the new
-// owner's records. So when a session passes without an answer, the lease lapses: the stream is
-// suspended and its senders write nothing, until the member learns where it stands. If it is
-// still in the group, all goes on in order. If not, what the senders hold is recalled.
+// Lease is a member's own reckoning of its session. The group expels a frozen or cut-off member
+// without telling it, and whatever that member writes afterwards would overwrite the output of the
+// new owner.
+//
+// So when a whole session passes without an answer, the lease lapses: the stream is suspended and
+// its senders write nothing, until the member learns where it stands. If it is still in the group,
+// all goes on in order. If not, the senders' pending sends are recalled, which means failed.
 type Lease struct {
 	session time.Duration
 	suspend func() (resume func())
@@ -31,15 +33,16 @@ type Lease struct {
 	answers  int // to the heartbeats sent since
 }
 
-// NewLease returns a lease that calls suspend when it lapses.
-func NewLease(session time.Duration, suspend func() (resume func())) *Lease {
+// New returns a lease that calls suspend when it lapses.
+func New(session time.Duration, suspend func() (resume func())) *Lease {
 	return &Lease{session: session, suspend: suspend}
 }
 
 type leaseKey struct{}
 
-// Offer returns a context for the stream's start-up checks, in which its senders find the lease.
-func (l *Lease) Offer(ctx context.Context) context.Context {
+// NewContext returns a context for the stream's start-up checks, in which its senders find the
+// lease.
+func (l *Lease) NewContext(ctx context.Context) context.Context {
 	return context.WithValue(ctx, leaseKey{}, l)
 }
 
@@ -80,7 +83,8 @@ func (l *Lease) renew(sent time.Time, heartbeat bool) {
 	}
 }
 
-// holds reads the clock itself, since after a freeze the timer may not be the first to run.
+// holds reports whether the lease has not lapsed. It reads the clock itself, since after a freeze a
+// write may come before the timer fires.
 func (l *Lease) holds() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -95,7 +99,8 @@ func (l *Lease) lapseIfDue() {
 	}
 }
 
-// Recall fails what the senders hold. It is for when partitions are given up with work unfinished.
+// Recall fails the senders' pending sends. Call it when partitions are given up with work
+// unfinished.
 func (l *Lease) Recall() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -119,7 +124,7 @@ func (l *Lease) reset() {
 	l.deadline, l.resume = time.Time{}, nil
 }
 
-// Lose is for when the member is out of the group, and has revoked its lanes, if it had any.
+// Lose says that the member is out of the group, and has revoked its lanes, if it had any.
 func (l *Lease) Lose(hadLanes bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -129,7 +134,7 @@ func (l *Lease) Lose(hadLanes bool) {
 	l.reset()
 }
 
-// End is for when the member's client has closed.
+// End says that the member's client has closed.
 func (l *Lease) End() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

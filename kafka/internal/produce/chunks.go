@@ -33,7 +33,7 @@ func (s chunkSender) Send(ctx context.Context, chunks []*kgo.Record, done broker
 		if !verdict.expect() {
 			break
 		}
-		s.pipeline.Send(ctx, chunk, broker.NewPromise(verdict.land))
+		s.pipeline.Send(ctx, chunk, broker.NewPromise(verdict.resolve))
 	}
 	verdict.release()
 }
@@ -81,7 +81,7 @@ func (v *chunkVerdict) note(r Result, err error) {
 	v.last, v.err = r, cmp.Or(v.err, err)
 }
 
-func (v *chunkVerdict) land(r Result, err error) {
+func (v *chunkVerdict) resolve(r Result, err error) {
 	v.note(r, err)
 	v.release()
 }

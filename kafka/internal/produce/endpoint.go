@@ -48,7 +48,7 @@ type endpoint struct {
 // letter is a message on its way to an endpoint. Letters are pooled.
 type letter struct {
 	endpoint *endpoint
-	landed   broker.Promise[Result] // land, bound once
+	promise  broker.Promise[Result] // resolve, bound once
 
 	number  int64
 	ctx     context.Context
@@ -72,11 +72,11 @@ func (e *endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
 	l, ok := e.letters.Get().(*letter)
 	if !ok {
 		l = &letter{endpoint: e}
-		l.landed = broker.NewPromise(l.land)
+		l.promise = broker.NewPromise(l.resolve)
 	}
 	l.ctx, l.message, l.done = ctx, m, done
 	r := l.toRecord()
-	p, err := e.sender.pack(ctx, e.sender.pipelined, &r, movedRecords)
+	p, err := e.sender.prepare(ctx, e.sender.pipelined, &r, movedRecords)
 	if err != nil {
 		l.finish(e.sender.mark(err))
 		return
@@ -87,8 +87,8 @@ func (e *endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
 		e.putAside(l)
 		return
 	}
-	e.pipelined.rise(1)
-	p.send(l.landed)
+	e.pipelined.add(1)
+	p.send(l.promise)
 }
 
 // The two kinds of header convert to each other, so a list of one is a list of the other.
@@ -101,14 +101,14 @@ func (l *letter) toRecord() kgo.Record {
 	return kgo.Record{Topic: l.endpoint.topic, Key: m.Key, Value: m.Value, Headers: headers}
 }
 
-func (l *letter) land(_ Result, err error) {
+func (l *letter) resolve(_ Result, err error) {
 	e := l.endpoint
 	if err != nil && inconclusive(err) {
 		e.putAside(l)
 	} else {
 		l.finish(err)
 	}
-	e.pipelined.fall(1)
+	e.pipelined.subtract(1)
 }
 
 func (l *letter) finish(err error) {
@@ -119,7 +119,7 @@ func (l *letter) finish(err error) {
 }
 
 func (e *endpoint) putAside(l *letter) {
-	e.setAside.rise(1)
+	e.setAside.add(1)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.aside = append(e.aside, l)
@@ -143,7 +143,7 @@ func (e *endpoint) drain() {
 		more := len(e.aside) > 0
 		e.draining = more
 		e.mu.Unlock()
-		if e.setAside.fall(int64(len(letters))); !more {
+		if e.setAside.subtract(int64(len(letters))); !more {
 			return
 		}
 	}

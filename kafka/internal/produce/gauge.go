@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 )
 
-// gauge is a count that goroutines can wait to see fall, all below the same limit.
-// The zero value is ready.
+// gauge is a count that goroutines can wait to see fall below a limit, which must be the same for
+// all of them. The zero value is ready.
 //
-// It rises on one core and falls on another, so each has a total in a cache line of its own.
+// One core adds to it and another subtracts, so each has a total in a cache line of its own.
 type gauge struct {
 	_        [64]byte
 	up       atomic.Int64
@@ -24,9 +24,9 @@ type gauge struct {
 	_    [64]byte
 }
 
-func (g *gauge) rise(n int64) { g.up.Add(n) }
+func (g *gauge) add(n int64) { g.up.Add(n) }
 
-func (g *gauge) fall(n int64) {
+func (g *gauge) subtract(n int64) {
 	down := g.down.Add(n)
 	if at := g.wakeAt.Load(); at != 0 && down >= at {
 		g.mu.Lock()
@@ -55,7 +55,7 @@ func (g *gauge) awaitBelow(ctx context.Context, limit int64) error {
 		}
 		fell := g.fell
 		g.mu.Unlock()
-		g.fall(0) // in case it fell meanwhile
+		g.subtract(0) // in case it fell meanwhile
 		select {
 		case <-fell:
 		case <-ctx.Done():

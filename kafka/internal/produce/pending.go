@@ -17,11 +17,12 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 )
 
-// parcel is the copy of a record that franz-go gets, since it writes to what it is given.
-type parcel struct {
+// pendingSend is a record on its way to the broker. It holds the copy that franz-go gets, since
+// franz-go writes to the record that it is given.
+type pendingSend struct {
 	sender  *Sender
-	crate   *crate                   // nil if the parcel is not reused
-	promise func(*kgo.Record, error) // land, bound once
+	slab    *sendSlab                // nil if this is not reused
+	promise func(*kgo.Record, error) // resolve, bound once
 
 	record kgo.Record
 	expiry context.Context
@@ -33,35 +34,35 @@ type parcel struct {
 	done   broker.Promise[Result]
 }
 
-const crateSize = 64
+const slabSize = 64
 
-// crate is parcels that are reused together. So a send allocates nothing, and the records of
-// a batch lie side by side in memory, which matters since franz-go walks them three times.
-type crate struct {
-	parcels  [crateSize]parcel
+// sendSlab is pending sends that are reused together. So a send allocates nothing, and the records
+// of a batch lie side by side in memory, which matters since franz-go walks them three times.
+type sendSlab struct {
+	sends    [slabSize]pendingSend
 	taken    int
 	returned atomic.Int32
 }
 
-func (s *Sender) newParcel() *parcel {
+func (s *Sender) newPendingSend() *pendingSend {
 	if !s.recycle {
-		p := &parcel{sender: s}
-		p.promise = p.land
+		p := &pendingSend{sender: s}
+		p.promise = p.resolve
 		return p
 	}
-	c, ok := s.openCrates.Get().(*crate)
+	c, ok := s.openSlabs.Get().(*sendSlab)
 	if !ok {
-		c, ok = s.emptyCrates.Get().(*crate)
+		c, ok = s.emptySlabs.Get().(*sendSlab)
 	}
 	if !ok {
-		c = new(crate)
+		c = new(sendSlab)
 	}
-	p := &c.parcels[c.taken]
-	if c.taken++; c.taken < crateSize {
-		s.openCrates.Put(c)
+	p := &c.sends[c.taken]
+	if c.taken++; c.taken < slabSize {
+		s.openSlabs.Put(c)
 	}
-	if p.crate == nil {
-		p.sender, p.crate, p.promise = s, c, p.land
+	if p.slab == nil {
+		p.sender, p.slab, p.promise = s, c, p.resolve
 	}
 	return p
 }
@@ -72,9 +73,9 @@ func seesSentRecords(client *kgo.Client) bool {
 		cluster.HasHook[kgo.HookProduceRecordUnbuffered](client)
 }
 
-// pack waits for room in the record's topic and copies the record, with the propagated headers in
-// place of any with the same keys. The parcel must then be sent or discarded.
-func (s *Sender) pack(ctx context.Context, through *producer, r *kgo.Record, c content) (*parcel, error) {
+// prepare waits for room in the record's topic and copies the record, with the propagated headers in
+// place of any with the same keys. The caller must then send or discard the result.
+func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, c content) (*pendingSend, error) {
 	if r == nil {
 		return nil, delegate.BadData(fmt.Errorf("kafka: send: %w", fault.ErrNoRecord))
 	}
@@ -92,7 +93,7 @@ func (s *Sender) pack(ctx context.Context, through *producer, r *kgo.Record, c c
 	if err != nil {
 		return nil, err
 	}
-	p := s.newParcel()
+	p := s.newPendingSend()
 	to := &p.record
 	to.Topic, to.Partition, to.Key, to.Value, to.Context = t.name, r.Partition, r.Key, r.Value, s.ctx
 	to.Headers = append(to.Headers, r.Headers...)
@@ -110,40 +111,40 @@ func (s *Sender) pack(ctx context.Context, through *producer, r *kgo.Record, c c
 			to.Context = s.pinned
 		}
 	}
-	p.client, p.topic, p.bytes = client, t, int64(record.MemoryOf(to))
-	t.inFlight.rise(p.bytes)
+	p.client, p.topic, p.bytes = client, t, int64(record.Memory(to))
+	t.inFlight.add(p.bytes)
 	return p, nil
 }
 
-// cohort is the records sent within a short time, which share one deadline. It stands in for
-// franz-go's delivery timeout, which counts from a record's timestamp and so would fail an
-// old-dated record at once.
-type cohort struct {
+// sharedDeadline is the delivery deadline of all records that are sent within a short time. It
+// stands in for franz-go's delivery timeout, which counts from a record's timestamp and so would
+// fail a record with an old timestamp at once.
+type sharedDeadline struct {
 	until  time.Time
 	expiry context.Context
 	cancel context.CancelFunc // left to the deadline or the sender's end
 }
 
 func (s *Sender) expiry(now time.Time) context.Context {
-	c := s.cohort.Load()
+	c := s.deadline.Load()
 	if c == nil || now.After(c.until) {
-		c = &cohort{until: now.Add(s.DeliveryTimeout / 32)}
+		c = &sharedDeadline{until: now.Add(s.DeliveryTimeout / 32)}
 		c.expiry, c.cancel = context.WithDeadline(s.ctx, c.until.Add(s.DeliveryTimeout))
-		s.cohort.Store(c)
+		s.deadline.Store(c)
 	}
 	return c.expiry
 }
 
-func (p *parcel) send(done broker.Promise[Result]) {
+func (p *pendingSend) send(done broker.Promise[Result]) {
 	p.done = done
 	p.client.Produce(p.expiry, &p.record, p.promise)
 }
 
-// sendAndWait sends without lingering. It calls landed once the client is done with the
-// record, which is after it has returned if ctx ends first.
-func (p *parcel) sendAndWait(ctx context.Context, landed func()) (Result, error) {
+// sendAndWait sends without lingering. It calls released once the client is done with the record. If
+// ctx ends first, that is after sendAndWait has returned.
+func (p *pendingSend) sendAndWait(ctx context.Context, released func()) (Result, error) {
 	var (
-		sender, name = p.sender, p.topic.name // the parcel is reused once it has landed
+		sender, name = p.sender, p.topic.name // p is reused once it is resolved
 		result       Result
 		failure      error
 		finished     = make(chan struct{})
@@ -151,7 +152,7 @@ func (p *parcel) sendAndWait(ctx context.Context, landed func()) (Result, error)
 	p.done = broker.NewPromise(func(r Result, err error) { result, failure = r, err })
 	if err := ctx.Err(); err != nil {
 		p.discard()
-		landed()
+		released()
 		return Result{}, sender.mark(err)
 	}
 	go func() {
@@ -161,8 +162,8 @@ func (p *parcel) sendAndWait(ctx context.Context, landed func()) (Result, error)
 			p.expiry, cancel = context.WithTimeout(ctx, p.sender.DeliveryTimeout)
 			defer cancel()
 		}
-		p.land(&p.record, p.client.ProduceSync(p.expiry, &p.record).FirstErr())
-		landed()
+		p.resolve(&p.record, p.client.ProduceSync(p.expiry, &p.record).FirstErr())
+		released()
 	}()
 	select {
 	case <-finished:
@@ -175,7 +176,7 @@ func (p *parcel) sendAndWait(ctx context.Context, landed func()) (Result, error)
 	}
 }
 
-func (p *parcel) land(r *kgo.Record, err error) {
+func (p *pendingSend) resolve(r *kgo.Record, err error) {
 	done, result := p.done, Result{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}
 	if err != nil {
 		result, err = Result{}, p.refused(err)
@@ -184,17 +185,17 @@ func (p *parcel) land(r *kgo.Record, err error) {
 	done.Resolve(result, err)
 }
 
-func (p *parcel) discard() {
-	p.topic.inFlight.fall(p.bytes)
-	if p.crate == nil {
+func (p *pendingSend) discard() {
+	p.topic.inFlight.subtract(p.bytes)
+	if p.slab == nil {
 		return
 	}
 	clear(p.record.Headers)
 	p.record = kgo.Record{Headers: p.record.Headers[:0]}
 	p.client, p.topic, p.alone, p.dated, p.done = nil, nil, false, false, broker.Promise[Result]{}
-	if c := p.crate; c.returned.Add(1) == crateSize {
+	if c := p.slab; c.returned.Add(1) == slabSize {
 		c.taken = 0
 		c.returned.Store(0)
-		p.sender.emptyCrates.Put(c)
+		p.sender.emptySlabs.Put(c)
 	}
 }

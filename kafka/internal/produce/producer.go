@@ -13,13 +13,13 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 )
 
-// renewalPatience is how long the records of a client that is being replaced have to be confirmed.
-const renewalPatience = 2 * time.Second
+// renewalWait is how long the records of a client that is being replaced have to be confirmed.
+const renewalWait = 2 * time.Second
 
 // errRenewed is no verdict on its record, so the record is sent again.
 var errRenewed = fmt.Errorf("%w: the sender replaced its client", broker.ErrSharedRefusal)
 
-// producer has one client at a time, which it makes on first use and replaces once it is spent.
+// producer has one client at a time, which it makes on first use and replaces once it is stale.
 //
 // A franz-go client never recovers from a producer ID that was denied, or from a topic that was
 // made again. Purging the topic from it is not safe: that restarts the sequence numbers under the
@@ -33,8 +33,8 @@ type producer struct {
 
 type producerClient struct {
 	*kgo.Client
-	spent   atomic.Bool // it is to be replaced
-	retired atomic.Bool // it is being closed, which fails whatever it still has
+	stale  atomic.Bool // it is to be replaced
+	closed atomic.Bool // it is being closed, which fails whatever it still has
 }
 
 func newProducer(alive context.Context, options []kgo.Opt) *producer {
@@ -73,34 +73,34 @@ func (p *producer) request(ctx context.Context, f func(*producerClient) error) e
 		if err != nil {
 			return err
 		}
-		if err := f(c); err == nil || !c.retired.Load() {
+		if err := f(c); err == nil || !c.closed.Load() {
 			return err
 		}
 	}
 }
 
-// spend has the current client replaced at the next renewal.
-func (p *producer) spend() {
+// markStale has the current client replaced at the next renewal.
+func (p *producer) markStale() {
 	if c := p.current.Load(); c != nil {
-		c.spent.Store(true)
+		c.stale.Store(true)
 	}
 }
 
-// renew closes the client if it is spent, once the records of healthy topics are through.
+// renew closes the client if it is stale, once the records of healthy topics are through.
 func (p *producer) renew() {
 	p.turn <- struct{}{}
 	defer func() { <-p.turn }()
 	c := p.current.Load()
-	if c == nil || !c.spent.Load() && p.alive.Err() == nil {
+	if c == nil || !c.stale.Load() && p.alive.Err() == nil {
 		return
 	}
 	p.current.Store(nil)
-	ctx, cancel := context.WithTimeout(p.alive, renewalPatience)
+	ctx, cancel := context.WithTimeout(p.alive, renewalWait)
 	defer cancel()
 	_ = c.Flush(ctx)
-	c.retired.Store(true)
+	c.closed.Store(true)
 	c.Close()
 }
 
-// close must follow the end of alive, after which every client counts as spent and none is made.
+// close must follow the end of alive, after which every client counts as stale and none is made.
 func (p *producer) close() { p.renew() }

@@ -17,7 +17,7 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 )
 
-// mark gives an error that leaves the sender its cause, and says whose fault it is.
+// mark adds the likely cause to an error that leaves the sender, and says whose fault it is.
 func (s *Sender) mark(err error) error {
 	switch {
 	case err == nil:
@@ -25,21 +25,21 @@ func (s *Sender) mark(err error) error {
 	case s.ctx.Err() != nil:
 		return stream.ErrSenderClosed
 	}
-	return s.history.Mark(s.causes.behind(err))
+	return s.history.Mark(s.connections.explain(err))
 }
 
 // refused returns the error for a record that franz-go has failed, and prepares the sender's
 // recovery from it.
-func (p *parcel) refused(err error) error {
+func (p *pendingSend) refused(err error) error {
 	switch {
 	case !p.alone && (errors.Is(err, kgo.ErrAborting) || p.sender.fence.InRecall()):
 		err = lease.ErrRecalled
-	case p.client.retired.Load() && errors.Is(err, kgo.ErrClientClosed):
+	case p.client.closed.Load() && errors.Is(err, kgo.ErrClientClosed):
 		err = errRenewed
 	case errors.Is(err, context.DeadlineExceeded):
 		err = kgo.ErrRecordTimeout
 	default:
-		err = p.judge(err)
+		err = p.assignFault(err)
 	}
 	if errors.Is(p.expiry.Err(), context.DeadlineExceeded) && !errors.Is(err, kgo.ErrRecordTimeout) {
 		err = fmt.Errorf("%w: %w", kgo.ErrRecordTimeout, err)
@@ -47,20 +47,20 @@ func (p *parcel) refused(err error) error {
 	return p.sender.mark(fault.AboutTopic(p.topic.name, fmt.Errorf("kafka: send to topic %q: %w", p.topic.name, err)))
 }
 
-// judge marks the errors whose fault depends on the record, and on how it travelled.
-func (p *parcel) judge(err error) error {
+// assignFault marks the errors whose fault depends on the record, and on whether it was sent alone.
+func (p *pendingSend) assignFault(err error) error {
 	rule := fault.Classify(err)
 	prepareRecovery(p.client, p.topic, rule)
 	partition, missing := fault.MissingPartition(err)
 	switch {
-	case rule.Fault != fault.RecordFault && !missing:
+	case rule.Kind != fault.Record && !missing:
 		return err
 	case !p.alone:
 		// A broker refuses a whole batch for one bad record, and franz-go then fails all that it
 		// has for the partition. Or the topic's limits have changed, and no record is bad.
 		p.topic.outdated.Store(true)
 		return fmt.Errorf("%w: %w", broker.ErrSharedRefusal, err)
-	case rule.Fault != fault.RecordFault:
+	case rule.Kind != fault.Record:
 		return broker.Denied(&partitionError{partition, err}, p.topic.lastHad(partition))
 	case errors.Is(err, kerr.InvalidTimestamp) && !p.dated:
 		err = fmt.Errorf("the timestamp is the time of the send, so check this machine's clock: %w", err)
@@ -73,7 +73,7 @@ func (p *parcel) judge(err error) error {
 // client's error calls for that.
 func prepareRecovery(c *producerClient, t *topic, r fault.Rule) {
 	if r.Renew {
-		c.spent.Store(true)
+		c.stale.Store(true)
 		t.outdated.Store(true)
 	}
 }
@@ -94,7 +94,7 @@ func (e *partitionError) Unwrap() error { return e.cause }
 // of it. It returns how long to let the change reach every broker.
 func staleTopic(err error) (wait time.Duration, stale bool) {
 	if fault.Has[*partitionError](err) {
-		return cluster.TopicPatience, true
+		return cluster.TopicWait, true
 	}
 	return 0, fault.IsAny(err, kerr.UnknownTopicID, kerr.UnknownTopicOrPartition) && !errors.Is(err, fault.ErrMissingTopic)
 }

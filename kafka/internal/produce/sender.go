@@ -30,7 +30,7 @@ type Result = struct {
 type Sender struct {
 	*cluster.Options
 	pipelined *producer
-	solo      *producer // sends records alone
+	unbatched *producer // sends records alone
 	// Records travel under these two, since franz-go lets one record's context fail its
 	// neighbours. The second marks a record that names its partition.
 	ctx, pinned context.Context
@@ -39,17 +39,17 @@ type Sender struct {
 	fence       lease.Fence
 	roundTrip   roundTrip
 	history     fault.History
-	causes      causes
+	connections connectionErrors
 	recycle     bool // no hook of the user's can be holding a sent record
 
-	openCrates, emptyCrates sync.Pool
-	discoveries             singleflight.Group // of topics
+	openSlabs, emptySlabs sync.Pool
+	discoveries           singleflight.Group // of topics
 
-	cohort  atomic.Pointer[cohort]
-	topics  sync.Map               // of *topic by name
-	last    atomic.Pointer[topic]  // spares most sends the map
-	missing atomic.Pointer[string] // the last topic that was not found
-	cluster atomic.Pointer[string] // set once a topic has been described
+	deadline atomic.Pointer[sharedDeadline]
+	topics   sync.Map               // of *topic by name
+	last     atomic.Pointer[topic]  // spares most sends the map
+	missing  atomic.Pointer[string] // the last topic that was not found
+	cluster  atomic.Pointer[string] // set once a topic has been described
 }
 
 // NewSender returns a sender that connects when it is first used.
@@ -70,7 +70,7 @@ func NewSender(o *cluster.Options) (*Sender, error) {
 	s.recycle = !seesSentRecords(client.Client)
 	// This one leaves it to the broker to judge a record's size, after compression.
 	largest, _ := client.OptValue(kgo.BrokerMaxWriteBytes).(int32)
-	s.solo = newProducer(s.ctx, s.producerOptions(func(string) int32 { return largest }, kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(largest)))
+	s.unbatched = newProducer(s.ctx, s.producerOptions(func(string) int32 { return largest }, kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(largest)))
 	s.fence.Abort = func() {
 		_ = s.pipelined.request(s.ctx, func(c *producerClient) error { return c.AbortBufferedRecords(s.ctx) })
 	}
@@ -86,10 +86,10 @@ func (s *Sender) producerOptions(batchBytes func(topic string) int32, overrides 
 		// A dying broker closes new connections too. That must not fail records, which
 		// later ones would then overtake.
 		kgo.AlwaysRetryEOF(),
-		kgo.WithHooks(&s.causes, writeLog{&s.history}),
+		kgo.WithHooks(&s.connections, writeLog{&s.history}),
 	}, s.Producer, []kgo.Opt{
 		kgo.RecordPartitioner(partitioner{s.Partitioner}),
-		kgo.RecordDeliveryTimeout(0), // see cohort
+		kgo.RecordDeliveryTimeout(0), // see sharedDeadline
 	}, overrides)
 }
 
@@ -106,13 +106,13 @@ func (s *Sender) Close() {
 	s.close.Do(func() {
 		s.cancel()
 		s.pipelined.close()
-		s.solo.close()
+		s.unbatched.close()
 	})
 }
 
 // SendRecord sends one record and waits for the verdict on it.
 func (s *Sender) SendRecord(ctx context.Context, r *kgo.Record) error {
-	p, err := s.pack(ctx, s.pipelined, r, anyRecords)
+	p, err := s.prepare(ctx, s.pipelined, r, anyRecords)
 	if err != nil {
 		return s.mark(err)
 	}
@@ -124,10 +124,11 @@ func (s *Sender) SendRecord(ctx context.Context, r *kgo.Record) error {
 
 func (s *Sender) topicOf(r *kgo.Record) string { return cmp.Or(r.Topic, s.DefaultTopic) }
 
-// sendAlone returns a verdict on the record alone, which rests on fresh knowledge of its topic.
+// sendAlone sends a record in a batch of its own, so that a refusal is about this record. If the
+// topic seems to have changed, it describes the topic again and tries once more.
 func (s *Sender) sendAlone(ctx context.Context, r *kgo.Record, c content) (Result, error) {
 	for refreshed := false; ; {
-		result, err := s.sendSolo(ctx, r, c)
+		result, err := s.sendUnbatched(ctx, r, c)
 		switch pause, stale := staleTopic(err); {
 		case errors.Is(err, errRenewed):
 		case stale && !refreshed:
@@ -139,10 +140,10 @@ func (s *Sender) sendAlone(ctx context.Context, r *kgo.Record, c content) (Resul
 	}
 }
 
-// sendSolo sends a record in a batch of its own, through a client that has no other record
+// sendUnbatched sends a record in a batch of its own, through a client that has no other record
 // of its topic.
-func (s *Sender) sendSolo(ctx context.Context, r *kgo.Record, c content) (Result, error) {
-	p, err := s.pack(ctx, s.solo, r, c)
+func (s *Sender) sendUnbatched(ctx context.Context, r *kgo.Record, c content) (Result, error) {
+	p, err := s.prepare(ctx, s.unbatched, r, c)
 	if err != nil {
 		return Result{}, s.mark(err)
 	}

@@ -22,11 +22,11 @@ const (
 	// defaultBatchBytes is for a topic whose configuration the client may not read.
 	defaultBatchBytes = 1_000_012
 	minBatchBytes     = 512 // franz-go's least
-	// creationPatience is how long a broker may take to create a topic on demand.
-	creationPatience = 5 * time.Second
+	// creationWait is how long a broker may take to create a topic on demand.
+	creationWait = 5 * time.Second
 )
 
-// content is what is sent to a topic, if that rules out compaction.
+// content says what is sent to a topic, if it is something that compaction would destroy.
 type content string
 
 const (
@@ -139,7 +139,7 @@ func (s *Sender) discover(ctx context.Context, name string) (t *topic, err error
 }
 
 // refresh describes a topic. Once that shows the topic to be writable, it replaces the clients
-// that are spent, or whose knowledge of the topic is out of date. So a topic that stays missing or
+// that are stale, or whose knowledge of the topic is out of date. So a topic that stays missing or
 // forbidden disturbs no other.
 func (s *Sender) refresh(ctx context.Context, name string) (*topic, error) {
 	var found *description
@@ -155,11 +155,11 @@ func (s *Sender) refresh(ctx context.Context, name string) (*topic, error) {
 	known, _ := s.topics.LoadOrStore(name, t)
 	t = known.(*topic)
 	if t.update(found, s.history.Last(fault.TheTopic(name))) {
-		s.pipelined.spend()
-		s.solo.spend()
+		s.pipelined.markStale()
+		s.unbatched.markStale()
 	}
 	s.pipelined.renew()
-	s.solo.renew()
+	s.unbatched.renew()
 	t.outdated.Store(false)
 	return t, nil
 }
@@ -169,20 +169,20 @@ func (s *Sender) describe(ctx context.Context, client *kgo.Client, name string) 
 	if name == "" {
 		return nil, fault.ConfigError("the record has no topic")
 	}
-	patience := cluster.TopicPatience
+	maxWait := cluster.TopicWait
 	if cluster.Text(s.missing.Load()) == name {
-		patience = 0
+		maxWait = 0
 	} else if cluster.CreatesTopics(client) {
-		patience = creationPatience
+		maxWait = creationWait
 	}
-	metadata, err := cluster.Describe(ctx, client, []string{name}, patience)
+	metadata, err := cluster.Describe(ctx, client, []string{name}, maxWait)
 	if errors.Is(err, fault.ErrMissingTopic) {
 		s.missing.Store(&name)
 	}
 	if err != nil {
 		return nil, err
 	}
-	s.cluster.Store(new(cluster.ClusterOf(metadata)))
+	s.cluster.Store(new(cluster.Identify(metadata)))
 	d := &description{batchBytes: defaultBatchBytes}
 	for _, found := range metadata.Topics {
 		if err := cluster.CheckRight(found, kmsg.ACLOperationWrite); err != nil {
@@ -190,7 +190,7 @@ func (s *Sender) describe(ctx context.Context, client *kgo.Client, name string) 
 		}
 		d.id, d.partitions = found.TopicID, len(found.Partitions)
 	}
-	configs, err := cluster.TopicConfigs(ctx, client, name)
+	configs, err := cluster.ReadTopicConfig(ctx, client, name)
 	if errors.Is(err, kgo.ErrClientClosed) {
 		return nil, fmt.Errorf("kafka: describe topic %q: %w", name, err)
 	}

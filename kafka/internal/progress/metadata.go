@@ -16,8 +16,8 @@ import (
 const (
 	MetadataPrefix   = "aloe1:"
 	MaxMetadataBytes = 4096
-	// maxReplayKeys bounds the memory of a replay. Beyond it nothing more is skipped.
-	maxReplayKeys = 1 << 18
+	// maxRedeliveredKeys bounds the memory of a skip list. Beyond it nothing more is skipped.
+	maxRedeliveredKeys = 1 << 18
 )
 
 var metadataEncoding = base64.RawURLEncoding

@@ -11,10 +11,11 @@ import (
 )
 
 const (
+	// NoEpoch stands for a leader epoch that is not known.
 	NoEpoch = -1
-	// maxLeft is more unfinished records than a commit's metadata can describe. Once so many
+	// maxUnacked is more unfinished records than a commit's metadata can describe. Once so many
 	// have been left for redelivery, tracking further records could not change the commit.
-	maxLeft = MaxMetadataBytes / 2
+	maxUnacked = MaxMetadataBytes / 2
 )
 
 // Commit is what a group stores for a partition.
@@ -32,34 +33,35 @@ type epochStart struct {
 
 // Tracker knows which records of one assignment are finished, and so what may be committed.
 type Tracker struct {
-	mu        sync.Mutex
-	begun     bool
-	admitted  bool
-	newest    int32 // the highest leader epoch seen
-	ledger    ledger.Ledger
-	next      int64 // the offset after the last record admitted
-	done      int64 // the offset after the last record that is finished, by this owner or an earlier one
-	acked     bool  // this owner has finished a record
-	end       int64 // the broker's end, or -1
-	bound     int64 // the end of a bounded read
-	pushed    bool  // every record before bound has entered the stream
-	epochs    []epochStart
-	cuts      []int64 // where the log has been cut back to, in turn
-	left      int     // records settled without an ack
-	replay    *replay // set until the ranges saved in the first commit have been passed
-	committed Commit
+	mu          sync.Mutex
+	begun       bool
+	admitted    bool
+	newest      int32 // the highest leader epoch seen
+	ledger      ledger.Ledger
+	next        int64 // the offset after the last record admitted
+	done        int64 // the offset after the last record that is finished, by this owner or an earlier one
+	acked       bool  // this owner has finished a record
+	end         int64 // the broker's end, or -1
+	bound       int64 // the end of a bounded read
+	pushed      bool  // every record before bound has entered the stream
+	epochs      []epochStart
+	truncations []int64   // where the log has been cut back to, in turn
+	unacked     int       // records settled without an ack
+	skips       *skipList // set until the ranges saved in the first commit have been passed
+	committed   Commit
 }
 
-// Entry is what a tracker knows of some records that were admitted together. The tracker's lock guards it.
+// Entry is what a tracker knows of some records that were admitted together. The tracker's lock
+// guards it.
 type Entry struct {
-	era       int // how often the log had been cut back when they were admitted
-	unsettled int
+	truncations int // how often the log had been cut back when they were admitted
+	unsettled   int
 }
 
 // NewTracker returns a tracker that admits nothing from bound on.
 func NewTracker(bound int64) *Tracker { return &Tracker{end: -1, bound: bound} }
 
-// Begin sets where the partition starts. stored says that there is no need to commit that.
+// Begin sets where the partition starts. stored says that this position need not be committed.
 func (t *Tracker) Begin(from Commit, stored bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -70,12 +72,12 @@ func (t *Tracker) Begin(from Commit, stored bool) {
 	t.ledger.Add(ledger.Range{From: from.Offset, To: from.Offset})
 	t.epochs, t.newest = []epochStart{{-1, from.Epoch}}, NoEpoch
 	t.pushed = from.Offset >= t.bound
-	t.committed, t.replay = Commit{Offset: -1}, nil
+	t.committed, t.skips = Commit{Offset: -1}, nil
 	if stored {
 		t.committed = Commit{Offset: from.Offset, Epoch: from.Epoch}
 	}
 	if saved, ok := decodeMetadata(from.Offset, from.Metadata); ok {
-		t.committed.Metadata, t.replay = from.Metadata, newReplay(saved)
+		t.committed.Metadata, t.skips = from.Metadata, newSkipList(saved)
 	}
 }
 
@@ -84,22 +86,22 @@ func (t *Tracker) Observe(end, logEnd int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.end = end
-	if t.replay != nil && logEnd >= 0 && t.replay.end > logEnd {
-		t.replay = nil // the saved ranges describe some other log
+	if t.skips != nil && logEnd >= 0 && t.skips.end > logEnd {
+		t.skips = nil // the saved ranges describe some other log
 	}
 }
 
-// Admit enters fetched records, and returns those that are to be delivered, moved to
-// the front of the slice.
-// The others count as finished: markers of transactions, and what an earlier owner finished.
+// Admit enters fetched records, and returns those that are to be delivered, moved to the front of
+// the slice. The others count as finished: the markers of transactions, and the records that were
+// finished before.
 func (t *Tracker) Admit(r *Entry, records []*kgo.Record) []*kgo.Record {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if first := records[0].Offset; first < t.next {
-		t.cut(first)
+		t.truncate(first)
 	}
 	t.begun, t.admitted = true, true
-	deliver, tracking := records[:0], t.left < maxLeft
+	deliver, tracking := records[:0], t.unacked < maxUnacked
 	for i, rec := range records {
 		open := ledger.Range{From: rec.Offset, To: rec.Offset + 1}
 		switch {
@@ -107,7 +109,7 @@ func (t *Tracker) Admit(r *Entry, records []*kgo.Record) []*kgo.Record {
 			open = ledger.Range{From: t.bound, To: t.bound}
 		case rec.Attrs.IsControl():
 			open.From = open.To
-		case t.replay != nil && t.replay.skips(rec):
+		case t.skips != nil && t.skips.contains(rec):
 			open.From, t.done = open.To, open.To
 		default:
 			records[i] = records[len(deliver)]
@@ -123,15 +125,16 @@ func (t *Tracker) Admit(r *Entry, records []*kgo.Record) []*kgo.Record {
 			t.epochs = append(t.epochs, epochStart{open.From, rec.LeaderEpoch})
 		}
 	}
-	if t.replay != nil && t.next >= t.replay.end {
-		t.replay = nil
+	if t.skips != nil && t.next >= t.skips.end {
+		t.skips = nil
 	}
-	r.era, r.unsettled = len(t.cuts), len(deliver)
+	r.truncations, r.unsettled = len(t.truncations), len(deliver)
 	return deliver
 }
 
-// cut forgets the offsets from the given one on, because other records now have them.
-func (t *Tracker) cut(offset int64) {
+// truncate forgets the offsets from the given one on, because the log was cut back and other records
+// now have them.
+func (t *Tracker) truncate(offset int64) {
 	var kept ledger.Ledger
 	from := t.ledger.Head()
 	for finished := range t.ledger.Finished() {
@@ -139,18 +142,19 @@ func (t *Tracker) cut(offset int64) {
 		from = finished.To
 	}
 	kept.Add(ledger.Range{From: min(from, offset), To: min(t.ledger.End(), offset)})
-	t.ledger, t.next, t.replay, t.cuts = kept, offset, nil, append(t.cuts, offset)
+	t.ledger, t.next, t.skips, t.truncations = kept, offset, nil, append(t.truncations, offset)
 	t.done = min(t.done, offset)
 	t.epochs = slices.DeleteFunc(t.epochs, func(e epochStart) bool { return e.offset >= offset || e.offset < 0 })
 }
 
-// Settle records the outcome of one record, and reports whether it was the last of its run.
+// Settle records the outcome of one record, and reports whether all records of its entry are now
+// settled.
 func (t *Tracker) Settle(r *Entry, offset int64, finished bool) bool {
 	t.mu.Lock()
 	switch {
 	case !finished:
-		t.left++
-	case r.era == len(t.cuts) || offset < slices.Min(t.cuts[r.era:]):
+		t.unacked++
+	case r.truncations == len(t.truncations) || offset < slices.Min(t.truncations[r.truncations:]):
 		t.ledger.Finish(offset)
 		t.done, t.acked = max(t.done, offset+1), true
 	}
@@ -162,13 +166,14 @@ func (t *Tracker) Settle(r *Entry, offset int64, finished bool) bool {
 
 // Pending returns what to commit, or false if that would say nothing new.
 //
-// During a replay it is not yet known which of the saved records must follow a redelivered one
-// with the same key. So nothing is committed, unless this is the last commit or no more will be
-// read. Nor is it then if that could part a finished message's chunks from their first.
+// While a skip list is in use, it is not yet known which of its records have to be repeated after a
+// redelivered record with the same key. So nothing is committed then, unless this is the last commit
+// or no more will be read. If the partition has chunks, not even that is committed, since the commit
+// could lie between two chunks of a finished message.
 func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.begun || t.replay != nil && (t.replay.chunked || !last && t.next < t.bound) {
+	if !t.begun || t.skips != nil && (t.skips.chunked || !last && t.next < t.bound) {
 		return Commit{}, false
 	}
 	c := Commit{Offset: t.ledger.Head(), Epoch: NoEpoch}
@@ -187,18 +192,19 @@ func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
 func (t *Tracker) toSave() savedRanges {
 	saved := savedRanges{epoch: t.newest}
 	for r := range t.ledger.Finished() {
-		// Beyond done there are only markers and gaps, which would start a replay for nothing.
-		if r.From >= t.done || len(saved.ranges) == maxLeft {
+		// Beyond done there are only markers and gaps, which would make a skip list for nothing.
+		if r.From >= t.done || len(saved.ranges) == maxUnacked {
 			break
 		}
 		saved.ranges = append(saved.ranges, ledger.Range{From: r.From, To: min(r.To, t.done)})
 	}
-	// The ranges not yet read may hold a newer record for a key that has just been written.
-	if t.replay == nil || t.acked && len(t.replay.redelivered) > 0 {
+	// The rest of the skip list is dropped once a redelivered record may have been finished. It
+	// could hold a newer record with the same key, which must then be repeated too.
+	if t.skips == nil || t.acked && len(t.skips.redelivered) > 0 {
 		return saved
 	}
-	for _, r := range t.replay.ranges {
-		saved.epoch = t.replay.epoch
+	for _, r := range t.skips.ranges {
+		saved.epoch = t.skips.epoch
 		r.From = max(r.From, t.next, t.ledger.Head()+1) // the format has no range at the commit itself
 		switch n := len(saved.ranges); {
 		case r.From >= r.To:
@@ -211,12 +217,14 @@ func (t *Tracker) toSave() savedRanges {
 	return saved
 }
 
+// Confirm notes that the group has stored a commit.
 func (t *Tracker) Confirm(c Commit) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.committed = c
 }
 
+// Progress returns the first unfinished offset, and the lag.
 func (t *Tracker) Progress() observe.Progress {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -234,17 +242,20 @@ func (t *Tracker) Position() (int64, bool) {
 	return t.next, t.begun
 }
 
+// AtBound reports whether all records of a bounded read have been admitted.
 func (t *Tracker) AtBound() bool {
 	next, _ := t.Position()
 	return next >= t.bound
 }
 
+// MarkPushed notes that all records of a bounded read have entered the stream.
 func (t *Tracker) MarkPushed() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.pushed = true
 }
 
+// AllPushed reports whether a bounded read has no record left to push.
 func (t *Tracker) AllPushed() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -178,11 +178,11 @@ func TestAckOfATruncatedRecordDoesNotFinishItsSuccessor(t *testing.T) {
 
 func TestRecordsLeftForRedeliveryTakeBoundedMemory(t *testing.T) {
 	tr := trackerAt(Commit{})
-	for offset := range int64(10 * maxLeft) {
+	for offset := range int64(10 * maxUnacked) {
 		r := new(Entry)
 		tr.Admit(r, recordsAt(0, offset))
 		assert.True(t, tr.Settle(r, offset, offset%2 == 1))
 	}
-	assert.EqualValues(t, maxLeft, tr.ledger.Pending())
+	assert.EqualValues(t, maxUnacked, tr.ledger.Pending())
 	assert.Zero(t, tr.ledger.Head())
 }

@@ -4,8 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Arena is memory of their own for some records. As fetched, each record shares its memory
-// with all the others of its fetch, and would keep them alive.
+// Arena is memory of their own for some records. A fetched record shares its memory with all the
+// others of its fetch, and would keep them alive.
 type Arena struct {
 	Bytes   []byte
 	Headers []kgo.RecordHeader
@@ -20,6 +20,7 @@ func NewArena(records []*kgo.Record, headerCopies int) Arena {
 	return Arena{make([]byte, 0, bytes), make([]kgo.RecordHeader, 0, headers*headerCopies)}
 }
 
+// CopyRecord copies a record, and puts its key, value and headers in the arena.
 func (a *Arena) CopyRecord(to, from *kgo.Record) {
 	*to = *from
 	to.Key, to.Value, to.Headers = a.copyBytes(from.Key), a.copyBytes(from.Value), a.CopyHeaders(from.Headers)
@@ -52,6 +53,7 @@ func LengthOf[E any](s []E) int32 {
 	return int32(len(s))
 }
 
+// Within returns the part of all that s locates.
 func Within[E any](all []E, s Span) []E {
 	if s.Length == nilLength {
 		return nil
@@ -59,6 +61,7 @@ func Within[E any](all []E, s Span) []E {
 	return all[s.Start : s.Start+s.Length : s.Start+s.Length]
 }
 
+// CopyHeaders copies a list of headers into the arena, but not their values.
 func (a *Arena) CopyHeaders(headers []kgo.RecordHeader) []kgo.RecordHeader {
 	if len(headers) == 0 {
 		return nil

@@ -12,9 +12,11 @@ type (
 	partitionKey struct{}
 )
 
+// ReceivedContext is the context of a received record that no hook has added to.
 var ReceivedContext = context.WithValue(context.Background(), receivedKey{}, true)
 
-// MarkReceived keeps the values that a hook has put in the record's context.
+// MarkReceived marks r as received. If hooked is set, it keeps the values that a hook has put in r's
+// context.
 func MarkReceived(r *kgo.Record, hooked bool) {
 	if r.Context == nil || !hooked {
 		r.Context = ReceivedContext
@@ -31,4 +33,5 @@ func WasReceived(r *kgo.Record) bool {
 // Pin returns the context of a record that names its partition.
 func Pin(ctx context.Context) context.Context { return context.WithValue(ctx, partitionKey{}, true) }
 
+// IsPinned reports whether r came from kafka.ToPartition.
 func IsPinned(r *kgo.Record) bool { return r.Context != nil && r.Context.Value(partitionKey{}) != nil }

@@ -10,13 +10,14 @@ import (
 
 // What a record and a header cost in memory besides their bytes.
 const (
-	RecordBytes = int(unsafe.Sizeof(broker.Delivery{})+unsafe.Sizeof(kgo.Record{})) + 48
+	Overhead    = int(unsafe.Sizeof(broker.Delivery{})+unsafe.Sizeof(kgo.Record{})) + 48
 	headerBytes = 2 * int(unsafe.Sizeof(kgo.RecordHeader{}))
 )
 
 // BatchHeaderBytes is the size of the header of a record batch on the wire.
 const BatchHeaderBytes = 61
 
+// PayloadBytes returns the size of a record's key, value and headers.
 func PayloadBytes(r *kgo.Record) int {
 	n := len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {
@@ -25,13 +26,14 @@ func PayloadBytes(r *kgo.Record) int {
 	return n
 }
 
-func MemoryOf(r *kgo.Record) int { return RecordBytes + len(r.Headers)*headerBytes + PayloadBytes(r) }
+// Memory returns what a record costs while it is in the stream.
+func Memory(r *kgo.Record) int { return Overhead + len(r.Headers)*headerBytes + PayloadBytes(r) }
 
 // Prefix returns how many of the records fit in limit, but at least one, and their memory.
 // A negative limit is none.
 func Prefix(records []*kgo.Record, limit int) (n, bytes int) {
 	for _, r := range records {
-		size := MemoryOf(r)
+		size := Memory(r)
 		if limit >= 0 && n > 0 && bytes+size > limit {
 			break
 		}

@@ -1,0 +1,6 @@
+// Package group is the source behind kafka.Receive: it joins a consumer group, feeds a lane for each
+// assigned partition, and commits.
+//
+// Locks are taken in this order: committer.turn, member.mu, fetch.Buffer.mu, progress.Tracker.mu.
+// Apart from those, lease.Lease.mu comes before problems.mu.
+package group
