@@ -2,8 +2,6 @@ package mqtt
 
 import (
 	"context"
-	"fmt"
-	"reflect"
 
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
@@ -33,8 +31,7 @@ func Decode[T any](messages stream.Stream[*Message], decode codec.Decoder[T], op
 			return Decoded[T]{Value: value, Message: m}, err
 		}
 	}
-	name := stream.Named(fmt.Sprintf("Decode(%v)", reflect.TypeFor[T]()))
-	return stream.Map(messages, step, append([]stream.StepOption{name, stream.Pure()}, opts...)...)
+	return stream.Map(messages, step, broker.DecodeOptions[T](opts)...)
 }
 
 // Encode returns a function for [Send] that makes a message to the topic out of each value.

@@ -11,6 +11,9 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/aloestream/aloe/mqtt/internal/session"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 const system = "mqtt"
@@ -46,6 +49,9 @@ func (v Version) MarshalText() ([]byte, error) {
 	}
 	return []byte("5"), nil
 }
+
+// TLS configures an mqtts or wss connection. The zero TLS trusts the system's authorities.
+type TLS = broker.TLS
 
 // Config says how to reach a broker. One Config serves a receiver and any number of senders.
 // Printing or logging it shows no credentials.
@@ -88,18 +94,14 @@ func (c Config) String() string {
 func (c Config) MarshalJSON() ([]byte, error) {
 	type plain Config
 	c.URL, c.Username = c.publicURL(), ""
-	if c.TLS.inline() {
-		c.TLS = TLS{}
-	}
 	return json.Marshal(plain(c))
 }
 
 func (c Config) publicURL() string {
-	u, err := parseURL(c.URL)
-	if err != nil {
+	if _, err := parseURL(c.URL); err != nil {
 		return "invalid URL"
 	}
-	return u.Scheme + "://" + u.Host
+	return broker.Redact(c.URL)
 }
 
 // GoString is [Config.String], so that %#v shows no credentials either.
@@ -132,16 +134,8 @@ func parseURL(text string) (*url.URL, error) {
 	return u, nil
 }
 
-// server is a Config that has been checked and given its defaults.
-type server struct {
-	Config
-	scheme  scheme
-	url     *url.URL // without its credentials
-	address string   // host:port
-	dialect dialect
-}
-
-func (c Config) resolve() (*server, error) {
+// resolve checks the configuration and gives it its defaults.
+func (c Config) resolve() (*session.Server, error) {
 	u, err := parseURL(c.URL)
 	if err != nil {
 		return nil, err
@@ -149,26 +143,20 @@ func (c Config) resolve() (*server, error) {
 	password, _ := u.User.Password()
 	c.Username, c.Password = cmp.Or(c.Username, u.User.Username()), cmp.Or(c.Password, password)
 	u.User = nil
-	c.Version = cmp.Or(c.Version, V5)
-	c.KeepAlive = cmp.Or(c.KeepAlive, 30*time.Second)
-	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 10*time.Second)
-	c.SendTimeout = cmp.Or(c.SendTimeout, 30*time.Second)
 	if c.Dial == nil {
 		c.Dial = new(net.Dialer).DialContext
 	}
-	srv := &server{Config: c, scheme: schemes[u.Scheme], url: u, dialect: dialects[c.Version]}
-	srv.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), srv.scheme.port))
-
+	transport := schemes[u.Scheme]
 	switch {
-	case srv.dialect == nil:
+	case c.Version != 0 && c.Version != V5 && c.Version != V311:
 		return nil, configError("Config.Version is %d; use mqtt.V5 or mqtt.V311", c.Version)
-	case c.TLS != TLS{} && !srv.scheme.tls:
+	case c.TLS != TLS{} && !transport.tls:
 		return nil, configError("Config.TLS is set, but the scheme %s is not encrypted; use mqtts or wss", u.Scheme)
 	case c.KeepAlive < 0 || c.KeepAlive > math.MaxUint16*time.Second:
 		return nil, configError("Config.KeepAlive is %v; it must be from 1 s to 18 h", c.KeepAlive)
 	case c.ConnectTimeout < 0 || c.SendTimeout < 0:
 		return nil, configError("Config.ConnectTimeout and Config.SendTimeout must not be negative")
-	case !legal(c.ClientID + senderSuffix()):
+	case !legal(c.ClientID + session.SenderSuffix()):
 		return nil, configError("Config.ClientID %.100q %s", c.ClientID, illegalText)
 	case !legal(c.Username):
 		return nil, configError("Config.Username %s", illegalText)
@@ -177,22 +165,24 @@ func (c Config) resolve() (*server, error) {
 	case c.Version == V311 && c.Password != "" && c.Username == "":
 		return nil, configError("MQTT 3.1.1 allows no Config.Password without a Config.Username")
 	}
-	if _, err := c.TLS.load(""); err != nil {
+	if _, err := c.TLS.Load(""); err != nil {
 		return nil, configError("%w", err)
 	}
-	return srv, nil
+	return &session.Server{
+		URL: u, Address: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), transport.port)),
+		Secure: transport.tls, WebSocket: transport.websocket, TLS: c.TLS, Dial: c.Dial,
+		V311: c.Version == V311, ClientID: c.ClientID, Username: c.Username, Password: c.Password,
+		KeepAlive:      cmp.Or(c.KeepAlive, 30*time.Second),
+		ConnectTimeout: cmp.Or(c.ConnectTimeout, 10*time.Second),
+		SendTimeout:    cmp.Or(c.SendTimeout, 30*time.Second),
+	}, nil
 }
 
-// cluster tells brokers apart by host and port. All the names of the loopback are one host.
-func (srv *server) cluster() string {
-	host, port, _ := net.SplitHostPort(strings.ToLower(srv.address))
+// clusterOf tells brokers apart by host and port. All the names of the loopback are one host.
+func clusterOf(srv *session.Server) string {
+	host, port, _ := net.SplitHostPort(strings.ToLower(srv.Address))
 	if net.ParseIP(host).IsLoopback() {
 		host = "localhost"
 	}
 	return net.JoinHostPort(host, port)
-}
-
-// seconds rounds d up to whole seconds, as far as MQTT can count.
-func seconds(d time.Duration) uint32 {
-	return uint32((min(d, math.MaxUint32*time.Second) + time.Second - 1) / time.Second)
 }

@@ -19,13 +19,9 @@ type delivery struct {
 	received Message // what a dead letter is made of
 }
 
-func (d *delivery) parse(in *inbox, p packet) (id uint16, err error) {
-	d.inbox, d.arrival = in, time.Now()
-	d.received.Topic = in.slab.topic
-	id, err = parsePublish(in.server.dialect, p, &d.received)
-	in.slab.topic = d.received.Topic
-	d.message = d.copy(in.slab.clone)
-	return id, err
+// again returns a fresh delivery of the same message, for a rewind.
+func (d *delivery) again() *delivery {
+	return &delivery{inbox: d.inbox, position: d.position, arrival: d.arrival, message: d.copy(bytes.Clone), received: d.received}
 }
 
 // copy returns the message as it was received, in a form that its user may write to.
@@ -49,25 +45,17 @@ func (d *delivery) Settled(outcome alo.Outcome, err error) {
 	case outcome.Acked():
 		d.inbox.finish(d.position)
 	case outcome == alo.Nacked:
-		d.inbox.out.Fail(d.nack(err))
+		in, received := d.inbox, func() *Message { return new(d.copy(bytes.Clone)) }
+		if fatal := broker.Nacknowledge(in.lane.Context(), in.subscription.Nacknowledger, received, err); fatal != nil {
+			in.out.Fail(fatal)
+		} else {
+			in.markNacked(d.position, err)
+		}
 	}
 }
 
-// nack returns the error that ends the subscription, if any.
-func (d *delivery) nack(cause error) error {
-	custom := d.inbox.subscription.Nacknowledger
-	if custom == nil {
-		return cause
-	}
-	if err := guard("Nacknowledger", func() error { return custom(d.inbox.lane.Context(), new(d.copy(bytes.Clone)), cause) }); err != nil {
-		return err
-	}
-	d.inbox.leave(d.position, cause)
-	return nil
-}
-
-// slab allocates deliveries together. One that is kept keeps its neighbours and their
-// payloads, so a slab is given up early when those are large.
+// slab allocates deliveries together. A delivery that the user keeps also keeps its neighbours
+// and their payloads in memory, so a slab of large messages holds fewer.
 type slab struct {
 	free  []delivery
 	bytes int

@@ -5,6 +5,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/mqtt/internal/session"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -15,26 +16,28 @@ import (
 // nobody subscribes to fails with [ErrNoSubscribers]; see [CreateSession]. On MQTT 3.1.1 only
 // the payload is sent, and the broker confirms it even if it discards it.
 func (s *Sender) Endpoint(topic string) delegate.Endpoint {
-	return endpoint{sender: s, topic: topic, route: s.outbox.route(topic), invalid: checkFixedTopic("Endpoint", topic)}
+	return endpoint{sender: s, topic: topic, route: s.session.Route(topic), invalid: checkFixedTopic("Endpoint", topic)}
 }
 
+// endpoint is not a broker.NewEndpoint, because the size limit is known only once there is a
+// connection. So a letter shrinks in its place in the queue, where no later one can overtake it.
 type endpoint struct {
 	sender  *Sender
 	topic   string
-	route   *route
+	route   *session.Route
 	invalid error // what is wrong with the topic
 }
 
 func (e endpoint) Destination() delegate.Destination {
 	srv := e.sender.server
-	return delegate.Destination{System: system, Cluster: srv.cluster(), Topic: e.topic, NoHeaders: srv.Version == V311}
+	return delegate.Destination{System: system, Cluster: clusterOf(srv), Topic: e.topic, NoHeaders: srv.V311}
 }
 
 func (e endpoint) Check(ctx context.Context) error {
 	if e.invalid != nil {
 		return e.invalid
 	}
-	return e.sender.check(ctx)
+	return e.sender.session.Check(ctx)
 }
 
 func (e endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
@@ -45,14 +48,14 @@ func (e endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
 	if headers := alo.Propagated(ctx); len(headers) > 0 {
 		m = m.WithHeaders(headers...)
 	}
-	e.sender.send(ctx, fromSource(m, e.topic), &flight{
-		route: e.route, needsSubscriber: true,
-		done: broker.NewPromise(func(_ Result, err error) { done(err) }),
-		shrink: func() (p publication, ok bool) {
+	e.sender.send(ctx, fromSource(m, e.topic), &session.PendingSend{
+		Route: e.route, NeedsSubscriber: true,
+		Promise: broker.NewPromise(func(_ Result, err error) { done(err) }),
+		Shrink: func() (p session.Encoded, ok bool) {
 			if m, ok = delegate.Shrink(m); !ok {
 				return p, false
 			}
-			p, err := encodePublish(e.sender.server.dialect, fromSource(m, e.topic))
+			p, err := fromSource(m, e.topic).encode(e.sender.server)
 			return p, err == nil
 		},
 	})

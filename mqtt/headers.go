@@ -9,6 +9,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/mqtt/internal/session"
 )
 
 // The headers that stand for a message's MQTT 5 properties, in its source message and on
@@ -36,7 +37,7 @@ func (m *Message) source() alo.Message {
 		add(HeaderPayloadFormat, "1")
 	}
 	if m.Expiry > 0 {
-		add(HeaderMessageExpiry, strconv.FormatUint(uint64(seconds(m.Expiry)), 10))
+		add(HeaderMessageExpiry, strconv.FormatUint(uint64(session.Seconds(m.Expiry)), 10))
 	}
 	for rest := m.UserProperties; len(rest) > 0; {
 		n, decoded := decodeProperty(&s, rest)

@@ -2,106 +2,110 @@ package mqtt
 
 import (
 	"bytes"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/aloestream/aloe/mqtt/internal/session"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/ledger"
 	"github.com/aloestream/aloe/stream/observe"
 )
 
-// inbox holds the messages of one connection from their arrival to their acks. The link's
+// inbox holds the messages of one connection from their arrival to their acks. The connection's
 // reader adds them, one goroutine pushes them, and any goroutine settles them. A message
 // knows only its own inbox, so its ack can never reach a later connection.
 type inbox struct {
 	*receiver
-	link    *link
+	conn    *session.Conn
 	lane    *broker.Lane[*Message] // set before the first push
-	slab    slab                   // the reader's
-	ready   signal                 // the subscription is granted, or its answer is stuck behind a full inbox
-	arrived signal
-	room    signal
+	slab    slab                   // only the reader uses it
+	ready   broker.Signal          // the subscription is granted, or the SUBACK is stuck behind a full inbox
+	changed broker.Signal          // wakes the feed
+	bytes   broker.Budget          // of the receipts
 
-	mu       sync.Mutex // taken before the link's
-	queue    []*delivery
+	mu       sync.Mutex  // taken before the connection's
+	queue    []*delivery // not yet pushed
 	ledger   ledger.Ledger
 	first    int64     // the position of receipts[0]
 	receipts []receipt // one for each position from first to the ledger's end
-	bytes    int       // of the receipts
 	unacked  int       // the messages that take up the broker's window
 	dropped  int       // QoS 0 messages that found no room, since the last log line
+	fed      bool      // the feed has run before, so its next call follows a rewind
+	stalled  bool      // the feed waits for acks to make room
 	closed   bool
 
-	nack     error // why the oldest nacked message failed; no ack gets past it
-	nackedAt int64
-	owed     [1 << 16]bool // the identifiers that await their acks
+	nack      error // why the oldest nacked message failed; no ack gets past it
+	nackedAt  int64
+	awaitsAck [1 << 16]bool // by packet identifier
 }
 
 // receipt is what it takes to acknowledge a message.
 type receipt struct {
-	message *Message
-	size    int32
-	id      uint16
-	ack     byte // the type of packet, or 0 if none is to be sent
+	*delivery
+	size     int32
+	id       uint16
+	ack      byte // the type of packet, or 0 if none is to be sent
+	finished bool
 }
 
-func newInbox(r *receiver, l *link) *inbox {
-	return &inbox{receiver: r, link: l, ready: newSignal(), arrived: newSignal(), room: newSignal()}
+func newInbox(r *receiver, conn *session.Conn) *inbox {
+	return &inbox{receiver: r, conn: conn, ready: broker.NewSignal(), changed: broker.NewSignal()}
 }
 
-// handle deals with a packet on the link's reader.
-func (in *inbox) handle(p packet) error {
-	switch p.kind() {
+// handle deals with a packet on the connection's reader.
+func (in *inbox) handle(p session.Packet) error {
+	switch p.Kind() {
 	case packets.PUBLISH:
 		return in.receive(p)
 	case packets.PUBREL: // possibly for a PUBREC of an earlier connection
-		id, err := p.id()
+		id, err := p.ID()
 		if err == nil {
-			in.link.ack(packets.PUBCOMP, id)
+			in.conn.Ack(packets.PUBCOMP, id)
 		}
 		return err
 	case packets.SUBACK:
-		err := in.subscription.granted(in.server, p)
+		err := in.server.CheckSuback(in.subscription.request(), p)
 		if err == nil {
-			in.session.subscribed.Store(true)
-			in.session.granted.Store(true)
-			in.ready.raise()
+			in.state.subscribed.Store(true)
+			in.state.granted.Store(true)
+			in.ready.Raise()
 		}
 		return err
 	}
-	return p.unexpected()
+	return p.Unexpected()
 }
 
-func (in *inbox) receive(p packet) error {
-	d := in.slab.next(2 * len(p.body))
-	id, err := d.parse(in, p)
+func (in *inbox) receive(p session.Packet) error {
+	publish, err := in.server.ParsePublish(p, in.slab.topic)
 	if err != nil {
 		return err
 	}
-	r := receipt{message: &d.received, size: int32(len(p.body) + len(d.message.Payload) + len(d.message.CorrelationData) + messageOverhead), id: id}
+	d := in.slab.next(2 * len(p.Body))
+	d.inbox, d.arrival, d.received, in.slab.topic = in, time.Now(), messageOf(publish), publish.Topic
+	d.message = d.copy(in.slab.clone)
+	size := len(p.Body) + len(d.message.Payload) + len(d.message.CorrelationData) + session.MessageOverhead
+	r := receipt{delivery: d, size: int32(size), id: publish.ID}
 	switch d.received.QoS {
 	case AtLeastOnce:
 		r.ack = packets.PUBACK
 	case ExactlyOnce:
 		r.ack = packets.PUBREC
 	}
-	for !in.admit(d, r) {
-		in.ready.raise()
-		select {
-		case <-in.room:
-		case <-in.link.alive.Done():
-			return nil
+	for !in.admit(r) {
+		in.ready.Raise()
+		if in.bytes.WaitBelow(in.conn.Alive, int64(in.subscription.MaxBufferedBytes)) != nil {
+			break
 		}
 	}
 	return nil
 }
 
-// admit queues d or discards it. It reports false if d has to wait for room.
-func (in *inbox) admit(d *delivery, r receipt) bool {
+// admit queues a message or discards it. It reports false if the message has to wait for room.
+func (in *inbox) admit(r receipt) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	switch {
@@ -120,70 +124,37 @@ func (in *inbox) admit(d *delivery, r receipt) bool {
 	case in.full():
 		return false
 	}
-	d.position = in.ledger.End()
-	in.ledger.Add(ledger.Range{From: d.position, To: d.position + 1})
+	r.position = in.ledger.End()
+	in.ledger.Add(ledger.Range{From: r.position, To: r.position + 1})
 	in.receipts = append(in.receipts, r)
-	in.bytes += int(r.size)
+	in.bytes.Take(int64(r.size))
 	if r.ack != 0 {
 		in.unacked++
-		in.owed[r.id] = true
+		in.awaitsAck[r.id] = true
 	}
-	if d.received.Retain && in.subscription.SkipRetained { // MQTT 3.1.1 cannot ask the broker for this
-		in.finishLocked(d.position)
+	if r.received.Retain && in.subscription.SkipRetained { // MQTT 3.1.1 cannot ask the broker for this
+		in.finishLocked(r.position)
 	} else {
-		in.queue = append(in.queue, d)
+		in.queue = append(in.queue, r.delivery)
 	}
-	in.arrived.raise()
+	in.changed.Raise()
 	return true
 }
 
-// retransmitted reports whether the broker has grown impatient, and sent a message that is
-// still here. A second ack could hit the next message to be given its identifier. The contents
+// retransmitted reports whether r repeats a message that still awaits its ack. Such a copy must
+// not be acked too, or that ack could hit the next message with the same identifier. The contents
 // are compared because Mosquitto can have two messages with one identifier in flight.
 func (in *inbox) retransmitted(r receipt) bool {
-	return r.message.Duplicate && r.ack != 0 && in.owed[r.id] && slices.ContainsFunc(in.receipts, func(held receipt) bool {
+	return r.received.Duplicate && r.ack != 0 && in.awaitsAck[r.id] && slices.ContainsFunc(in.receipts, func(held receipt) bool {
 		return held.id == r.id && held.ack == r.ack &&
-			held.message.Topic == r.message.Topic && bytes.Equal(held.message.Payload, r.message.Payload)
+			held.received.Topic == r.received.Topic && bytes.Equal(held.received.Payload, r.received.Payload)
 	})
 }
 
-func (in *inbox) full() bool { return in.bytes >= in.subscription.MaxBufferedBytes }
+func (in *inbox) full() bool { return !in.bytes.Below(int64(in.subscription.MaxBufferedBytes)) }
 
-// pushAll runs the messages through the stream until the lane or the link ends.
-func (in *inbox) pushAll() {
-	var batch []*delivery
-	for reported := false; ; {
-		in.mu.Lock()
-		batch, in.queue = in.queue, batch[:0]
-		starved := in.full() || in.unacked >= in.subscription.ReceiveMaximum
-		nack, stuck := in.nack, in.nack != nil && in.nackedAt == in.first
-		in.mu.Unlock()
-		if nack != nil && !reported && in.link.alive.Err() == nil {
-			reported = true
-			in.out.Report(fmt.Errorf("mqtt: a nacked message holds back all acks until the next connection: %w", nack))
-		}
-		for i, d := range batch {
-			if in.link.alive.Err() != nil || !in.lane.Push(&d.message, &d.Delivery, d) {
-				return
-			}
-			batch[i] = nil
-		}
-		if len(batch) > 0 {
-			in.logDropped()
-			continue
-		}
-		if starved && stuck {
-			in.out.Fail(fmt.Errorf("mqtt: the receive window is full behind a nacked message, so the broker sends no more: %w", nack))
-		} else if starved {
-			in.out.Flush()
-		}
-		select {
-		case <-in.arrived:
-		case <-in.lane.Done():
-			return
-		}
-	}
-}
+// starved reports whether no more messages can arrive until some are acked.
+func (in *inbox) starved() bool { return in.full() || in.unacked >= in.subscription.ReceiveMaximum }
 
 func (in *inbox) logDropped() {
 	in.mu.Lock()
@@ -203,35 +174,34 @@ func (in *inbox) finish(position int64) {
 }
 
 func (in *inbox) finishLocked(position int64) {
-	if in.closed || !in.ledger.Finish(position) {
+	if in.closed {
 		return
 	}
-	wasFull, head := in.full(), in.ledger.Head()
-	in.acknowledge(ledger.Range{From: in.first, To: head})
+	if in.receipts[position-in.first].finished = true; !in.ledger.Finish(position) {
+		return
+	}
+	head := in.ledger.Head()
+	in.acknowledge(in.receipts[:head-in.first])
 	in.receipts, in.first = in.receipts[head-in.first:], head
-	if wasFull {
-		in.room.raise()
-	}
-	if in.nack != nil {
-		in.arrived.raise()
+	if in.nack != nil || in.stalled && !in.starved() {
+		in.changed.Raise()
 	}
 }
 
-func (in *inbox) acknowledge(positions ledger.Range) {
-	for i := positions.From - in.first; i < positions.To-in.first; i++ {
-		r := &in.receipts[i]
-		in.bytes -= int(r.size)
+func (in *inbox) acknowledge(receipts []receipt) {
+	for _, r := range receipts {
+		in.bytes.Release(int64(r.size))
 		if r.ack != 0 {
-			in.link.ack(r.ack, r.id)
+			in.conn.Ack(r.ack, r.id)
 			in.unacked--
-			in.owed[r.id] = false
+			in.awaitsAck[r.id] = false
 		}
-		*r = receipt{}
 	}
+	clear(receipts)
 }
 
-// leave gives up on a nacked message. It stays unacknowledged, and so do those after it.
-func (in *inbox) leave(position int64, cause error) {
+// markNacked gives up on a nacked message. It stays unacknowledged, and so do those after it.
+func (in *inbox) markNacked(position int64, cause error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	switch {
@@ -240,7 +210,7 @@ func (in *inbox) leave(position int64, cause error) {
 		in.finishLocked(position)
 	case in.nack == nil || position < in.nackedAt:
 		in.nack, in.nackedAt = cause, position
-		in.arrived.raise()
+		in.changed.Raise()
 	}
 }
 
@@ -251,22 +221,19 @@ func (in *inbox) progress() observe.Progress {
 }
 
 // close disconnects, and returns an error if some acks were not written. Finished messages
-// behind an unfinished one stay unacknowledged: the protocol asks for acks in order, and
-// without them the unfinished one would come back as the newest of its topic.
+// behind an unfinished one stay unacknowledged, since the protocol asks for acks in order. If they
+// were acked, the unfinished one would come back alone and look like the newest of its topic.
 func (in *inbox) close() error {
 	in.mu.Lock()
 	in.closed = true
-	for finished := range in.ledger.Finished() {
-		clear(in.receipts[finished.From-in.first : finished.To-in.first]) // these were not dropped
-	}
 	for _, r := range in.receipts {
-		if r.size > 0 && r.ack == 0 {
+		in.bytes.Release(int64(r.size)) // The reader may be waiting for room.
+		if !r.finished && r.ack == 0 {
 			in.dropped++
 		}
 	}
 	in.mu.Unlock()
-	in.room.raise()
-	err := in.link.close()
+	err := in.conn.Close()
 	in.logDropped()
 	return err
 }

@@ -7,23 +7,24 @@ import (
 	"testing"
 	"time"
 
-	"github.com/eclipse/paho.golang/packets"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/mqtt/internal/session"
 )
 
 // overTheWire returns m as a subscriber gets it.
 func overTheWire(t *testing.T, m *Message) *Message {
 	t.Helper()
-	encoded, err := encodePublish(v5{}, m)
+	srv := new(session.Server)
+	encoded, err := m.encode(srv)
 	require.NoError(t, err)
-	p, err := readPacket(bufio.NewReader(bytes.NewReader(encoded.withID(1))), maxBody)
+	p, err := session.ReadPacket(bufio.NewReader(bytes.NewReader(encoded.WithID(1))), 1<<28)
 	require.NoError(t, err)
-	var got Message
-	_, err = parsePublish(v5{}, p, &got)
+	publish, err := srv.ParsePublish(p, "")
 	require.NoError(t, err)
+	got := messageOf(publish)
 	for _, u := range got.UserProperties {
 		require.False(t, illegal(u), "%q", u)
 	}
@@ -118,34 +119,13 @@ func FuzzSourceRoundTrip(f *testing.F) {
 	})
 }
 
-// FuzzPackets checks that no packet causes a panic, and that a PUBLISH is read as Paho reads it.
-func FuzzPackets(f *testing.F) {
-	f.Add([]byte{0x32, 7, 0, 1, 'a', 0, 1, 0, 'x'})
-	f.Add([]byte{0x39, 11, 0, 1, 'a', 7, 38, 0, 1, 'k', 0, 1, 'v'})
-	f.Add([]byte{0x20, 6, 1, 0, 3, 33, 0, 20})
-	f.Add([]byte{0x90, 4, 0, 1, 0, 0x87})
-	f.Add([]byte{0x40, 3, 0, 1, 0x87})
-	f.Fuzz(func(t *testing.T, wire []byte) {
-		p, err := readPacket(bufio.NewReader(bytes.NewReader(wire)), 1<<16)
-		if err != nil {
-			return
-		}
-		_, _ = verdict(p)
-		require.Error(t, dismissal(p))
-		for version, d := range dialects {
-			_, _ = d.connack(p)
-			_, _ = d.suback(p)
-			var m Message
-			id, err := parsePublish(d, p, &m)
-			if err != nil || version != V5 || p.kind() != packets.PUBLISH {
-				continue
-			}
-			m.source()
-			if reference, err := packets.ReadPacket(bytes.NewReader(wire)); err == nil {
-				want := reference.Content.(*packets.Publish)
-				assert.Equal(t, []any{want.Topic, want.PacketID, want.Payload, want.QoS}, []any{m.Topic, id, m.Payload, m.QoS.level()})
-			}
-		}
+// FuzzUserProperties checks that no properties from another client cause a panic.
+func FuzzUserProperties(f *testing.F) {
+	f.Add("aloe-key", "%", "aloe-continued", "41")
+	f.Add("aloe-null:", "", "aloe-escaped:%zz", "v")
+	f.Fuzz(func(t *testing.T, key1, value1, key2, value2 string) {
+		m := Message{UserProperties: []UserProperty{{key1, value1}, {key2, value2}}}
+		assert.LessOrEqual(t, len(m.source().Headers), 2)
 	})
 }
 

@@ -5,20 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/mqtt/internal/session"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
 )
-
-// revokeTimeout is how long the work of a lost connection has to finish. It then has as long
-// again to notice that it has been cancelled.
-const revokeTimeout = 5 * time.Second
 
 // Receive returns the stream of a subscription's messages, in one lane per connection.
 //
@@ -37,7 +33,7 @@ func Receive(config Config, subscription Subscription) stream.Stream[*Message] {
 			if err != nil {
 				return err
 			}
-			return (&receiver{server: srv, subscription: s, session: known, out: out}).run(ctx)
+			return (&receiver{server: srv, subscription: s, state: known, out: out}).run(ctx)
 		}
 	})
 }
@@ -51,46 +47,40 @@ type sessionState struct {
 
 // classify marks err. What the broker denies is the set-up's fault only if it has never worked.
 func (s *sessionState) classify(err error) error {
-	if causeOf(err) == login {
-		return classifySession(err, s.created.Load())
-	}
-	return classifySession(err, s.granted.Load())
+	return session.Classify(err, s.created.Load(), s.granted.Load())
 }
 
 // receiver is one subscription of a stream, over any number of connections.
 type receiver struct {
-	server       *server
+	server       *session.Server
 	subscription *Subscription
-	session      *sessionState
+	state        *sessionState
 	out          *broker.Outlet[*Message]
 
-	retired chan struct{} // closes when the latest connection's lane is out of the way
-	backoff backoff
+	retired chan struct{} // closes when the work on the latest connection's lane has ended
+	backoff broker.Backoff
 }
 
 func (r *receiver) run(ctx context.Context) error {
 	in, err := r.connect(ctx)
 	if err != nil {
-		return r.session.classify(err)
+		return r.state.classify(err)
 	}
 	if err := r.out.Start(ctx, r.subscription.describe(r.server)); err != nil {
 		_ = in.close()
 		return err
 	}
+	r.backoff.Connected()
 	for {
 		r.consume(ctx, in)
-		began := time.Now()
 		select {
 		case <-ctx.Done():
 			return r.stop(ctx, in)
-		case <-in.link.alive.Done():
+		case <-in.conn.Alive.Done():
 		}
-		lost := in.link.wait()
+		lost := in.conn.Wait()
 		_ = in.close()
-		if time.Since(began) >= stableAfter {
-			r.backoff = backoff{}
-		}
-		if in, err = r.reconnect(ctx, fmt.Errorf("mqtt: lost the connection to %s: %w", r.server.address, lost)); err != nil {
+		if in, err = r.reconnect(ctx, fmt.Errorf("mqtt: lost the connection to %s: %w", r.server.Address, lost)); err != nil {
 			return err
 		}
 	}
@@ -100,110 +90,71 @@ func (r *receiver) stop(ctx context.Context, in *inbox) error {
 	r.out.Drain()
 	if err := in.close(); err != nil {
 		return delegate.Unavailable(fmt.Errorf("mqtt: the last acks were not sent to %s, so their messages will be delivered again: %w",
-			r.server.address, err))
+			r.server.Address, err))
 	}
 	return ctx.Err()
 }
 
 // reconnect tries until it succeeds, ctx ends, or trying again would be wrong.
-func (r *receiver) reconnect(ctx context.Context, err error) (in *inbox, _ error) {
-	for err != nil {
-		err = r.session.classify(err)
-		// Taking the session back would start a fight that both clients lose.
-		if ctx.Err() == nil && (errors.Is(err, stream.ErrConfig) || errors.Is(err, ErrTakenOver)) {
-			return nil, err
+func (r *receiver) reconnect(ctx context.Context, lost error) (in *inbox, _ error) {
+	judge := func(err error) error {
+		if err = r.state.classify(err); errors.Is(err, ErrTakenOver) && ctx.Err() == nil {
+			r.out.Fail(err) // If both clients took the session back, they would displace each other for ever.
 		}
-		if ctx.Err() == nil {
-			r.out.Report(err)
-		}
-		if !await(ctx, nil, r.backoff.next()) {
-			return nil, ctx.Err()
-		}
-		in, err = r.connect(ctx)
+		return err
 	}
-	r.out.Report(nil)
-	r.out.Log(slog.LevelInfo, "reconnected to the MQTT broker", slog.String("broker", r.server.address))
+	if err := r.out.Reconnect(ctx, &r.backoff, judge(lost), func() (err error) {
+		in, err = r.connect(ctx)
+		return judge(err)
+	}); err != nil {
+		return nil, err
+	}
+	r.out.Log(slog.LevelInfo, "reconnected to the MQTT broker", slog.String("broker", r.server.Address))
 	return in, nil
 }
 
 // connect returns the inbox of a new connection that is subscribed.
 func (r *receiver) connect(ctx context.Context) (*inbox, error) {
-	h := r.subscription.hello(r.server)
-	// If the session was lost, such a CONNECT has made an empty one, which the next will resume.
-	h.unanswered = func() { r.session.subscribed.Store(false) }
-	l, err := r.server.connect(ctx, h)
+	options := r.subscription.connectOptions(r.server)
+	// If the broker had lost the session, a CONNECT whose answer never came has made an empty one.
+	// The next CONNACK would then say that the session is present, though it has no filters.
+	options.OnUnanswered = func() { r.state.subscribed.Store(false) }
+	conn, err := r.server.Connect(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	in := newInbox(r, l)
-	if !l.terms.sessionPresent {
-		r.session.subscribed.Store(false)
+	in := newInbox(r, conn)
+	if !conn.SessionPresent() {
+		r.state.subscribed.Store(false)
 	}
-	if r.session.created.Swap(true) && !l.terms.sessionPresent {
+	if r.state.created.Swap(true) && !conn.SessionPresent() {
 		r.reportLoss()
 	}
 	// On MQTT 3.1.1, subscribing again would replay the retained messages.
-	subscribed := r.session.subscribed.Load()
-	l.start(in.handle)
+	subscribed := r.state.subscribed.Load()
+	conn.Start(in.handle)
 	if subscribed {
 		return in, nil
 	}
-	if err := r.server.subscribe(ctx, l, r.subscription, in.ready); err != nil {
+	if err := r.server.Subscribe(ctx, conn, r.subscription.request(), in.ready); err != nil {
 		_ = in.close()
 		return nil, err
 	}
 	return in, nil
 }
 
-// subscribe asks for the filters on a link that has been started, and waits for ready.
-func (srv *server) subscribe(ctx context.Context, l *link, s *Subscription, ready signal) error {
-	err := s.request(srv, l)
-	if err == nil {
-		err = srv.awaitSuback(ctx, l, ready)
-	}
-	if err != nil {
-		return fmt.Errorf("mqtt: subscribe at %s: %w", srv.address, err)
-	}
-	return nil
-}
-
-// awaitSuback waits for ready. A refusal arrives as the end of the link. A resumed session's
-// backlog comes before the answer, so the wait is extended while that is arriving.
-func (srv *server) awaitSuback(ctx context.Context, l *link, ready signal) error {
-	const moreThanPings = 1 << 10 // bytes
-	for l.alive.Err() == nil {
-		before := l.received.Load()
-		select {
-		case <-ready:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(srv.ConnectTimeout):
-			if l.received.Load()-before < moreThanPings {
-				l.fail(fmt.Errorf("no answer within %v", srv.ConnectTimeout))
-			}
-		case <-l.alive.Done():
-		}
-	}
-	err := l.wait()
-	select {
-	case <-ready: // The answer came just before the end.
-		return nil
-	default:
-		return err
-	}
-}
-
 func (r *receiver) reportLoss() {
 	r.out.Log(slog.LevelError, "the MQTT broker lost the session, and any messages that were waiting in it",
-		slog.String("broker", r.server.address), slog.String("client_id", r.server.ClientID))
+		slog.String("broker", r.server.Address), slog.String("client_id", r.server.ClientID))
 	if notify := r.subscription.OnSessionLost; notify != nil {
-		r.out.Fail(guard("OnSessionLost", func() error { notify(); return nil }))
+		if err := broker.Guard(func() error { notify(); return nil }); err != nil {
+			r.out.Fail(fmt.Errorf("mqtt: OnSessionLost: %w", err))
+		}
 	}
 }
 
-// consume pushes the inbox's messages into a lane of their own, once the work of the
-// connection before has ended: these are the same messages again.
+// consume opens a lane for the inbox's messages. It first waits for the work of the previous
+// connection to end, because the broker delivers that work's messages again on this one.
 func (r *receiver) consume(ctx context.Context, in *inbox) {
 	previous, retired := r.retired, make(chan struct{})
 	r.retired = retired
@@ -216,26 +167,23 @@ func (r *receiver) consume(ctx context.Context, in *inbox) {
 			System: system, Topic: strings.Join(r.subscription.Filters, ","), Group: r.subscription.group(""),
 			Partition: -1, Progress: in.progress, KeepsNacked: true,
 		})
-		pushed := make(chan struct{})
-		r.out.Go(func() {
-			defer close(pushed)
-			in.pushAll()
+		feeding := make(chan struct{}, 1) // full while a feed runs
+		in.lane.Feed(func() {
+			feeding <- struct{}{}
+			defer func() { <-feeding }()
+			in.feed()
 		})
 		select {
 		case <-ctx.Done():
-		case <-in.link.alive.Done():
-			r.out.Revoke(revokeTimeout, in.lane)
-			await(ctx, pushed, revokeTimeout)
+			return
+		case <-in.conn.Alive.Done():
+		}
+		r.out.Revoke(r.subscription.RevokeTimeout, in.lane)
+		select { // A step that was cancelled gets as long again to notice that.
+		case feeding <- struct{}{}:
+			<-feeding
+		case <-time.After(r.subscription.RevokeTimeout):
+		case <-ctx.Done():
 		}
 	})
-}
-
-// guard calls one of the user's callbacks, and returns its error or its panic.
-func guard(name string, f func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("mqtt: %s: %w", name, &stream.PanicError{Value: value, Stack: debug.Stack()})
-		}
-	}()
-	return f()
 }

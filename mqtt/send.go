@@ -3,17 +3,18 @@ package mqtt
 import (
 	"context"
 
+	"github.com/aloestream/aloe/mqtt/internal/session"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Result is the broker's confirmation of a message.
-type Result struct {
-	Topic string
-	// NoSubscribers is set if an MQTT 5 broker said that no subscription matched the topic.
-	// Not every broker says so. Add a Check step to treat it as a failure.
-	NoSubscribers bool
-}
+//
+//	Topic         string
+//	NoSubscribers bool // an MQTT 5 broker said that no subscription matched the topic
+//
+// Not every broker says that. Add a Check step to treat it as a failure.
+type Result = session.Result
 
 // Send builds a message from each value and publishes it without waiting for the broker.
 // The results come out in each lane's order, and an element is acked only after its own.
@@ -21,9 +22,9 @@ type Result struct {
 func Send[T any](s stream.Stream[T], sender *Sender, build func(T) (*Message, error), opts ...stream.StepOption) stream.Stream[Result] {
 	var to broker.Sender[*Message, Result]
 	if sender != nil {
-		p := pipeline{sender: sender, route: new(route)}
+		p := pipeline{sender: sender, route: new(session.Route)}
 		if topic, ok := broker.DeclaredTopic(build); ok {
-			p.route, p.invalid = sender.outbox.route(topic), checkFixedTopic("Encode", topic)
+			p.route, p.invalid = sender.session.Route(topic), checkFixedTopic("Encode", topic)
 		}
 		to = p
 	}
@@ -33,7 +34,7 @@ func Send[T any](s stream.Stream[T], sender *Sender, build func(T) (*Message, er
 // pipeline is a Sender as the stream package uses it.
 type pipeline struct {
 	sender  *Sender
-	route   *route
+	route   *session.Route
 	invalid error // what is wrong with the topic that was given to Encode
 }
 
@@ -41,15 +42,15 @@ func (p pipeline) Check(ctx context.Context) error {
 	if p.invalid != nil {
 		return p.invalid
 	}
-	return p.sender.check(ctx)
+	return p.sender.session.Check(ctx)
 }
 
 func (p pipeline) Send(ctx context.Context, m *Message, done broker.Promise[Result]) {
-	p.sender.send(ctx, propagated(ctx, m), &flight{route: p.route, done: done})
+	p.sender.send(ctx, propagated(ctx, m), &session.PendingSend{Route: p.route, Promise: done})
 }
 
 func (p pipeline) SendAlone(ctx context.Context, m *Message) (Result, error) {
-	return p.sender.sendAlone(ctx, m, &flight{route: p.route})
+	return p.sender.sendAlone(ctx, m, &session.PendingSend{Route: p.route})
 }
 
 // Address gives every message a key, since order on a topic always matters.

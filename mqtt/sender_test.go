@@ -17,6 +17,7 @@ import (
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/mqtt"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/codec"
 )
 
@@ -269,6 +270,24 @@ func TestCloseWaitsForConfirmations(t *testing.T) {
 		assert.ErrorIs(t, sender.SendMessage(t.Context(), &mqtt.Message{Topic: "out"}), stream.ErrSenderClosed)
 		assert.ErrorIs(t, sender.Endpoint("out").Check(t.Context()), stream.ErrSenderClosed)
 	})
+}
+
+func TestCloseGivesUpOnASilentBroker(t *testing.T) {
+	for name, answer := range map[string]func(*script){
+		"connected":  func(s *script) { s.accept(packets.Connack{}) },
+		"connecting": func(s *script) { s.greeted() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, func(t *testing.T, s *script) {
+				began, sender := time.Now(), newSender(t, s.config())
+				outcomes := enqueue(t, sender, "a")
+				answer(s)
+				sender.Close()
+				assert.ErrorIs(t, next(t, outcomes), stream.ErrSenderClosed)
+				assert.Equal(t, broker.CloseTimeout, time.Since(began))
+			})
+		})
+	}
 }
 
 func TestCloseGivesUpOnAnUnreachableBroker(t *testing.T) {

@@ -5,6 +5,9 @@ import (
 	"context"
 
 	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/aloestream/aloe/mqtt/internal/session"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // CreateSession subscribes the session of config.ClientID and disconnects, so that the broker
@@ -16,21 +19,21 @@ func CreateSession(ctx context.Context, config Config, subscription Subscription
 	if err != nil {
 		return err
 	}
-	l, err := srv.connect(ctx, s.hello(srv))
+	conn, err := srv.Connect(ctx, s.connectOptions(srv))
 	if err != nil {
-		return classifySession(err, false)
+		return session.Classify(err, false, false)
 	}
-	granted := newSignal()
-	l.start(func(p packet) (err error) {
-		if p.kind() == packets.SUBACK {
-			if err = s.granted(srv, p); err == nil {
-				granted.raise()
+	granted := broker.NewSignal()
+	conn.Start(func(p session.Packet) (err error) {
+		if p.Kind() == packets.SUBACK {
+			if err = srv.CheckSuback(s.request(), p); err == nil {
+				granted.Raise()
 			}
 		}
 		return err
 	})
-	err = srv.subscribe(ctx, l, s, granted)
-	return classifySession(cmp.Or(err, l.close()), false)
+	err = srv.Subscribe(ctx, conn, s.request(), granted)
+	return session.Classify(cmp.Or(err, conn.Close()), false, false)
 }
 
 // DeleteSession makes the broker forget the session of config.ClientID: its filters, and the
@@ -43,10 +46,10 @@ func DeleteSession(ctx context.Context, config Config) error {
 	if srv.ClientID == "" {
 		return configError(missingClientID)
 	}
-	l, err := srv.connect(ctx, hello{clientID: srv.ClientID})
+	conn, err := srv.Connect(ctx, session.ConnectOptions{ClientID: srv.ClientID})
 	if err != nil {
-		return classifySession(err, false)
+		return session.Classify(err, false, false)
 	}
-	l.start(packet.unexpected)
-	return classifySession(l.close(), false)
+	conn.Start(session.Packet.Unexpected)
+	return session.Classify(conn.Close(), false, false)
 }

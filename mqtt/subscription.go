@@ -1,17 +1,14 @@
 package mqtt
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"slices"
 	"time"
 
-	"github.com/eclipse/paho.golang/packets"
-
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/mqtt/internal/session"
 )
 
 // Subscription says what to receive.
@@ -39,6 +36,9 @@ type Subscription struct {
 	// SessionExpiry is how long the broker keeps the session, with its messages, while nobody is
 	// connected to it. The default is for ever. On MQTT 3.1.1 the broker alone decides.
 	SessionExpiry time.Duration `env:"SESSION_EXPIRY"`
+	// RevokeTimeout is how long started work may go on when its connection is lost. Then its
+	// context is cancelled. The default is 5 s.
+	RevokeTimeout time.Duration `env:"REVOKE_TIMEOUT"`
 
 	// OnSessionLost is called when a reconnection finds that the broker has lost the session,
 	// and with it any messages that were waiting. The loss is also logged as an error.
@@ -50,28 +50,26 @@ type Subscription struct {
 	Nacknowledger func(context.Context, *Message, error) error `env:"-" json:"-"`
 }
 
-// messageOverhead is roughly the memory that a message takes besides its packet.
-const messageOverhead = 512
-
 // resolve checks the subscription and gives it its defaults.
-func (s Subscription) resolve(c Config) (*server, *Subscription, error) {
+func (s Subscription) resolve(c Config) (*session.Server, *Subscription, error) {
 	srv, err := c.resolve()
 	if err != nil {
 		return nil, nil, err
 	}
 	s.Filters = slices.Clone(s.Filters)
-	if srv.Version == V311 {
+	if srv.V311 {
 		s.ReceiveMaximum = cmp.Or(s.ReceiveMaximum, 20)
 	}
 	s.ReceiveMaximum = cmp.Or(s.ReceiveMaximum, 1000)
 	s.MaxBufferedBytes = cmp.Or(s.MaxBufferedBytes, 32<<20)
 	s.SessionExpiry = cmp.Or(s.SessionExpiry, math.MaxInt64)
+	s.RevokeTimeout = cmp.Or(s.RevokeTimeout, 5*time.Second)
 	return srv, &s, s.check(srv)
 }
 
 const missingClientID = "Config.ClientID is required: it names the session that keeps the messages across restarts"
 
-func (s *Subscription) check(srv *server) error {
+func (s *Subscription) check(srv *session.Server) error {
 	switch {
 	case srv.ClientID == "":
 		return configError(missingClientID)
@@ -81,8 +79,8 @@ func (s *Subscription) check(srv *server) error {
 		return configError("Subscription.QoS is %d; use mqtt.AtMostOnce, mqtt.AtLeastOnce or mqtt.ExactlyOnce", s.QoS)
 	case s.ReceiveMaximum < 0 || s.ReceiveMaximum > math.MaxUint16:
 		return configError("Subscription.ReceiveMaximum is %d; it must be from 1 to 65,535", s.ReceiveMaximum)
-	case s.MaxBufferedBytes < 0 || s.SessionExpiry < 0:
-		return configError("Subscription.MaxBufferedBytes and Subscription.SessionExpiry must not be negative")
+	case s.MaxBufferedBytes < 0 || s.SessionExpiry < 0 || s.RevokeTimeout < 0:
+		return configError("Subscription.MaxBufferedBytes, SessionExpiry and RevokeTimeout must not be negative")
 	}
 	for _, filter := range s.Filters {
 		if err := checkFilter(filter); err != nil {
@@ -92,50 +90,20 @@ func (s *Subscription) check(srv *server) error {
 	return nil
 }
 
-func (s *Subscription) hello(srv *server) hello {
-	return hello{clientID: srv.ClientID, sessionExpiry: seconds(s.SessionExpiry), receiveMaximum: uint16(s.ReceiveMaximum)}
+func (s *Subscription) connectOptions(srv *session.Server) session.ConnectOptions {
+	return session.ConnectOptions{ClientID: srv.ClientID, SessionExpiry: session.Seconds(s.SessionExpiry), ReceiveMaximum: uint16(s.ReceiveMaximum)}
 }
 
-// request sends the SUBSCRIBE.
-func (s *Subscription) request(srv *server, l *link) error {
-	if expiry := l.terms.sessionExpiry; expiry != nil && *expiry == 0 && s.QoS != AtMostOnce {
-		return refuse(right, "the broker keeps no session for client ID %q, so unacked messages would be lost", srv.ClientID)
-	}
-	var request bytes.Buffer
-	if err := srv.dialect.subscribe(&request, s); err != nil {
-		return err
-	}
-	if request.Len() > l.terms.maxPacket {
-		return refuse(right, "the filters take %d bytes, and the broker accepts %d", request.Len(), l.terms.maxPacket)
-	}
-	l.send(request.Bytes())
-	return nil
-}
-
-// granted checks that a SUBACK gives all that was asked for.
-func (s *Subscription) granted(srv *server, p packet) error {
-	codes, err := srv.dialect.suback(p)
-	if err != nil || len(codes) != len(s.Filters) {
-		return cmp.Or(err, errMalformed)
-	}
-	for i, code := range codes {
-		switch {
-		case code >= failure:
-			return fmt.Errorf("the broker refused the filter %q: %w", s.Filters[i], refusalOf(packets.SUBACK, code, nil))
-		case code < s.QoS.level():
-			return refuse(right, "the broker granted the filter %q only QoS %d and not %d; "+
-				"raise the broker's limit, or lower Subscription.QoS", s.Filters[i], code, s.QoS.level())
-		}
-	}
-	return nil
+func (s *Subscription) request() session.Subscription {
+	return session.Subscription{Filters: s.Filters, QoS: s.QoS.level(), SkipRetained: s.SkipRetained}
 }
 
 // describe returns what the start-up checks of a stream need to know.
-func (s *Subscription) describe(srv *server) delegate.Subscription {
+func (s *Subscription) describe(srv *session.Server) delegate.Subscription {
 	return delegate.Subscription{
-		NoHeaders: srv.Version == V311,
+		NoHeaders: srv.V311,
 		Reads: func(to delegate.Destination) bool {
-			return to.System == system && to.Cluster == srv.cluster() &&
+			return to.System == system && to.Cluster == clusterOf(srv) &&
 				slices.ContainsFunc(s.Filters, func(filter string) bool { return matches(filter, to.Topic) })
 		},
 	}

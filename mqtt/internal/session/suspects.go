@@ -1,4 +1,4 @@
-package mqtt
+package session
 
 import (
 	"hash/maphash"
@@ -18,7 +18,8 @@ const (
 // the part that every message has.
 //
 // So the first refusal is never the message's fault. A later one is, if the broker has confirmed
-// a comparable message in between, and has not since gone back on any such refusal.
+// a comparable message in between. If the broker ever accepts a message that it had refused, its
+// refusals prove nothing, and all suspects are forgotten.
 type suspects map[fingerprint]*suspect
 
 // fingerprint recognises a message that is sent again. It leaves out the properties, because
@@ -30,7 +31,7 @@ type fingerprint struct {
 
 type suspect struct {
 	cause      cause // unexplained or topicName
-	route      *route
+	route      *Route
 	flags      byte // the QoS and the retain flag
 	refused    time.Time
 	singledOut bool // the broker has confirmed a comparable message since the first refusal
@@ -38,37 +39,36 @@ type suspect struct {
 
 var fingerprintSeed = maphash.MakeSeed()
 
-func (f *flight) fingerprint() fingerprint {
-	return fingerprint{f.topic, maphash.Bytes(fingerprintSeed, f.payload())}
+func (send *PendingSend) fingerprint() fingerprint {
+	return fingerprint{send.Topic, maphash.Bytes(fingerprintSeed, send.payload())}
 }
 
-// singledOut reports whether the broker has refused f for this cause, and then confirmed a
+// singledOut reports whether the broker has refused send for this cause, and then confirmed a
 // comparable message.
-func (s suspects) singledOut(f *flight, c cause) bool {
-	known := s[f.fingerprint()]
+func (s suspects) singledOut(send *PendingSend, c cause) bool {
+	known := s[send.fingerprint()]
 	return known != nil && known.cause == c && known.singledOut
 }
 
-// refused notes a refusal of f, and reports whether it is f's own fault.
-func (s suspects) refused(f *flight, c cause) (guilty bool) {
-	key := f.fingerprint()
-	if s.singledOut(f, c) {
+// refused notes a refusal of send, and reports whether it is send's own fault.
+func (s suspects) refused(send *PendingSend, c cause) (guilty bool) {
+	key := send.fingerprint()
+	if s.singledOut(send, c) {
 		delete(s, key)
 		return true
 	}
 	if s[key] != nil || len(s) < maxSuspects {
-		s[key] = &suspect{cause: c, route: f.route, flags: f.flags(), refused: time.Now()}
+		s[key] = &suspect{cause: c, route: send.Route, flags: send.flags(), refused: time.Now()}
 	}
 	return false
 }
 
-// confirmed notes that the broker has taken f. If it had refused f before, then it refuses good
-// messages too, and all the evidence is void.
-func (s suspects) confirmed(f *flight, now time.Time) {
+// confirmed notes that the broker has taken send.
+func (s suspects) confirmed(send *PendingSend, now time.Time) {
 	if len(s) == 0 {
 		return
 	}
-	if f.strikes > 0 || s[f.fingerprint()] != nil {
+	if send.hangUps > 0 || s[send.fingerprint()] != nil {
 		clear(s)
 	}
 	for key, known := range s {
@@ -77,9 +77,9 @@ func (s suspects) confirmed(f *flight, now time.Time) {
 			delete(s, key)
 		case known.singledOut:
 		case known.cause == topicName:
-			known.singledOut = f.route == known.route && f.topic != key.topic && firstLevel(f.topic) == firstLevel(key.topic)
+			known.singledOut = send.Route == known.route && send.Topic != key.topic && firstLevel(send.Topic) == firstLevel(key.topic)
 		default: // Rights can differ by topic, by QoS and by the retain flag.
-			known.singledOut = f.topic == key.topic && f.flags() == known.flags
+			known.singledOut = send.Topic == key.topic && send.flags() == known.flags
 		}
 	}
 }

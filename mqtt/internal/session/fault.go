@@ -1,12 +1,9 @@
-package mqtt
+package session
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +15,18 @@ import (
 )
 
 // This file decides whose fault each error is, for senders, endpoints and sources alike.
+
+// Package mqtt publishes and explains these.
+var (
+	ErrNoSubscribers  = errors.New("no subscription matches the topic, so the broker discarded the message")
+	ErrInvalidMessage = errors.New("invalid message")
+	ErrTakenOver      = errors.New("another client connected with the same client ID")
+)
+
+var (
+	errMalformed = errors.New("the broker sent a malformed packet")
+	errSilent    = errors.New("the broker has been silent for longer than the keep-alive")
+)
 
 // cause is what an error is put down to.
 type cause uint8
@@ -90,12 +99,8 @@ var reasons = map[byte]reason{
 	0xA2: {name: "Wildcard subscriptions not supported", suback: right, disconnect: right},
 }
 
-// sameAs gives the code of MQTT 5 for each CONNACK code of MQTT 3.1.1.
-var sameAs = map[byte]byte{1: 0x84, 2: 0x85, 3: 0x88, 4: 0x86, 5: 0x87}
-
-// certificateAlerts are the TLS alerts by which a broker rejects the client's certificate: bad,
-// unsupported, revoked, expired, unknown, from an unknown authority, denied access, and missing.
-var certificateAlerts = []tls.AlertError{42, 43, 44, 45, 46, 48, 49, 116}
+// connackCodes311 gives the code of MQTT 5 for each CONNACK code of MQTT 3.1.1.
+var connackCodes311 = map[byte]byte{1: 0x84, 2: 0x85, 3: 0x88, 4: 0x86, 5: 0x87}
 
 // causeOf returns what err is put down to.
 func causeOf(err error) cause {
@@ -103,25 +108,16 @@ func causeOf(err error) cause {
 		return r.cause
 	}
 	switch {
-	case errors.Is(err, ErrInvalidMessage), errors.Is(err, ErrTooLarge):
+	case errors.Is(err, ErrInvalidMessage), errors.Is(err, broker.ErrTooLarge):
 		return content
 	case errors.Is(err, ErrNoSubscribers):
 		return right
-	case certificateRejected(err):
+	case broker.CertificateRejected(err):
 		return login
 	case errors.Is(err, errSilent), errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, errMalformed), errors.Is(err, ErrTakenOver):
 		return transient
 	}
 	return unexplained
-}
-
-// certificateRejected reports whether either side of a TLS handshake distrusts the other.
-func certificateRejected(err error) bool {
-	if remote, ok := errors.AsType[*net.OpError](err); ok && remote.Op == "remote error" {
-		// The type of a received alert is not exported.
-		return slices.ContainsFunc(certificateAlerts, func(a tls.AlertError) bool { return a.Error() == remote.Err.Error() })
-	}
-	return errors.As(err, new(*tls.CertificateVerificationError))
 }
 
 // denied reports whether the cause lies in the set-up.
@@ -142,16 +138,25 @@ func classify(err error, worked time.Time) error {
 	return delegate.Unavailable(err)
 }
 
-// classifySession marks an error of a receiver's session, where no message can be at fault.
-// worked says whether the thing that err denies, if it denies any, has worked in this Run.
-func classifySession(err error, worked bool) error {
-	if c := causeOf(err); c == content || c.denied() && worked {
+// Classify marks an error of a receiver's session, where no message can be at fault. loggedIn and
+// subscribed say what has worked in this Run. A denial of that is an outage, and not the set-up's fault.
+func Classify(err error, loggedIn, subscribed bool) error {
+	c, worked := causeOf(err), subscribed
+	if c == login {
+		worked = loggedIn
+	}
+	if c == content || c.denied() && worked {
 		return delegate.Unavailable(err)
 	}
 	return classify(err, time.Time{})
 }
 
-// refusal is the broker's no, whether it came as a reason code or follows from the broker's terms.
+// NoSuchQoS returns the error for a message whose QoS does not exist.
+func NoSuchQoS(level int) error {
+	return fmt.Errorf("%w: %w", ErrInvalidMessage, refuse(qos, "there is no QoS %d", level))
+}
+
+// refusal is an error that the broker has sent as a reason code, or that follows from its CONNACK.
 type refusal struct {
 	cause cause
 	code  byte // 0 if there was none
@@ -187,7 +192,7 @@ func refusalOf(kind, code byte, p *packets.Properties) error {
 
 // refusalOf311 returns the error for a CONNACK code of MQTT 3.1.1.
 func refusalOf311(code byte) error {
-	if same, ok := sameAs[code]; ok {
+	if same, ok := connackCodes311[code]; ok {
 		return refuse(reasons[same].connack, "%s (code %d)", reasons[same].name, code)
 	}
 	return refusalOf(packets.CONNACK, code, nil)

@@ -1,0 +1,69 @@
+package mqtt
+
+import "fmt"
+
+// feed pushes the inbox's messages through the stream, until the lane or the connection ends.
+func (in *inbox) feed() {
+	in.requeue()
+	var batch []*delivery
+	for reported := false; ; {
+		in.mu.Lock()
+		batch, in.queue = in.queue, batch[:0]
+		in.stalled = len(batch) == 0 && in.starved()
+		stalled, nack, nackIsOldest := in.stalled, in.nack, in.nack != nil && in.nackedAt == in.first
+		in.mu.Unlock()
+		if nack != nil && !reported && in.conn.Alive.Err() == nil {
+			reported = true
+			in.out.Report(fmt.Errorf("mqtt: a nacked message holds back all acks until the next connection: %w", nack))
+		}
+		for i, d := range batch {
+			if in.conn.Alive.Err() != nil || !in.lane.Push(&d.message, &d.Delivery, d) {
+				return
+			}
+			batch[i] = nil
+		}
+		if stalled && nackIsOldest {
+			in.out.Fail(fmt.Errorf("mqtt: the receive window is full behind a nacked message, so the broker sends no more: %w", nack))
+		}
+		if len(batch) > 0 {
+			in.logDropped()
+		} else if !in.awaitChange(stalled) {
+			return
+		}
+	}
+}
+
+// awaitChange waits until the feed has something to do, and reports whether the lane is still open.
+func (in *inbox) awaitChange(stalled bool) bool {
+	if stalled {
+		in.out.Flush()
+		defer in.lane.Stall()()
+	}
+	select {
+	case <-in.changed:
+		return true
+	case <-in.lane.Done():
+		return false
+	}
+}
+
+// requeue queues every unfinished message again after a rewind, nacked ones included. The broker
+// is not involved: it still awaits their acks.
+func (in *inbox) requeue() {
+	in.mu.Lock()
+	nacked := in.nack != nil
+	if in.fed {
+		in.queue, in.nack = nil, nil
+		for i := range in.receipts {
+			if r := &in.receipts[i]; !r.finished {
+				r.delivery = r.again()
+				in.queue = append(in.queue, r.delivery)
+			}
+		}
+	}
+	in.fed = true
+	in.mu.Unlock()
+	if nacked && in.conn.Alive.Err() == nil {
+		in.out.Report(nil)
+	}
+}

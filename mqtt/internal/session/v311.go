@@ -1,0 +1,52 @@
+package session
+
+import (
+	"bytes"
+	"io"
+
+	packets5 "github.com/eclipse/paho.golang/packets"
+	"github.com/eclipse/paho.mqtt.golang/packets"
+)
+
+// v311 is MQTT 3.1.1.
+type v311 struct{}
+
+func (v311) writeConnect(w io.Writer, srv *Server, options ConnectOptions) error {
+	return (&packets.ConnectPacket{
+		FixedHeader:  packets.FixedHeader{MessageType: packets.Connect},
+		ProtocolName: "MQTT", ProtocolVersion: 4,
+		ClientIdentifier: options.ClientID, CleanSession: options.SessionExpiry == 0, Keepalive: uint16(Seconds(srv.KeepAlive)),
+		UsernameFlag: srv.Username != "", Username: srv.Username,
+		PasswordFlag: srv.Password != "", Password: []byte(srv.Password),
+	}).Write(w)
+}
+
+func (v311) parseConnack(p Packet) (connack, error) {
+	var ack packets.ConnackPacket
+	if err := ack.Unpack(bytes.NewReader(p.Body)); err != nil {
+		return connack{}, malformed(err)
+	}
+	if ack.ReturnCode != packets.Accepted {
+		return connack{}, connectionRefused(refusalOf311(ack.ReturnCode))
+	}
+	return defaultConnack(ack.SessionPresent), nil
+}
+
+func (v311) disconnect() []byte { return []byte{packets.Disconnect << 4, 0} }
+
+func (v311) writeSubscribe(w io.Writer, s Subscription) error {
+	return (&packets.SubscribePacket{
+		FixedHeader: packets.FixedHeader{MessageType: packets.Subscribe, Qos: 1},
+		MessageID:   1, Topics: s.Filters, Qoss: bytes.Repeat([]byte{s.QoS}, len(s.Filters)),
+	}).Write(w)
+}
+
+func (v311) parseSuback(p Packet) ([]byte, error) {
+	var ack packets.SubackPacket
+	err := ack.Unpack(bytes.NewReader(p.Body))
+	return ack.ReturnCodes, malformed(err)
+}
+
+func (v311) packProperties(*packets5.Properties) ([]byte, error) { return nil, nil }
+
+func (v311) cutProperties(body []byte) (*packets5.Properties, []byte, error) { return nil, body, nil }
