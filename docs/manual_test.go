@@ -147,6 +147,12 @@ func Example_consumeBatches() {
 	fmt.Println(err)
 }
 
+func Example_maxBytes() {
+	limit := stream.MaxBytes(5<<20, func(r *kafka.Record) int { return len(r.Value) })
+	saved := stream.ConsumeBatches(orders, 1000, time.Second, insertAll, limit)
+	_ = saved
+}
+
 func Example_memberErrors() {
 	insertEach := func(ctx context.Context, batch []*kafka.Record) error {
 		errs := make(stream.MemberErrors, len(batch))

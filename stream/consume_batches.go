@@ -18,8 +18,8 @@ import (
 //
 // A member may so be handed to f several times: f must be atomic or idempotent.
 func ConsumeBatches[T any](s Stream[T], size int, wait time.Duration, f func(context.Context, []T) error, opts ...StepOption) Stream[T] {
-	s, config := newStep(s, "ConsumeBatches", f, opts)
-	return batching(s.with(engine.Facts{Effects: !config.Pure}), "ConsumeBatches", size, wait, func(e engine.Env, next engine.Sink[T]) func(*engine.Sequence, engine.Members[T]) {
+	s, config := newBatchStep(s, "ConsumeBatches", f, opts)
+	return batching(s.with(engine.Facts{Effects: !config.Pure}), config, size, wait, func(e engine.Env, next engine.Sink[T]) func(*engine.Sequence, engine.Members[T]) {
 		c := engine.NewCall(config, e, func(ctx context.Context, values []T) (struct{}, error) { return struct{}{}, f(ctx, values) })
 		return func(seq *engine.Sequence, batch engine.Members[T]) { engine.ConsumeBatch(c, seq, batch, next) }
 	})

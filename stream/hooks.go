@@ -7,6 +7,7 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/engine"
 	"github.com/aloestream/aloe/internal/syncx"
+	"github.com/aloestream/aloe/stream/lane"
 )
 
 // OnAck calls f with the value as it is here when a later step acks the element: because
@@ -95,3 +96,18 @@ func (s Stream[T]) WithContext(f func(context.Context, T) context.Context, opts 
 }
 
 var errNoContext = errors.New("the function returned a nil context")
+
+// OnLaneEvent calls f with each event in the life of the lanes of the sources before it, as
+// described for [lane.Listener]. It costs an element nothing. A flush of all lanes is left out,
+// since f holds no elements.
+func (s Stream[T]) OnLaneEvent(f func(context.Context, lane.Event) error) Stream[T] {
+	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
+		return s.subscribe(e.Listening(listenerFunc(f)), next)
+	}).require(f != nil, "OnLaneEvent was given a nil function")
+}
+
+type listenerFunc func(context.Context, lane.Event) error
+
+func (f listenerFunc) HandleLaneEvent(ctx context.Context, event lane.Event) error {
+	return f(ctx, event)
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/lane"
 	"github.com/aloestream/aloe/stream/streamtest"
 )
 
@@ -243,4 +244,25 @@ func TestAnElementLeftUnfinishedByHandEndsTheSubscription(t *testing.T) {
 			assert.Zero(t, source.Elements()[1].Deliveries)
 		})
 	}
+}
+
+func TestOnLaneEvent(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		source, seen := streamtest.NewOpenSource(1), new(journal[string])
+		running := start(t, source.Stream().OnLaneEvent(func(_ context.Context, event lane.Event) error {
+			switch e := event.(type) {
+			case lane.Opened:
+				seen.add(fmt.Sprint("opened at ", e.Position))
+			case lane.Closed:
+				seen.add(string(e.Reason))
+			}
+			return nil
+		}))
+		source.Revoke(0, time.Second)
+		source.Assign(0)
+		pass(time.Second)
+		_, err := running.stop()
+		assert.NoError(t, err)
+		assert.Equal(t, []string{"opened at 0", "revoked", "opened at 1", "stopped"}, seen.all())
+	})
 }

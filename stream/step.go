@@ -34,6 +34,12 @@ func Pure() StepOption { return func(c *engine.StepConfig) { c.Pure = true } }
 // newStep describes a step that runs the user's function f after s, and returns s with the
 // facts that hold after it.
 func newStep[T any](s Stream[T], operator string, f any, opts []StepOption) (Stream[T], engine.StepConfig) {
+	s, c := newBatchStep(s, operator, f, opts)
+	return s.require(c.Bytes == nil, "step %s: MaxBytes is only for a batch", c.Name), c
+}
+
+// newBatchStep is newStep for a step that takes batches.
+func newBatchStep[T any](s Stream[T], operator string, f any, opts []StepOption) (Stream[T], engine.StepConfig) {
 	c := engine.StepConfig{Name: operator, Before: s.facts}
 	pointer := reflect.ValueOf(f).Pointer()
 	if fn := runtime.FuncForPC(pointer); fn != nil {

@@ -17,7 +17,14 @@ type StepConfig struct {
 	Timeout time.Duration
 	Timed   bool
 	Pure    bool
-	Before  Facts // of the stream that feeds the step
+	Bytes   *ByteLimit // nil unless the step is a batch that is bounded by bytes
+	Before  Facts      // of the stream that feeds the step
+}
+
+// ByteLimit bounds the bytes of a batch.
+type ByteLimit struct {
+	Max  int
+	Size any // a func(T) int, for the batch's member type
 }
 
 // step is a step of one subscription.
