@@ -40,8 +40,8 @@ type Failure struct {
 	// Applied counts how often the policy now being asked has already been applied to
 	// this element at this step.
 	Applied int
-	// Held is how long the element has been held, and Probes how many probes have failed
-	// during the present hold. See [Hold].
+	// Held is how long the element has been held, and Probes how many rounds of probes have
+	// failed during the present hold. See [Hold].
 	Held   time.Duration
 	Probes int
 	// HoldExpired is set if a Hold has passed this failure on because its WithMaxHold had run out.

@@ -64,6 +64,41 @@ func TestRecordsThatLookLikeAnOutageDoNotStopTheHealthy(t *testing.T) {
 	}
 }
 
+func TestRecordsThatLookLikeAnOutageMayBeAnywhere(t *testing.T) {
+	for name, dead := range map[string]func(i int) bool{
+		"on both sides": func(i int) bool { return i < 200 || i >= 1200 },
+		"spread out":    func(i int) bool { return i%7 < 2 },
+	} {
+		bubble(t, name, func(t *testing.T) {
+			source, m := streamtest.NewOpenSource[int](), new(merchants)
+			for i := range 1400 {
+				if dead(i) {
+					i = -1 - i
+				}
+				source.Add(i)
+			}
+			running := m.start(t, source, 16)
+			pass(time.Minute)
+			assert.EqualValues(t, 1000, m.served.Load())
+			_, err := running.stop()
+			assert.NoError(t, err)
+		})
+	}
+	bubble(t, "and wait through a real outage with the healthy", func(t *testing.T) {
+		source, m := negatives(200), new(merchants)
+		m.down.Store(true)
+		running := m.start(t, source, 16)
+		pass(time.Second)
+		source.Add(numbers(20)...)
+		pass(10 * time.Minute)
+		m.down.Store(false)
+		pass(10 * time.Second)
+		assert.EqualValues(t, 20, m.served.Load())
+		_, err := running.stop()
+		assert.NoError(t, err)
+	})
+}
+
 func TestWorkResumesSoonAfterAnOutage(t *testing.T) {
 	for _, poisons := range []int{0, 200} {
 		for _, length := range []time.Duration{time.Second, time.Minute, time.Hour} {
@@ -76,7 +111,7 @@ func TestWorkResumesSoonAfterAnOutage(t *testing.T) {
 				before := m.calls.Load()
 				source.Add(numbers(500)...)
 				pass(length)
-				assert.Less(t, m.calls.Load()-before, 32+10+2*int64(length/(3*time.Second)), "the workers' calls, and then only probes")
+				assert.Less(t, m.calls.Load()-before, 32+70+2*3*int64(length/(3*time.Second)), "the workers' calls, and then only probes")
 				m.down.Store(false)
 				pass(10 * time.Second)
 				assert.EqualValues(t, 501, m.served.Load())

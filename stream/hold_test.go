@@ -74,7 +74,7 @@ func TestOutage(t *testing.T) {
 				assert.Equal(t, "4", headerOf(m, "x-failed-attempts"), "holding charges no attempts")
 			}
 			assert.Len(t, db.stored.all(), 10_000)
-			assert.Less(t, len(db.refused.all()), 8+20, "one call for each lane in flight, and then only probes")
+			assert.Less(t, len(db.refused.all()), 8+2*20, "one call for each lane in flight, and then only probes")
 			last := map[int]int{}
 			for _, v := range db.stored.all() {
 				require.GreaterOrEqual(t, v, last[v%100], "a key's order")

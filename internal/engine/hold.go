@@ -2,6 +2,7 @@ package engine
 
 import (
 	"container/list"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -9,9 +10,17 @@ import (
 	"github.com/aloestream/aloe/internal/syncx"
 )
 
-// relapseDivisor shortens the wait for a hold's first probe while elements are held aside. The
-// failure that began the hold is then most likely one more of their kind, and no outage.
-const relapseDivisor = 20
+const (
+	// relapseDivisor shortens the wait for a hold's first probe while elements are held aside. The
+	// failure that began the hold is then most likely one more of their kind, and no outage.
+	relapseDivisor = 20
+	// A round has one more probe for each membersPerProbe waiting elements, up to maxRound.
+	membersPerProbe = 64
+	maxRound        = 3
+	// relapseRound is the size of a hold's first relapseRounds rounds while elements are held aside.
+	relapseRound  = 16
+	relapseRounds = 4
+)
 
 // gate says whether one step may be called, and has its holds.
 type gate struct {
@@ -32,9 +41,9 @@ type gate struct {
 // hold is one period in which waiting elements take turns to probe a step. The gate's mutex
 // guards it.
 //
-// The elements that failed may be poison that looks like an outage, and so may any number of
-// those just behind them. So the turns alternate between the element that has waited longest
-// and the newest of those that have failed least, which is the likeliest to be healthy.
+// Any number of them may be poison that looks like an outage, and they may be anywhere in the
+// queue. So when many are waiting, the probes come in rounds, one directly after another, and
+// each is chosen in a different way.
 type hold struct {
 	aside   bool
 	since   time.Time
@@ -42,7 +51,8 @@ type hold struct {
 	members list.List // of *waiter, first the one that has waited longest for a turn
 	prober  *waiter   // has the turn
 	timer   *time.Timer
-	probes  int // that have failed
+	rounds  int // that have failed
+	probes  int // that have failed in the present round
 }
 
 func (g *gate) slot(aside bool) **hold {
@@ -119,12 +129,22 @@ func (g *gate) schedule(h *hold, d time.Duration) {
 
 // next returns the member whose turn it is.
 func (h *hold) next() *waiter {
-	next := h.members.Front().Value.(*waiter)
-	if h.probes%2 == 1 {
-		return next
+	var better func(w, than *waiter) bool
+	switch seen := 0; {
+	case h.probes == 0 && h.rounds%2 == 1: // the one that has waited longest, so that each gets a turn
+		return h.members.Front().Value.(*waiter)
+	case h.probes == 0: // the newest of those that have failed least
+		better = func(w, than *waiter) bool {
+			return w.refusals < than.refusals || w.refusals == than.refusals && w.arrival > than.arrival
+		}
+	case h.probes == 1: // the newest, which is the least likely to be like those that began the hold
+		better = func(w, than *waiter) bool { return w.arrival > than.arrival }
+	default: // any, with equal chances
+		better = func(_, _ *waiter) bool { seen++; return rand.N(seen) == 0 }
 	}
+	next := h.members.Front().Value.(*waiter)
 	for e := h.members.Front(); e != nil; e = e.Next() {
-		if w := e.Value.(*waiter); w.refusals < next.refusals || w.refusals == next.refusals && w.arrival > next.arrival {
+		if w := e.Value.(*waiter); better(w, next) {
 			next = w
 		}
 	}
@@ -139,21 +159,32 @@ func (g *gate) failed(w *waiter) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if w.refusals++; w.probing {
-		w.hold.probes++
+	if w.refusals++; !w.probing {
+		return
+	}
+	h := w.hold
+	size := min(1+h.members.Len()/membersPerProbe, maxRound)
+	if !h.aside && g.aside != nil && h.rounds < relapseRounds {
+		size = min(h.members.Len(), relapseRound)
+	}
+	if h.probes++; h.probes >= size {
+		h.rounds, h.probes = h.rounds+1, 0
 	}
 }
 
-func (g *gate) probes(h *hold) int {
+func (g *gate) rounds(h *hold) int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return h.probes
+	return h.rounds
 }
 
-// passTurn ends w's probe, and has the next one made after d.
+// passTurn ends w's probe. If that ends a round, the next begins after d.
 func (g *gate) passTurn(w *waiter, d time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if w.hold.probes > 0 {
+		d = 0
+	}
 	if *g.slot(w.hold.aside) == w.hold {
 		g.schedule(w.hold, d)
 	}

@@ -47,7 +47,7 @@ func (w *waiter) held() (held time.Duration, probes int) {
 		held = time.Since(w.since)
 	}
 	if w.hold != nil {
-		probes = w.step.gate.probes(w.hold)
+		probes = w.step.gate.rounds(w.hold)
 	}
 	return held, probes
 }

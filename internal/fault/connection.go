@@ -4,7 +4,6 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"io"
 	"net"
 	"net/url"
 	"os"
@@ -27,8 +26,8 @@ func IsConnection(err error) bool {
 	if has[*net.AddrError](err) || has[*net.ParseError](err) {
 		return false
 	}
-	if request, ok := errors.AsType[*url.Error](err); ok && request.Op != "parse" &&
-		(request.Timeout() || errors.Is(request, io.EOF) || errors.Is(request, io.ErrUnexpectedEOF)) {
+	// An HTTP client returns this for any request that got no response, whatever the cause.
+	if request, ok := errors.AsType[*url.Error](err); ok && request.Op != "parse" {
 		return true
 	}
 	return has[*net.OpError](err) || has[*net.DNSError](err) ||

@@ -71,7 +71,7 @@ func TestIsConnection(t *testing.T) {
 		&net.OpError{Op: "dial", Err: &net.AddrError{}}:      false,
 		&url.Error{Op: "Get", Err: io.EOF}:                   true,
 		&url.Error{Op: "Get", Err: context.DeadlineExceeded}: true,
-		&url.Error{Op: "Get", Err: errors.New("no scheme")}:  false,
+		&url.Error{Op: "Get", Err: errors.New("untrusted")}:  true,
 	} {
 		assert.Equal(t, want, fault.IsConnection(fmt.Errorf("step: %w", err)), "%#v", err)
 	}
