@@ -11,8 +11,10 @@ import (
 const (
 	maxQueued    = 1 << 16 // elements of one lane that are waiting in one ConcurrentByKey
 	maxSpareKeys = 1 << 10
-	// queuedPerWorker is enough elements, twice over, while every worker is busy.
-	queuedPerWorker = 32
+	// While all workers are busy, the intake stops at highMark times this many queued elements
+	// for each worker, and goes on below lowMark times as many.
+	queuedPerWorker   = 32
+	lowMark, highMark = 1, 2
 )
 
 // ConcurrentByKey runs the steps after it on a pool of workers, and keeps order by key in place
@@ -101,14 +103,14 @@ func (l *keyLayer[T, K]) Settled(o alo.Outcome, err error) {
 	k.retire(l.key)
 }
 
-// enough reports whether the workers have enough to do, at the high mark (2) or the low one (1).
+// enough reports whether the workers have enough to do, at the given mark.
 // The queues grow long only in search of work for an idle worker.
 func (k *keyedWorkers[T, K]) enough(mark int) bool {
 	return k.ready.Len()/mark >= k.size || k.pool.Busy() && k.queued/(mark*queuedPerWorker) >= k.size
 }
 
 func (k *keyedWorkers[T, K]) makeRoom() {
-	if k.saturated && !k.enough(1) {
+	if k.saturated && !k.enough(lowMark) {
 		k.saturated = false
 		k.bin.MakeRoom()
 	}
@@ -117,7 +119,7 @@ func (k *keyedWorkers[T, K]) makeRoom() {
 func (k *keyedWorkers[T, K]) enqueue(seq *engine.Sequence, key K, v T, el *engine.Element) {
 	var ofLane *int
 	if !k.bin.Admit(seq, el, func() (full bool) {
-		if k.enough(2) {
+		if k.enough(highMark) {
 			k.saturated = true
 			return true
 		}
@@ -185,7 +187,7 @@ func (k *keyedWorkers[T, K]) work() {
 	// Stay with a key while its next job is the oldest, so that a busy key keeps up.
 	for q.jobs.Len() > 0 {
 		k.runJob(q)
-		if q.jobs.Len() > 0 && (k.pool.Wanted() || k.readyBefore(q.jobs.Peek().number)) {
+		if q.jobs.Len() > 0 && (k.pool.ShouldYield() || k.readyBefore(q.jobs.Peek().number)) {
 			break
 		}
 	}

@@ -32,6 +32,7 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 				}
 			}
 		}
+		// A function of its own, or every job would escape to the heap.
 		spawn := func(j job[T]) { e.Sub.Go(func() { work(j) }) }
 		hand := func(ctx context.Context, j job[T]) bool {
 			select {

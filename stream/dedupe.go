@@ -83,11 +83,11 @@ func Deduplicate[T any, K comparable](s Stream[T], config Deduplication[T, K], o
 // deduplicator is the Deduplicate operator of one subscription. Its emitter's lock guards it.
 type deduplicator[T any, K comparable] struct {
 	Deduplication[T, K]
-	emitter *engine.Emitter[T]
-	windows map[K]*keyWindow[T, K]
-	order   syncx.Queue[*keyWindow[T, K]]
-	arrived int // the number of the newest element
-	hurried int // a window closes now if its first element is not newer than this
+	emitter   *engine.Emitter[T]
+	windows   map[K]*keyWindow[T, K]
+	order     syncx.Queue[*keyWindow[T, K]]
+	arrived   int // the number of the newest element
+	closeUpTo int // a window closes now if its first element is not newer than this
 }
 
 type keyWindow[T any, K comparable] struct {
@@ -108,9 +108,9 @@ func (d *deduplicator[T, K]) add(seq *engine.Sequence, key K, v T, el *engine.El
 		switch w = d.windows[key]; {
 		case w == nil && len(d.windows) >= d.MaxKeys:
 			// Closing one at a time would make the lanes and the emitter take turns for each.
-			d.hurried = max(d.hurried, d.order.At(d.MaxKeys / 16).numbers[0])
+			d.closeUpTo = max(d.closeUpTo, d.order.At(d.MaxKeys / 16).numbers[0])
 		case w != nil && len(w.Elements) >= maxDuplicates:
-			d.hurried = max(d.hurried, w.numbers[0])
+			d.closeUpTo = max(d.closeUpTo, w.numbers[0])
 		default:
 			return false
 		}
@@ -143,7 +143,7 @@ func (d *deduplicator[T, K]) Take(lost func(*engine.Element) bool) (_ engine.Mem
 		return engine.Members[T]{}, false, 0
 	}
 	w := d.order.Peek()
-	if w.numbers[0] > d.hurried {
+	if w.numbers[0] > d.closeUpTo {
 		if wait = time.Until(w.due); wait > 0 {
 			return engine.Members[T]{}, false, wait
 		}
@@ -152,7 +152,7 @@ func (d *deduplicator[T, K]) Take(lost func(*engine.Element) bool) (_ engine.Mem
 	return w.Members, true, 0
 }
 
-func (d *deduplicator[T, K]) Flush() { d.hurried = d.arrived }
+func (d *deduplicator[T, K]) Flush() { d.closeUpTo = d.arrived }
 
 // Evict also gives each window the place of the first element that it still has. One that is
 // empty is forgotten, so that its elements queue up in their new order if they come again.

@@ -54,7 +54,7 @@ func Operate[T, U any](s Stream[T], open func(*Stage[U]) Operator[T], opts ...St
 			h, own := elements.Next(), engine.LocalOf(seq, stage, newOperatorSequence)
 			own.pushed++
 			h.value, h.at.el, h.at.seq, h.at.number = v, el, own, own.pushed
-			if err := e.Sub.Callback(config.Name, func() { op.Push(alo.Of(v, h)) }); err != nil {
+			if err := e.Sub.Callback(config.Name, func() { own.Push(func() { op.Push(alo.Of(v, h)) }) }); err != nil {
 				h.Settle(alo.Failed, err)
 			}
 		})

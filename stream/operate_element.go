@@ -57,7 +57,7 @@ func (h *operatorElement[T]) Context() context.Context { return h.at.el.Context(
 
 func (h *operatorElement[T]) Settle(o alo.Outcome, err error) {
 	if h.at.el.Outcome() == 0 {
-		h.at.seq.work.Settle(h.at.el, o, err)
+		h.at.seq.Steps.Settle(h.at.el, o, err)
 		h.at.noteHalt()
 	}
 }
@@ -107,7 +107,7 @@ func Split[T, U any](parent alo.Alo[T], values ...U) []alo.Alo[U] {
 		return children
 	}
 	p := h.position()
-	family := p.seq.families.Begin(p.seq.work, el)
+	family := p.seq.families.Begin(p.seq.Steps, el)
 	for i, v := range values {
 		children[i] = derived(p, v, family.Child())
 	}

@@ -42,7 +42,9 @@ func (s *Stage[U]) Try(element alo.Handle, f func(context.Context) error) bool {
 	}
 	p := h.position()
 	p.tried.Store(true)
-	if _, ok = s.call.Run(p.seq.work, attempt{f: f, of: h}, el); !ok {
+	p.seq.Steps.Enter()
+	defer p.seq.Steps.Leave()
+	if _, ok = s.call.Run(p.seq.Steps, attempt{f: f, of: h}, el); !ok {
 		p.noteHalt()
 	}
 	return ok
@@ -58,16 +60,16 @@ func (s *Stage[U]) Emit(a alo.Alo[U]) {
 	seq := h.position().seq
 	seq.turn <- struct{}{}
 	defer seq.turn.Release()
-	seq.out.Enter()
-	defer seq.out.Leave()
-	engine.Forward(seq.out, s.next, a.Value(), el)
+	seq.Out.Enter()
+	defer seq.Out.Leave()
+	engine.Forward(seq.Out, s.next, a.Value(), el)
 }
 
 // Skip logs an element with its cause and acks it as skipped, without asking the policies.
 // During a shutdown or a revocation it leaves the element to be delivered again instead.
 func (s *Stage[U]) Skip(element alo.Handle, cause error) {
 	if h, el, ok := s.admit(element, false); ok {
-		s.call.Skip(h.position().seq.work, el, h.input(), cause)
+		s.call.Skip(h.position().seq.Steps, el, h.input(), cause)
 		h.position().noteHalt()
 	}
 }
@@ -84,7 +86,7 @@ func (s *Stage[U]) admit(element alo.Handle, finishing bool) (operatorHandle, *e
 		return nil, nil, false
 	}
 	p := h.position()
-	overtakes := p.number > p.seq.haltedAt.Load() && p.seq.work.Blocks(el)
+	overtakes := p.number > p.seq.haltedAt.Load() && p.seq.Steps.Blocks(el)
 	if overtakes || (!finishing || !p.tried.Load()) && !s.buffer.Keeps(el) {
 		h.Settle(alo.Abandoned, nil)
 		return nil, nil, false
@@ -144,8 +146,8 @@ func (s *Stage[U]) close() {
 
 // operatorSequence is one sequence's way through a custom operator.
 type operatorSequence struct {
-	work, out *engine.Sequence // where its steps fail, and where its elements go on
-	turn      syncx.Turn
+	*engine.Crossing
+	turn syncx.Turn
 	*operatorLayers
 	pushed   int64
 	haltedAt atomic.Int64 // the number of the first element that was left unfinished
@@ -157,7 +159,7 @@ type operatorLayers struct {
 }
 
 func newOperatorSequence[U any](s *Stage[U], seq *engine.Sequence) *operatorSequence {
-	t := &operatorSequence{operatorLayers: &s.layers, work: seq.DetachedChild(), out: seq.OpenChild(s.buffer), turn: syncx.NewTurn()}
+	t := &operatorSequence{operatorLayers: &s.layers, Crossing: engine.NewCrossing(seq, s.buffer), turn: syncx.NewTurn()}
 	t.haltedAt.Store(math.MaxInt64)
 	return t
 }

@@ -42,8 +42,13 @@ func NewBuffer(e Env, onFlush func(lane.Reason)) (*Buffer, Env) {
 		for _, bin := range b.allBins() {
 			bin.flush()
 		}
-		// A reason that comes once must not be lost behind one that its source repeats.
-		if !b.pending.CompareAndSwap(nil, &reason) && (reason == lane.Ended || reason == lane.Stopped) {
+		// A checkpoint may be about one lane, and must not wait for the operator's work on the others.
+		if reason == lane.Checkpoint {
+			b.flushNext(reason)
+			return
+		}
+		// Ended and Stopped come only once, so they replace a Starved that is waiting.
+		if !b.pending.CompareAndSwap(nil, &reason) && reason != lane.Starved {
 			b.pending.Store(&reason)
 		}
 	}

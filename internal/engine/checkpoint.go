@@ -13,7 +13,7 @@ import (
 // in an earlier step can open a new batch.
 const reflushEvery = 100 * time.Millisecond
 
-var errUnfinished = errors.New("a lane has ended, or has left an element unfinished")
+var errUnfinished = errors.New("a lane has ended, has left an element unfinished, or has had a checkpoint aborted")
 
 // Checkpoint makes outputs, state and position durable together, or not at all.
 func (o *Outlet[T]) Checkpoint(ctx context.Context, save func(context.Context) error, inlets ...*Inlet[T]) error {
@@ -22,56 +22,71 @@ func (o *Outlet[T]) Checkpoint(ctx context.Context, save func(context.Context) e
 	for _, l := range lanes {
 		resumes = append(resumes, l.intake.Suspend())
 	}
-	// The intake opens again only after the last event, which may outlast ctx.
-	defer func() {
-		_ = o.await(ctx, lanes, func() error {
-			for _, resume := range resumes {
-				resume()
-			}
-			return nil
-		})
-	}()
+	resume := func() {
+		for _, resume := range resumes {
+			resume()
+		}
+	}
 	if err := o.awaitIdle(ctx, lanes); err != nil {
+		resume()
 		return fmt.Errorf("waiting for the elements of a checkpoint: %w", err)
 	}
-	err := o.await(ctx, lanes, func() error {
-		public := make([]lane.Lane, len(lanes))
-		for i, l := range lanes {
-			if public[i] = l; l.lost() || l.unacked() > 0 {
-				return errUnfinished
-			}
-		}
-		return o.tell(ctx, lane.Prepare{Lanes: public})
+
+	// The whole checkpoint is one event of its lanes, so that a revocation cannot come between its parts.
+	prepared, saved := make(chan error, 1), make(chan error, 1)
+	o.mu.Lock()
+	ended := o.enqueue(lanes, func() {
+		defer resume()
+		o.tellCheckpoint(ctx, lanes, prepared, saved)
 	})
+	o.mu.Unlock()
+	var err error
+	select {
+	case err = <-prepared:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
 	if err == nil {
 		err = Safely(func() error { return save(ctx) })
 	}
-	o.announce(ctx, lanes, func(open []lane.Lane) lane.Event {
-		if err != nil {
-			return lane.Abort{Lanes: open, Err: err}
+	if err != nil {
+		err = fmt.Errorf("the checkpoint was aborted: %w", err)
+		for _, l := range lanes {
+			l.aborted.Store(true) // for a lane that is stopping, and so is not rewound
+			l.Rewind()
 		}
-		return lane.Commit{Lanes: open}
-	})
-	if err == nil {
-		return nil
 	}
-	for _, l := range lanes {
-		l.Rewind()
+	saved <- err
+	select {
+	case <-ended:
+	case <-ctx.Done():
 	}
-	return fmt.Errorf("the checkpoint was aborted: %w", err)
+	return err
 }
 
-// await runs f as an event of the lanes, and returns its error unless ctx ends first.
-func (o *Outlet[T]) await(ctx context.Context, lanes []*Lane, f func() error) error {
-	var err error
-	o.mu.Lock()
-	done := o.enqueue(lanes, func() { err = f() })
-	o.mu.Unlock()
-	select {
-	case <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
+// tellCheckpoint has the listeners prepare, and then commit or abort as the save has gone.
+func (o *Outlet[T]) tellCheckpoint(ctx context.Context, lanes []*Lane, prepared chan<- error, saved <-chan error) {
+	var (
+		open []lane.Lane
+		err  error
+	)
+	for _, l := range lanes {
+		if !l.closed.Load() {
+			open = append(open, l)
+		}
+		if l.lost() || l.aborted.Load() || l.unacked() > 0 {
+			err = errUnfinished
+		}
+	}
+	if err == nil {
+		err = o.tell(ctx, lane.Prepare{Lanes: open})
+	}
+	prepared <- err
+	if err = <-saved; err == nil {
+		// The position is saved, so the listeners must follow even if the source's deadline has passed.
+		o.Fail(o.tell(o.env.Sub.all.ctx, lane.Commit{Lanes: open}))
+	} else if len(open) > 0 {
+		o.Fail(o.tell(ctx, lane.Abort{Lanes: open, Err: err}))
 	}
 }
 

@@ -52,8 +52,8 @@ type Emitter[T any] struct {
 	pass   func(*Sequence, Members[T])
 	turn   syncx.Turn // held from taking a group until it has been passed on
 
-	alarm  Alarm
-	called bool // Emit has been started on another goroutine, and has yet to get its turn
+	alarm     Alarm
+	scheduled bool // Emit has been started on another goroutine, and has yet to get its turn
 }
 
 // NewEmitter returns an emitter that calls pass on out with the members of each group that may still start.
@@ -65,8 +65,8 @@ func NewEmitter[T any](b *Buffer, groups Groups[T], out *Sequence, pass func(*Se
 
 // Wake has the groups that are due passed on by another goroutine. The emitter must be locked.
 func (e *Emitter[T]) Wake() {
-	if !e.called {
-		e.called = true
+	if !e.scheduled {
+		e.scheduled = true
 		e.out.start(e.buffer.sub, e.Emit)
 	}
 }
@@ -87,11 +87,11 @@ func (e *Emitter[T]) Emit() {
 	select {
 	case e.turn <- struct{}{}:
 	default:
-		e.out.idly(func() { e.turn <- struct{}{} })
+		e.out.park(func() { e.turn <- struct{}{} })
 	}
 	defer e.turn.Release()
 	e.Lock()
-	e.called = false
+	e.scheduled = false
 	for {
 		group, ok, wait := e.groups.Take((*Element).lost)
 		if !ok {

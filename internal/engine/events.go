@@ -49,9 +49,9 @@ func (o *Outlet[T]) announce(ctx context.Context, lanes []*Lane, event func(open
 	})
 }
 
-// tell calls the listeners in turn, and returns the first error. Only Opened and Prepare end
-// there, since every listener has to hear of an end. A listener that gives up because ctx has
-// ended has not failed in those other events.
+// tell calls the listeners in turn, and returns the first error. An error in Opened or Prepare
+// skips the remaining listeners. Every other event reaches all of them, and a listener that
+// gives it up because ctx has ended has not failed.
 func (o *Outlet[T]) tell(ctx context.Context, event lane.Event) (first error) {
 	for _, listener := range o.env.listeners {
 		err := Safely(func() error { return listener.HandleLaneEvent(ctx, event) })

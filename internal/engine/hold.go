@@ -24,18 +24,18 @@ const (
 
 // gate says whether one step may be called, and has its holds.
 type gate struct {
-	// shut is set while all is, and from a RetryAfter until somebody sees that it has passed.
+	// shut is set while stepHold is, and from a RetryAfter until somebody sees that it has passed.
 	shut atomic.Bool
 
 	mu sync.Mutex
-	// all stops every element that reaches the step.
-	all *hold
-	// aside holds the outliers: elements that went on failing after another had succeeded.
+	// stepHold stops every element that reaches the step.
+	stepHold *hold
+	// outlierHold holds the outliers: elements that went on failing after another had succeeded.
 	// They are probed in the same way, but stop nothing else. Otherwise one poison element
 	// would stop the step again after every release.
-	aside     *hold
-	notBefore time.Time // of the next call
-	arrivals  int64
+	outlierHold *hold
+	notBefore   time.Time // of the next call
+	arrivals    int64
 }
 
 // hold is one period in which waiting elements take turns to probe a step. The gate's mutex
@@ -57,9 +57,9 @@ type hold struct {
 
 func (g *gate) slot(aside bool) **hold {
 	if aside {
-		return &g.aside
+		return &g.outlierHold
 	}
-	return &g.all
+	return &g.stepHold
 }
 
 // throttle keeps the step from being called for d.
@@ -78,7 +78,7 @@ func (g *gate) begin(w *waiter, firstProbe time.Duration) (began bool) {
 	defer g.mu.Unlock()
 	slot := g.slot(w.outlier)
 	if began = *slot == nil; began {
-		if g.aside != nil {
+		if g.outlierHold != nil {
 			firstProbe /= relapseDivisor
 		}
 		*slot = &hold{aside: w.outlier, since: time.Now(), over: make(chan struct{})}
@@ -96,11 +96,11 @@ func (g *gate) admit(w *waiter) (_ *hold, wait time.Duration) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if w.hold == nil && g.all != nil {
-		g.move(w, g.all)
+	if w.hold == nil && g.stepHold != nil {
+		g.move(w, g.stepHold)
 	}
 	wait = max(time.Until(g.notBefore), 0)
-	g.shut.Store(g.all != nil || wait > 0)
+	g.shut.Store(g.stepHold != nil || wait > 0)
 	return w.hold, wait
 }
 
@@ -164,7 +164,7 @@ func (g *gate) failed(w *waiter) {
 	}
 	h := w.hold
 	size := min(1+h.members.Len()/membersPerProbe, maxRound)
-	if !h.aside && g.aside != nil && h.rounds < relapseRounds {
+	if !h.aside && g.outlierHold != nil && h.rounds < relapseRounds {
 		size = min(h.members.Len(), relapseRound)
 	}
 	if h.probes++; h.probes >= size {
@@ -196,8 +196,8 @@ func (g *gate) succeeded(w *waiter) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	on := g.release(w.hold)
-	if g.all != nil && w.hold.aside {
-		g.release(g.all)
+	if g.stepHold != nil && w.hold.aside {
+		g.release(g.stepHold)
 	}
 	return on
 }
@@ -238,6 +238,6 @@ func (g *gate) release(h *hold) bool {
 	*slot = nil
 	h.timer.Stop()
 	close(h.over)
-	g.shut.Store(g.all != nil || time.Now().Before(g.notBefore))
+	g.shut.Store(g.stepHold != nil || time.Now().Before(g.notBefore))
 	return true
 }

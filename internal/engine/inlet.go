@@ -63,7 +63,7 @@ func (in *Inlet[T]) PushUncounted(values iter.Seq[T]) bool {
 	l, next := in.lane.Load(), in.outlet.next
 	el := &Element{lane: l, root: true}
 	for v := range values {
-		if l.stop.Err() != nil {
+		if l.refusesMore() {
 			return false
 		}
 		next(&l.seq, v, el)

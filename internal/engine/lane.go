@@ -28,7 +28,8 @@ type Lane struct {
 
 	cancelStop, cancelQueueing, cancelCtx context.CancelFunc
 
-	revoked atomic.Bool // or rewound: the queued elements are given up at once
+	revoked atomic.Bool // by a revocation or a rewind: the queued elements are given up at once
+	aborted atomic.Bool // a checkpoint has failed, so the listeners no longer agree with the acks
 	sealed  atomic.Bool // nothing more is pushed, so drained can close
 	closed  atomic.Bool // whatever is settled from now on counts as abandoned
 
@@ -114,7 +115,7 @@ func (l *Lane) enter() bool {
 		// Counted before the checks, so that a revocation or a checkpoint either stops this
 		// element or waits for it.
 		l.pushed.Add(1)
-		ended := l.sealed.Load() || l.stop.Err() != nil
+		ended := l.sealed.Load() || l.refusesMore()
 		if !ended && !l.intake.Paused() {
 			return true
 		}
@@ -125,6 +126,10 @@ func (l *Lane) enter() bool {
 		l.intake.Wait(l.stop)
 	}
 }
+
+// refusesMore is a quick form of stopping, for each push. An element can be abandoned for a
+// subscription's stop just before that reaches the lane, which its halted sequence then shows.
+func (l *Lane) refusesMore() bool { return l.seq.halted.Load() != nil || l.stop.Err() != nil }
 
 // leave takes back the count of an element that has not entered after all.
 func (l *Lane) leave() {

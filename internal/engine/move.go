@@ -22,15 +22,16 @@ type move struct {
 	retrier  *retrier
 	decision delegate.Decision
 	letters  []deadLetter
+	left     int           // of the letters, in the last round, because their lanes were lost
 	first    [1]deadLetter // room for the usual single letter
 
-	mu      sync.Mutex
-	round   int // how often the letters have been sent
-	pending int
-	err     error
-	outages int64        // how many had ended when the letters were last sent
-	waiter  syncx.Signal // set while the letters are being sent again
-	resume  func()       // set while the source's lane is held
+	mu         sync.Mutex
+	round      int // how often the letters have been sent
+	pending    int
+	err        error
+	recoveries int64        // how many there had been when the letters were last sent
+	resent     syncx.Signal // set while the letters are being sent again
+	resume     func()       // set while the source's lane is held
 }
 
 // deadLetter is the copy of one message that a move sends.
@@ -71,9 +72,6 @@ func (m *move) write(root *Element) error {
 		source = &own
 	}
 	switch {
-	case root.lane.lost():
-		r.seq.Abandon(root)
-		return nil
 	case !root.claimMove():
 		// Whoever moved it keeps it unsettled until that move is confirmed.
 		return nil
@@ -98,13 +96,15 @@ func (m *move) send() (answered bool) {
 	r, endpoint := m.retrier, m.decision.Endpoint
 	m.mu.Lock()
 	m.round++
-	m.pending, m.err, m.outages = len(m.letters)+1, nil, r.step.moves.outages.Load()
+	m.pending, m.err, m.recoveries = len(m.letters)+1, nil, r.step.moves.recoveries.Load()
 	round := m.round
+	m.left = 0
 	m.mu.Unlock()
 	for i := range m.letters {
 		letter := &m.letters[i]
 		if letter.root.lane.lost() {
 			r.seq.Abandon(letter.root)
+			m.left++
 			m.count(letter, round, nil)
 			continue
 		}
@@ -148,8 +148,8 @@ func (m *move) count(letter *deadLetter, round int, err error) bool {
 
 // answered is called on the endpoint's goroutine, with the last answer.
 func (m *move) answered() {
-	if m.waiter != nil {
-		m.waiter.Raise()
+	if m.resent != nil {
+		m.resent.Raise()
 		return
 	}
 	if fault.Of(m.err) == fault.Unavailable && m.resume == nil {
@@ -163,7 +163,7 @@ func (m *move) answered() {
 func (m *move) finish(seq *Sequence) {
 	r := m.retrier
 	// It failed in an outage that has ended since, so it need not wait for a probe.
-	if fault.Of(m.err) == fault.Unavailable && m.outages < r.step.moves.outages.Load() && !m.send() {
+	if fault.Of(m.err) == fault.Unavailable && m.recoveries < r.step.moves.recoveries.Load() && !m.send() {
 		return
 	}
 	if m.resume != nil {
@@ -173,6 +173,8 @@ func (m *move) finish(seq *Sequence) {
 		return
 	}
 	switch {
+	case m.left > 0 && m.left == len(m.letters):
+		r.seq.Abandon(r.el)
 	case m.err == nil:
 		r.log(slog.LevelWarn, "moved a failed element")
 		r.el.Settle(alo.Moved, r.failure.Err)
@@ -190,11 +192,11 @@ func (m *move) resend(seq *Sequence) bool {
 	r := m.retrier
 	step := r.step.moves.stepOf(r.step, m.decision.Endpoint.Destination())
 	again := step.newRetrier(seq, r.el, r.failure.Input, &waiter{step: step, seq: seq})
-	m.waiter = syncx.NewSignal()
+	m.resent = syncx.NewSignal()
 	d, ok := again.retry(m.err, func(ctx context.Context) error {
 		if !m.send() {
 			select {
-			case <-m.waiter:
+			case <-m.resent:
 			case <-ctx.Done():
 				return ctx.Err()
 			}
@@ -205,7 +207,7 @@ func (m *move) resend(seq *Sequence) bool {
 		return nil
 	})
 	if ok {
-		r.step.moves.outages.Add(1)
+		r.step.moves.recoveries.Add(1)
 	} else {
 		again.dispose(d)
 	}

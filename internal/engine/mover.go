@@ -14,7 +14,7 @@ import (
 // send again; on a client's own callback goroutine that would deadlock. Each lane of the source
 // has a queue of its own, so that a move which is held keeps no other lane waiting.
 type mover struct {
-	outages atomic.Int64 // that have ended
+	recoveries atomic.Int64 // counts the outages that have ended
 
 	mu     sync.Mutex
 	queues map[*Lane][]*move // has a key while a goroutine is working on that queue

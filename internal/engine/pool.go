@@ -16,7 +16,7 @@ const maxParked = 1 << 10
 //
 // The later operators' work, such as passing on a late batch or a confirmed send, comes first,
 // because it finishes elements. A parked goroutine may be waiting for such work, so each step of
-// depth has room for maxParked more.
+// depth has room for more of them than the one before can fill.
 //
 // A pool shares the lock of its operator's bin, which must be held for the exported methods but Close.
 type Pool struct {
@@ -30,12 +30,12 @@ type Pool struct {
 	permits  int                   // goroutines that are working, or on their way to
 	arriving int                   // goroutines on their way
 	idle     int
-	called   int // idle goroutines that have been given a permit, and have yet to wake
+	woken    int // idle goroutines that have been given a permit, and have yet to wake
 	parked   int
 	resuming int // parked goroutines that want a permit back
 	maxIdle  int
 	closed   bool
-	twins    map[*Buffer]*Pool
+	custom   map[customPool]*Pool
 	wake     sync.Cond
 	permit   sync.Cond
 }
@@ -63,10 +63,10 @@ func (p *Pool) PutBack() { p.pending++ }
 // Busy reports whether every permit is in use.
 func (p *Pool) Busy() bool { return p.permits >= p.size }
 
-// Wanted reports whether more urgent work is waiting for the caller's permit.
-func (p *Pool) Wanted() bool { return p.overdrawn() || p.deepest() != nil }
+// ShouldYield reports whether more urgent work is waiting for the caller's permit.
+func (p *Pool) ShouldYield() bool { return p.permitAwaited() || p.deepest() != nil }
 
-func (p *Pool) overdrawn() bool { return p.permits+p.resuming > p.size }
+func (p *Pool) permitAwaited() bool { return p.permits+p.resuming > p.size }
 
 // Close ends the idle goroutines. Work that is still to come is done all the same.
 func (p *Pool) Close() {
@@ -77,19 +77,24 @@ func (p *Pool) Close() {
 	p.permit.Broadcast()
 }
 
-// twin returns a pool of the same size for the operators after a custom one. It has no work of
-// its own and keeps no idle goroutines, so it need not be closed.
-func (p *Pool) twin(custom *Buffer) *Pool {
+// forCustom returns a pool of the same size for a custom operator's steps, or for the operators
+// after it. It has no work of its own and keeps no idle goroutines, so it need not be closed.
+func (p *Pool) forCustom(key customPool) *Pool {
 	p.bin.Lock()
 	defer p.bin.Unlock()
-	if p.twins[custom] == nil {
-		if p.twins == nil {
-			p.twins = map[*Buffer]*Pool{}
+	if p.custom[key] == nil {
+		if p.custom == nil {
+			p.custom = map[customPool]*Pool{}
 		}
-		p.twins[custom] = NewPool(&Bin{buffer: custom}, p.size, nil, func() {})
-		p.twins[custom].maxIdle = 0
+		p.custom[key] = NewPool(&Bin{buffer: key.operator}, p.size, nil, func() {})
+		p.custom[key].maxIdle = 0
 	}
-	return p.twins[custom]
+	return p.custom[key]
+}
+
+type customPool struct {
+	operator *Buffer
+	after    bool
 }
 
 func (p *Pool) submit(depth int, f func()) {
@@ -102,7 +107,7 @@ func (p *Pool) submit(depth int, f func()) {
 	p.dispatch()
 }
 
-func (p *Pool) hasRoomAt(depth int) bool { return p.parked < (depth+1)*maxParked }
+func (p *Pool) hasRoomAt(depth int) bool { return p.parked < maxParked+depth*(maxParked+p.size) }
 
 // deepest returns the queue of the later work that is to start next, or nil.
 func (p *Pool) deepest() *syncx.Queue[func()] {
@@ -134,7 +139,7 @@ func (p *Pool) dispatch() {
 		p.permits++
 		p.arriving++
 		if p.idle > 0 {
-			p.idle, p.called = p.idle-1, p.called+1
+			p.idle, p.woken = p.idle-1, p.woken+1
 			p.wake.Signal()
 		} else {
 			p.bin.buffer.sub.Go(p.serve)
@@ -147,7 +152,7 @@ func (p *Pool) serve() {
 	p.bin.Lock()
 	for {
 		p.arriving--
-		for !p.overdrawn() && p.startable() > 0 {
+		for !p.permitAwaited() && p.startable() > 0 {
 			if queue := p.deepest(); queue != nil {
 				f := queue.Pop()
 				p.bin.Unlock()
@@ -163,10 +168,10 @@ func (p *Pool) serve() {
 			break
 		}
 		p.idle++
-		if p.wake.Wait(); p.called == 0 { // woken by Close
+		if p.wake.Wait(); p.woken == 0 { // woken by Close
 			break
 		}
-		p.called--
+		p.woken--
 	}
 	p.bin.Unlock()
 }
@@ -177,24 +182,28 @@ func (p *Pool) yield() {
 	p.freed()
 }
 
-// release gives up the caller's permit. parked is 1 if it will want one again, and otherwise 0.
-func (p *Pool) release(parked int) {
+// release gives up the caller's permit: for good, or until it stops being parked.
+func (p *Pool) release(park bool) {
 	p.bin.Lock()
 	defer p.bin.Unlock()
-	p.parked += parked
+	if park {
+		p.parked++
+	}
 	p.yield()
 }
 
-// acquire waits for a permit. parked is 1 if the caller has had one before, and otherwise 0.
-func (p *Pool) acquire(parked int) {
+// acquire waits for a permit.
+func (p *Pool) acquire(parked bool) {
 	p.bin.Lock()
 	defer p.bin.Unlock()
 	p.resuming++
 	for p.Busy() && !p.closed {
 		p.permit.Wait()
 	}
+	if parked {
+		p.parked--
+	}
 	p.resuming--
-	p.parked -= parked
 	p.permits++
 	p.dispatch()
 }

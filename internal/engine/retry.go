@@ -34,17 +34,17 @@ type batch interface {
 // retrier is one element's run of failures at one step. Every failure of every operator goes
 // through its retry loop, which ends in a success or in a decision that dispose carries out.
 type retrier struct {
-	step     *step
-	seq      *Sequence
-	el       *Element
-	wait     *waiter
-	batch    batch // nil for a plain element
-	failure  delegate.Failure
-	source   alo.Message
-	failures int   // how many attempts at this step have been charged
-	charged  bool  // the next failure has already been charged, to a batch that the element was in
-	further  error // what went wrong in deciding
-	asked    int   // how many handlers were asked
+	step           *step
+	seq            *Sequence
+	el             *Element
+	wait           *waiter
+	batch          batch // nil for a plain element
+	failure        delegate.Failure
+	source         alo.Message
+	failures       int   // how many attempts at this step have been charged
+	alreadyCharged bool  // the next failure has already been charged, to a batch that the element was in
+	policyErr      error // what went wrong in deciding
+	asked          int   // how many handlers were asked
 }
 
 func (s *step) newRetrier(seq *Sequence, el *Element, input any, w *waiter) *retrier {
@@ -131,13 +131,13 @@ func (r *retrier) decide(err error) delegate.Decision {
 	if r.el.lane.stopping() {
 		return delegate.Decision{Action: actionAbandon}
 	}
-	if !r.charged {
+	if !r.alreadyCharged {
 		f.Attempts = addSaturated(f.Attempts, 1)
 	}
 	f.Held, f.Probes = r.wait.held()
 
 	d, further := r.askHandlers()
-	r.further = further
+	r.policyErr = further
 	switch {
 	case d.Action != delegate.ActionStop && r.el.lane.stopping():
 		return delegate.Decision{Action: actionAbandon}
@@ -147,10 +147,10 @@ func (r *retrier) decide(err error) delegate.Decision {
 		r.publish(d)
 		return d
 	}
-	if !r.charged {
+	if !r.alreadyCharged {
 		r.failures++
 	}
-	r.charged = false
+	r.alreadyCharged = false
 	if d.Action == delegate.ActionRetry {
 		r.log(slog.LevelInfo, "retrying a failed step")
 		r.el.roots(func(root *Element) { root.lane.retried(root, f.Err) })
@@ -202,8 +202,8 @@ func (r *retrier) dispose(d delegate.Decision) {
 		r.seq.Abandon(r.el)
 	case actionNone:
 	case ActionEmit:
-		if r.further != nil {
-			r.emit(withFurtherError(r.stepError(""), r.further))
+		if r.policyErr != nil {
+			r.emit(withFurtherError(r.stepError(""), r.policyErr))
 		} else {
 			r.emit(r.stepError(r.hint(false)))
 		}

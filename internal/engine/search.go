@@ -35,12 +35,12 @@ func ConsumeBatch[T any](c *Call[[]T, struct{}], seq *Sequence, batch Members[T]
 
 // poisonSearch is the handling of one batch.
 type poisonSearch[T any] struct {
-	call    *Call[[]T, struct{}]
-	seq     *Sequence
-	batch   Members[T]
-	handled []bool
-	blamed  map[int]*retrier // of the members that the step has blamed by name
-	since   time.Time        // when any part of the batch was first held
+	call           *Call[[]T, struct{}]
+	seq            *Sequence
+	batch          Members[T]
+	handled        []bool
+	memberRetriers map[int]*retrier // of the members that the step has blamed by name
+	since          time.Time        // when any part of the batch was first held
 }
 
 // solve handles the given members, or deals with them as the policies say. The halves of a
@@ -48,7 +48,7 @@ type poisonSearch[T any] struct {
 func (s *poisonSearch[T]) solve(members []int, failures int) {
 	w := &waiter{step: s.call.step, seq: s.seq, since: s.since}
 	p := &part[T]{poisonSearch: s, members: members}
-	p.retrier = retrier{step: w.step, seq: s.seq, wait: w, batch: p, failures: failures, charged: failures > 0}
+	p.retrier = retrier{step: w.step, seq: s.seq, wait: w, batch: p, failures: failures, alreadyCharged: failures > 0}
 	p.retrier.failure.Step = w.step.Name
 	if !p.drop(func(el *Element) bool { return !s.seq.Admits(el) }) {
 		return
@@ -153,7 +153,7 @@ func (p *part[T]) decide(err error) delegate.Decision {
 		r.failure.Input = p.values()
 		return r.decide(err)
 	case len(p.errs) != len(p.members):
-		r.failure.Err, r.further = err, ConfigError("MemberErrors has %d entries for a batch of %d", len(p.errs), len(p.members))
+		r.failure.Err, r.policyErr = err, ConfigError("MemberErrors has %d entries for a batch of %d", len(p.errs), len(p.members))
 		return delegate.Decision{Action: ActionEmit}
 	}
 	return p.decideEach()
@@ -172,7 +172,7 @@ func (p *part[T]) decideEach() (wait delegate.Decision) {
 			return false
 		}
 		r := p.retrierOf(m)
-		r.wait, r.failures, r.charged = whole.wait, max(r.failures, inherited), whole.charged
+		r.wait, r.failures, r.alreadyCharged = whole.wait, max(r.failures, inherited), whole.alreadyCharged
 		d := r.decide(err)
 		if !repeats(d) {
 			r.dispose(d)
@@ -186,16 +186,16 @@ func (p *part[T]) decideEach() (wait delegate.Decision) {
 	}) {
 		return delegate.Decision{Action: actionNone}
 	}
-	whole.failure.Err, whole.charged = streamerr.MemberErrors(p.errs), false
+	whole.failure.Err, whole.alreadyCharged = streamerr.MemberErrors(p.errs), false
 	return wait
 }
 
 func (s *poisonSearch[T]) retrierOf(member int) *retrier {
-	if s.blamed[member] == nil {
-		if s.blamed == nil {
-			s.blamed = map[int]*retrier{}
+	if s.memberRetriers[member] == nil {
+		if s.memberRetriers == nil {
+			s.memberRetriers = map[int]*retrier{}
 		}
-		s.blamed[member] = s.call.newRetrier(s.seq, s.batch.Elements[member], s.batch.Values[member], nil)
+		s.memberRetriers[member] = s.call.newRetrier(s.seq, s.batch.Elements[member], s.batch.Values[member], nil)
 	}
-	return s.blamed[member]
+	return s.memberRetriers[member]
 }

@@ -112,7 +112,7 @@ func (w *sendWindow[T, M, R]) resend(group []*pendingSend[T, M, R]) {
 		var once sync.Once
 		w.op.start(p, NewPromise(func(result R, err error) { once.Do(func() { answers <- answer{p, result, err} }) }))
 	}
-	w.out.idly(func() {
+	w.out.park(func() {
 		for range group {
 			select {
 			case a := <-answers:

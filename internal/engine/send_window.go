@@ -114,7 +114,7 @@ func (w *sendWindow[T, M, R]) admit(seq *Sequence, el *Element) bool {
 }
 
 func (w *sendWindow[T, M, R]) awaitRoom(seq *Sequence, el *Element) (ok bool) {
-	seq.idly(func() {
+	seq.park(func() {
 		select {
 		case <-w.room:
 			ok = true

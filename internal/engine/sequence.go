@@ -17,8 +17,9 @@ type Sequence struct {
 	halted atomic.Pointer[[]*Lane]
 	locals []local
 	// pool is set if the sequence runs only on that pool's workers. depth counts its ancestors there.
-	pool  *Pool
-	depth int
+	pool     *Pool
+	depth    int
+	crossing *Crossing // the nearest before it, if it has a pool
 }
 
 // local is what one operator keeps for one sequence.
@@ -39,38 +40,11 @@ func LocalOf[O, V any](seq *Sequence, operator *O, create func(*O, *Sequence) *V
 
 // Child returns a sequence that continues seq, on the workers of the same pool if there is one.
 func (seq *Sequence) Child() *Sequence {
-	return &Sequence{parent: seq, pool: seq.pool, depth: seq.depth + 1}
+	return &Sequence{parent: seq, pool: seq.pool, depth: seq.depth + 1, crossing: seq.crossing}
 }
 
 // DetachedChild returns a sequence that continues seq on any goroutine.
 func (seq *Sequence) DetachedChild() *Sequence { return &Sequence{parent: seq} }
-
-// OpenChild returns a sequence that continues seq after a custom operator, and that any goroutine
-// may run between [Sequence.Enter] and [Sequence.Leave].
-//
-// If seq has a pool, the child has another of the same size. Sharing one could deadlock, because
-// a worker may wait for a lock of the operator's, whose holder is waiting for a worker.
-func (seq *Sequence) OpenChild(custom *Buffer) *Sequence {
-	child := seq.DetachedChild()
-	if seq.pool != nil {
-		child.pool = seq.pool.twin(custom)
-	}
-	return child
-}
-
-// Enter waits until the caller may run an open child.
-func (seq *Sequence) Enter() {
-	if seq.pool != nil {
-		seq.pool.acquire(0)
-	}
-}
-
-// Leave ends what Enter began.
-func (seq *Sequence) Leave() {
-	if seq.pool != nil {
-		seq.pool.release(0)
-	}
-}
 
 // start runs f, which goes on with the sequence, on another goroutine.
 func (seq *Sequence) start(sub *Subscription, f func()) {
@@ -81,11 +55,12 @@ func (seq *Sequence) start(sub *Subscription, f func()) {
 	}
 }
 
-// idly runs a long wait, during which other work may use the sequence's worker.
-func (seq *Sequence) idly(wait func()) {
+// park runs a long wait, during which other work may use the sequence's worker.
+func (seq *Sequence) park(wait func()) {
 	if seq.pool != nil {
-		seq.pool.release(1)
-		defer seq.pool.acquire(1)
+		seq.pool.release(true)
+		seq.crossing.lend()
+		defer seq.pool.acquire(true)
 	}
 	wait()
 }
@@ -99,7 +74,7 @@ func Forward[T any](seq *Sequence, next Sink[T], v T, el *Element) {
 	next(seq, v, el)
 }
 
-// refuse abandons an element whose lane is already blocked or lost. Its other lanes, if it has any, are not yet.
+// refuse abandons an element whose lane is already blocked or lost. If it spans lanes, the others are halted too.
 func (seq *Sequence) refuse(el *Element) {
 	if el.spansLanes() {
 		seq.halt(el)

@@ -29,7 +29,7 @@ type Subscription struct {
 	tasks  syncx.TaskGroup
 	gaveUp chan struct{} // closes cancelWait after the grace period
 	finite atomic.Bool   // a source has an end
-	// failedAt is 0, or 1 more than the number of steps up to the one whose failure stopped it.
+	// failedAt is 0 if nothing has failed, 1 for a failure outside any step, and n+1 for one in step n.
 	failedAt atomic.Int64
 	cutShort atomic.Bool // an element that has had effects could not be finished in time
 

@@ -25,13 +25,13 @@ type waiter struct {
 	step *step
 	seq  *Sequence
 
-	backoff  time.Duration
-	deadline time.Time // of the longest hold, if there is one
-	since    time.Time // when it was first held
-	blamed   bool      // its own failure was held
-	outlier  bool      // and then another element succeeded
-	watched  bool      // the monitor knows of it
-	probing  bool      // it has taken its turn
+	backoff      time.Duration
+	deadline     time.Time // of the longest hold, if there is one
+	since        time.Time // when it was first held
+	failedItself bool      // its own failure was held
+	outlier      bool      // and then another element succeeded
+	watched      bool      // the monitor knows of it
+	probing      bool      // it has taken its turn
 
 	// The element's own goroutine sets these, under the gate's mutex while it is in a hold.
 	hold     *hold
@@ -60,7 +60,7 @@ func (w *waiter) prepare(r *retrier, d delegate.Decision) {
 		w.step.gate.quit(w)
 		return
 	}
-	w.blamed = true
+	w.failedItself = true
 	if d.Timeout > 0 {
 		w.deadline = time.Now().Add(d.Timeout)
 	}
@@ -85,7 +85,7 @@ func (w *waiter) await(r *retrier) admission {
 	stop, release := r.el.stopSignal()
 	defer release()
 	result := w.awaitUntil(stop)
-	if stop.Err() != nil || !w.step.suspension.WaitOut(w.step.sub.all.stop) || stop.Err() != nil {
+	if !w.step.suspension.WaitOut(stop) || stop.Err() != nil {
 		return interrupted
 	}
 	return result
@@ -94,7 +94,7 @@ func (w *waiter) await(r *retrier) admission {
 func (w *waiter) awaitUntil(stop context.Context) admission {
 	if backoff := w.backoff; backoff > 0 {
 		w.backoff = 0
-		w.seq.idly(func() { syncx.Sleep(stop, backoff) })
+		w.seq.park(func() { syncx.Sleep(stop, backoff) })
 	}
 	for stop.Err() == nil {
 		h, wait := w.step.gate.admit(w)
@@ -102,7 +102,7 @@ func (w *waiter) awaitUntil(stop context.Context) admission {
 		case w.probing || h == nil && wait == 0:
 			return admitted
 		case h == nil:
-			w.seq.idly(func() { syncx.Sleep(stop, wait) })
+			w.seq.park(func() { syncx.Sleep(stop, wait) })
 			continue
 		}
 		if w.since.IsZero() {
@@ -110,11 +110,11 @@ func (w *waiter) awaitUntil(stop context.Context) admission {
 		}
 		// It lends its worker, so that elements from further back can join the hold.
 		var result admission
-		w.seq.idly(func() { result = w.awaitTurn(stop, h) })
+		w.seq.park(func() { result = w.awaitTurn(stop, h) })
 		if result != admitted || w.probing {
 			return result
 		}
-		w.outlier = w.blamed
+		w.outlier = w.failedItself
 		w.step.gate.quit(w)
 	}
 	return interrupted

@@ -38,7 +38,8 @@ type Flush struct {
 // Only a source that can commit in this way makes checkpoints.
 type Prepare struct{ Lanes []Lane }
 
-// Commit ends a checkpoint whose position the source has saved. What was prepared now counts.
+// Commit ends a checkpoint whose position the source has saved. What was prepared now counts, so
+// this event alone is not cut short by the source's deadline.
 type Commit struct{ Lanes []Lane }
 
 // Abort ends a checkpoint that has failed, perhaps before this listener was asked to prepare.
