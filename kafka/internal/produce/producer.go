@@ -25,10 +25,11 @@ var errRenewed = fmt.Errorf("%w: the sender replaced its client", broker.ErrShar
 // made again. Purging the topic from it is not safe: that restarts the sequence numbers under the
 // same producer ID, and a broker that knows them takes new records for duplicates and drops them.
 type producer struct {
-	alive   context.Context // ends when the sender is closed
-	options []kgo.Opt
-	current atomic.Pointer[producerClient]
-	turn    chan struct{} // a lock that is held across requests, during which virtual time must pass
+	alive    context.Context // ends when the sender is closed
+	options  []kgo.Opt
+	current  atomic.Pointer[producerClient]
+	renewals atomic.Int64  // counts the clients that have been closed
+	turn     chan struct{} // a lock that is held across requests, during which virtual time must pass
 }
 
 type producerClient struct {
@@ -100,6 +101,7 @@ func (p *producer) renew() {
 	_ = c.Flush(ctx)
 	c.closed.Store(true)
 	c.Close()
+	p.renewals.Add(1)
 }
 
 // close must follow the end of alive, after which every client counts as stale and none is made.
