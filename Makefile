@@ -15,7 +15,8 @@ test:
 	go test $(RACE) $(PACKAGES)
 
 # Needs Java and Maven, or a cluster in ALOE_KAFKA_BROKERS; kcat; and Mosquitto
-# with its clients, on PATH or listed in ALOE_MOSQUITTO.
+# with its clients, on PATH or listed in ALOE_MOSQUITTO. The tests that start a
+# cluster of their own, such as the secured one of internal/blame, need Java even so.
 integration:
 	go run ./internal/cmd/withkafka -- go test $(RACE) -count=1 -timeout 20m -tags integration $(PACKAGES)
 

@@ -24,16 +24,24 @@ type Right struct {
 	Operation kmsg.ACLOperation
 	Resource  kmsg.ACLResourceType
 	Name      string
+	// Pattern says whether Name is the whole name or a prefix.
+	Pattern kmsg.ACLResourcePatternType
 }
 
 // TopicRight returns the right to an operation on a topic.
 func TopicRight(operation kmsg.ACLOperation, topic string) Right {
-	return Right{operation, kmsg.ACLResourceTypeTopic, topic}
+	return Right{operation, kmsg.ACLResourceTypeTopic, topic, kmsg.ACLResourcePatternTypeLiteral}
 }
 
 // GroupRight returns the right to an operation on a consumer group.
 func GroupRight(operation kmsg.ACLOperation, group string) Right {
-	return Right{operation, kmsg.ACLResourceTypeGroup, group}
+	return Right{operation, kmsg.ACLResourceTypeGroup, group, kmsg.ACLResourcePatternTypeLiteral}
+}
+
+// AsPrefix returns the same right to every resource whose name begins with r's.
+func (r Right) AsPrefix() Right {
+	r.Pattern = kmsg.ACLResourcePatternTypePrefixed
+	return r
 }
 
 // SetPassword creates a SCRAM-SHA-512 user, or changes its password. The brokers learn of that a
@@ -53,7 +61,7 @@ func (a KafkaAccess) Grant(ctx context.Context, user string, rights ...Right) er
 	request := kmsg.NewPtrCreateACLsRequest()
 	for _, right := range rights {
 		request.Creations = append(request.Creations, kmsg.CreateACLsRequestCreation{
-			ResourceType: right.Resource, ResourceName: right.Name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+			ResourceType: right.Resource, ResourceName: right.Name, ResourcePatternType: right.Pattern,
 			Principal: "User:" + user, Host: "*", Operation: right.Operation, PermissionType: kmsg.ACLPermissionTypeAllow,
 		})
 	}
@@ -73,7 +81,7 @@ func (a KafkaAccess) Grant(ctx context.Context, user string, rights ...Right) er
 func (a KafkaAccess) Revoke(ctx context.Context, user string, right Right) error {
 	request := kmsg.NewPtrDeleteACLsRequest()
 	request.Filters = []kmsg.DeleteACLsRequestFilter{{
-		ResourceType: right.Resource, ResourceName: &right.Name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+		ResourceType: right.Resource, ResourceName: &right.Name, ResourcePatternType: right.Pattern,
 		Principal: new("User:" + user), Operation: right.Operation, PermissionType: kmsg.ACLPermissionTypeAllow,
 	}}
 	response, err := request.RequestWith(ctx, a.Client)
@@ -97,7 +105,7 @@ func (a KafkaAccess) awaitRight(ctx context.Context, user string, right Right, g
 	}
 	disagrees := func(id int32) bool {
 		request := kmsg.DescribeACLsRequest{
-			ResourceType: right.Resource, ResourceName: &right.Name, ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+			ResourceType: right.Resource, ResourceName: &right.Name, ResourcePatternType: right.Pattern,
 			Principal: new("User:" + user), Operation: right.Operation, PermissionType: kmsg.ACLPermissionTypeAllow,
 		}
 		response, err := request.RequestWith(ctx, a.Client.Broker(int(id)))
