@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/internal/chaos/check"
+	"github.com/aloestream/aloe/internal/testenv"
 )
 
 const (
@@ -25,6 +26,9 @@ const (
 	partitions = 12
 	// leastSlice is enough records for a fault to strike in the middle of them.
 	leastSlice = 500
+	// sliceTail is how many records of a slice are written only once its fault has begun, so that
+	// the workers have something to send into it.
+	sliceTail = 100
 	// slicesAhead is how far the input may run ahead of the commits when a slice is added.
 	slicesAhead = 2
 	// patience is how long a run waits for any one sign of progress.
@@ -38,6 +42,8 @@ type Config struct {
 	// Seed decides the input and the plan of faults. The timing is up to the machine.
 	Seed            uint64
 	Records, Faults int
+	// Only, if it is not empty, has the kinds of fault to inflict in place of all.
+	Only []Kind
 	// KIP848 selects the consumer group protocol of Kafka 4 in place of the classic one.
 	KIP848 bool
 	// Embedded runs on kfake, without faults of brokers, in place of Apache Kafka.
@@ -46,6 +52,8 @@ type Config struct {
 	EarlyAck bool
 	// Session is the group's session timeout, and Work the time that a record takes.
 	Session, Work time.Duration
+	// DeliveryTimeout is how long a send may take. An [Outage] lasts longer.
+	DeliveryTimeout time.Duration
 	// LogDir is an existing directory for the logs of the workers and brokers.
 	LogDir string
 	// Log gets a line for each fault.
@@ -63,9 +71,14 @@ type run struct {
 	Config
 	cluster
 	admin  *kadm.Client
+	access testenv.KafkaAccess
 	feeder feeder
 	fleet  *fleet
 	faults map[Kind]int
+	// gates are the ways from the workers' senders to the brokers, one for each.
+	gates []*testenv.Proxy
+	// archived has the records of the output topics that have been deleted.
+	archived []*kgo.Record
 }
 
 // Run does a whole run, and leaves no process behind. An error means that it stalled, that a
@@ -87,9 +100,17 @@ func Run(ctx context.Context, c Config) (Result, error) {
 	}
 	defer client.Close()
 	r := &run{
-		Config: c, cluster: brokers, admin: kadm.NewClient(client), faults: map[Kind]int{},
+		Config: c, cluster: brokers, admin: kadm.NewClient(client), access: testenv.KafkaAccess{Client: client}, faults: map[Kind]int{},
 		feeder: feeder{client: client, random: rand.New(rand.NewPCG(c.Seed, 1))},
-		fleet:  &fleet{config: c, brokers: brokers.Brokers(), fail: fail, expelled: map[check.Writer]bool{}},
+		fleet:  &fleet{config: c, gates: map[string]string{}, fail: fail, expelled: map[check.Writer]bool{}, met: map[Kind]int{}},
+	}
+	for _, broker := range brokers.secured {
+		gate, err := testenv.StartProxy(broker)
+		if err != nil {
+			return Result{}, err
+		}
+		defer gate.Close()
+		r.gates, r.fleet.gates[broker] = append(r.gates, gate), gate.Addr()
 	}
 	defer r.fleet.close()
 	if !r.process(ctx, fail) {
@@ -97,7 +118,7 @@ func Run(ctx context.Context, c Config) (Result, error) {
 		return Result{}, context.Cause(ctx)
 	}
 	c.Log.Print("checking")
-	report, err := check.Run(ctx, brokers.Brokers(), topics, r.fleet.expelled)
+	report, err := check.Run(ctx, r.clientOptions(), topics, r.archived, r.fleet.expelled)
 	if err == nil && report.Records != c.Records {
 		err = fmt.Errorf("the input topic has %d of the %d records that were written", report.Records, c.Records)
 	}
@@ -123,7 +144,7 @@ func (r *run) process(ctx context.Context, fail context.CancelCauseFunc) bool {
 	// Each fault has a slice of the input, which is written only when its turn has come, and
 	// strikes when a worker is partway through that. So the work cannot outrun the faults.
 	slice, underWay := r.Records/(r.Faults+1), map[Kind]chan struct{}{}
-	for i, f := range plan(rand.New(rand.NewPCG(r.Seed, 2)), r.Faults, len(r.nodes)) {
+	for i, f := range plan(rand.New(rand.NewPCG(r.Seed, 2)), r.Faults, len(r.nodes), r.Only) {
 		if earlier := underWay[f.kind.turn()]; earlier != nil {
 			<-earlier
 		}
@@ -133,22 +154,22 @@ func (r *run) process(ctx context.Context, fail context.CancelCauseFunc) bool {
 		underWay[f.kind.turn()] = over
 		background.Go(func() {
 			defer close(over)
+			begun := sync.OnceFunc(func() { close(struck) })
+			defer begun()
 			select {
 			case victim := <-victims:
 				r.Log.Printf("fault %d of %d, with worker %d at record %d: %s", i+1, r.Faults, victim.id, record, f.kind)
-				close(struck)
-				step(string(f.kind), func(ctx context.Context) error { return r.inflict(ctx, f, victim) })
+				step(string(f.kind), func(ctx context.Context) error { return r.inflict(ctx, f, victim, begun) })
 			case <-ctx.Done():
-				close(struck)
 			}
 		})
 		step(fmt.Sprint("wait for a worker to reach record ", record), func(ctx context.Context) error {
-			if err := r.feeder.feed(ctx, (i+1)*slice); err != nil {
+			if err := r.feeder.feed(ctx, (i+1)*slice-sliceTail); err != nil {
 				return err
 			}
 			<-struck
 			r.faults[f.kind]++
-			return nil
+			return r.feeder.feed(ctx, (i+1)*slice)
 		})
 	}
 	step("write the last slice", func(ctx context.Context) error { return r.feeder.feed(ctx, r.Records) })
@@ -158,10 +179,11 @@ func (r *run) process(ctx context.Context, fail context.CancelCauseFunc) bool {
 	return ctx.Err() == nil
 }
 
-func (r *run) setUp(context.Context) (err error) {
+func (r *run) setUp(ctx context.Context) (err error) {
 	for _, topic := range []string{topics.Input, topics.Output, topics.DeadLetters} {
 		err = errors.Join(err, r.CreateTopic(topic, partitions, nil))
 	}
+	err = errors.Join(err, r.access.SetPassword(ctx, user, password), r.access.Grant(ctx, user, rights...))
 	for range firstWorkers {
 		err = errors.Join(err, r.fleet.start())
 	}

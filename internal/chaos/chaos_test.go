@@ -29,7 +29,7 @@ func short(t *testing.T) Config {
 	t.Parallel()
 	c := Config{
 		Seed: 1, Records: 7000, Faults: 6, Embedded: true, Session: time.Second, Work: time.Millisecond,
-		LogDir: t.TempDir(), Log: log.New(t.Output(), "", log.Ltime),
+		DeliveryTimeout: patience, LogDir: t.TempDir(), Log: log.New(t.Output(), "", log.Ltime),
 	}
 	t.Cleanup(func() {
 		files, _ := filepath.Glob(filepath.Join(c.LogDir, "*"))
@@ -56,6 +56,15 @@ func TestShortRun(t *testing.T) {
 			assert.Equal(t, map[Kind]int{Kill: 1, Freeze: 1, Isolate: 1, Add: 1, Remove: 1, Cut: 1}, result.Faults)
 		})
 	}
+}
+
+func TestFaultsOfTheOutput(t *testing.T) {
+	c := short(t)
+	c.Only, c.Faults, c.DeliveryTimeout = []Kind{Revoke, Recreate, Outage}, 3, 2*time.Second
+	result, err := Run(t.Context(), c)
+	require.NoError(t, err)
+	assert.Zero(t, result.Violations(), result.Report)
+	assert.Equal(t, map[Kind]int{Revoke: 1, Recreate: 1, Outage: 1}, result.Faults)
 }
 
 func TestAnEarlyAckIsCaught(t *testing.T) {
@@ -92,8 +101,8 @@ func TestTooFewRecordsAreRefused(t *testing.T) {
 
 func TestPlan(t *testing.T) {
 	for seed := range uint64(100) {
-		faults := plan(rand.New(rand.NewPCG(seed, 0)), 50, brokerCount)
-		require.Equal(t, faults, plan(rand.New(rand.NewPCG(seed, 0)), 50, brokerCount))
+		faults := plan(rand.New(rand.NewPCG(seed, 0)), 50, brokerCount, nil)
+		require.Equal(t, faults, plan(rand.New(rand.NewPCG(seed, 0)), 50, brokerCount, nil))
 		counts := map[Kind]int{}
 		for _, f := range faults {
 			counts[f.kind]++
@@ -101,7 +110,7 @@ func TestPlan(t *testing.T) {
 			require.True(t, leastWorkers <= workers && workers <= mostWorkers, "%d workers", workers)
 		}
 		require.Len(t, faults, 50)
-		require.Len(t, counts, 8, "every kind")
+		require.Len(t, counts, 11, "every kind")
 	}
 }
 

@@ -25,6 +25,10 @@ const (
 	Cut        Kind = "cut every connection" // between the workers and the brokers
 	KillBroker Kind = "kill a broker"        // SIGKILL, then a restart
 	StopBroker Kind = "shut a broker down"   // SIGTERM, then a restart
+
+	Revoke   Kind = "revoke the right to write" // to the output, and grant it again
+	Recreate Kind = "delete the output"         // and create it again
+	Outage   Kind = "cut the senders off"       // past the delivery timeout, while the group goes on
 )
 
 const (
@@ -42,13 +46,16 @@ type fault struct {
 }
 
 // plan deals the faults from a deck that is shuffled anew each time that it runs out. The deck
-// begins with one of each kind, so that a short run has them all.
-func plan(random *rand.Rand, count, brokers int) []fault {
-	deck := []Kind{Kill, Freeze, Add, Remove, Cut, Isolate}
+// begins with one of each kind, so that a short run has them all. If only is not empty, it is the deck.
+func plan(random *rand.Rand, count, brokers int, only []Kind) []fault {
+	deck := []Kind{Kill, Freeze, Add, Remove, Cut, Isolate, Revoke, Recreate, Outage}
 	if brokers > 0 {
 		deck = append(deck, KillBroker, StopBroker, KillBroker)
 	}
 	deck = append(deck, Kill, Cut, Add, Remove, Kill, Freeze, Cut, Kill, Add, Remove, Cut)
+	if len(only) > 0 {
+		deck = only
+	}
 	var kinds []Kind
 	for len(kinds) < count {
 		hand := slices.Clone(deck[:min(len(deck), count-len(kinds))])
@@ -73,7 +80,7 @@ func (k Kind) turn() Kind {
 	switch k {
 	case Isolate:
 		return Freeze
-	case StopBroker:
+	case StopBroker, Revoke, Recreate, Outage: // a change of rights must reach every broker
 		return KillBroker
 	default:
 		return k
@@ -81,9 +88,15 @@ func (k Kind) turn() Kind {
 }
 
 // inflict carries out a fault, and returns once it is over. victim is at work right now.
-func (r *run) inflict(ctx context.Context, f fault, victim *process) error {
+// It calls begun when the rest of the input may follow.
+func (r *run) inflict(ctx context.Context, f fault, victim *process, begun func()) error {
 	// From 1.5 to 2 sessions: the group has the time to hand the partitions on.
 	outage := time.Duration((1.5 + f.length/2) * float64(r.Session))
+	if r.outputFault(f.kind) != nil {
+		r.fleet.release(victim)
+		return r.breakOutput(ctx, f.kind, begun, outage)
+	}
+	begun()
 	switch f.kind {
 	case Freeze:
 		defer r.fleet.release(victim)

@@ -5,6 +5,7 @@ package chaos
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,7 +21,7 @@ import (
 // fleet is the worker processes of a run.
 type fleet struct {
 	config  Config
-	brokers []string
+	gates   map[string]string       // by the address of each broker, the way to it for senders
 	fail    context.CancelCauseFunc // ends the run
 	running sync.WaitGroup
 
@@ -28,6 +29,7 @@ type fleet struct {
 	processes []*process // also those that have ended
 	expelled  map[check.Writer]bool
 	ambush    *ambush
+	met       map[Kind]int // how many sends each fault of the output has failed
 }
 
 // process is one worker. It reaches the brokers through proxies of its own.
@@ -77,13 +79,15 @@ func (f *fleet) start() error {
 
 func (f *fleet) launch(p *process) (*exec.Cmd, io.Reader, error) {
 	c := f.config
-	w := worker{ID: p.id, Proxies: map[string]string{}, KIP848: c.KIP848, EarlyAck: c.EarlyAck, Session: c.Session, Work: c.Work}
-	for _, broker := range f.brokers {
-		proxy, err := testenv.StartProxy(broker)
-		if err != nil {
+	w := worker{ID: p.id, KIP848: c.KIP848, EarlyAck: c.EarlyAck, Session: c.Session, Work: c.Work, DeliveryTimeout: c.DeliveryTimeout}
+	w.ReceiverProxies, w.SenderProxies = map[string]string{}, map[string]string{}
+	for broker, gate := range f.gates {
+		var receiverErr, senderErr error
+		w.ReceiverProxies[broker], receiverErr = p.addProxy(broker)
+		w.SenderProxies[broker], senderErr = p.addProxy(gate)
+		if err := errors.Join(receiverErr, senderErr); err != nil {
 			return nil, nil, err
 		}
-		p.proxies, w.Proxies[broker] = append(p.proxies, proxy), proxy.Addr()
 	}
 	settings, err := json.Marshal(w)
 	if err != nil {
@@ -123,6 +127,8 @@ func (f *fleet) listen(p *process, events io.Reader) {
 		p.writer = e.Writer
 		if a := f.ambush; e.Expelled {
 			f.expelled[e.Writer] = true
+		} else if e.Met != "" {
+			f.met[e.Met]++
 		} else if a != nil && e.Record >= a.record && !p.struck && !p.ending {
 			p.struck, f.ambush = true, nil
 			a.victim <- p
@@ -138,6 +144,13 @@ func (f *fleet) await(record int) <-chan *process {
 	defer f.mu.Unlock()
 	f.ambush = &ambush{record, make(chan *process, 1)}
 	return f.ambush.victim
+}
+
+// failedSends returns how many sends have failed with the error of a fault of the output.
+func (f *fleet) failedSends(kind Kind) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.met[kind]
 }
 
 func (f *fleet) release(p *process) {
@@ -185,6 +198,16 @@ func (f *fleet) close() {
 
 // signal does nothing once the process has ended.
 func (p *process) signal(sig syscall.Signal) { _ = p.os.Signal(sig) }
+
+// addProxy returns the address of a new proxy to target.
+func (p *process) addProxy(target string) (string, error) {
+	proxy, err := testenv.StartProxy(target)
+	if err != nil {
+		return "", err
+	}
+	p.proxies = append(p.proxies, proxy)
+	return proxy.Addr(), nil
+}
 
 func (p *process) eachProxy(do func(*testenv.Proxy)) {
 	for _, proxy := range p.proxies {

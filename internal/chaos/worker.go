@@ -33,12 +33,15 @@ const (
 
 // worker is what a worker process is told.
 type worker struct {
-	ID       int
-	Proxies  map[string]string // its own way to each broker
-	KIP848   bool
-	EarlyAck bool
-	Session  time.Duration
-	Work     time.Duration
+	// ReceiverProxies and SenderProxies are its own ways to each broker.
+	ReceiverProxies, SenderProxies map[string]string
+
+	ID              int
+	KIP848          bool
+	EarlyAck        bool
+	Session         time.Duration
+	Work            time.Duration
+	DeliveryTimeout time.Duration
 
 	witness *witness
 }
@@ -70,53 +73,71 @@ func ServeWorker() {
 
 func (w *worker) run(ctx context.Context) error {
 	w.witness = &witness{worker: w.ID}
-	cluster := w.cluster()
-	sender, err := kafka.NewSender(cluster)
+	sender, err := kafka.NewSender(w.cluster(w.SenderProxies))
 	if err != nil {
 		return err
 	}
 	defer sender.Close()
+	for {
+		// A worker that starts while the output is forbidden or missing cannot tell that from a
+		// mistake in its set-up, and is started again. Once it has written, it must know better.
+		err := w.process(ctx, sender)
+		wrote := w.witness.wroteFirst.Swap(nil)
+		if !errors.Is(err, stream.ErrConfig) || wrote != nil && *wrote || !pause(ctx, time.Second) {
+			return err
+		}
+		slog.Info("starting again", "error", err)
+	}
+}
 
+func (w *worker) process(ctx context.Context, sender *kafka.Sender) error {
 	subscription := kafka.Subscription{Group: group, Topics: []string{topics.Input}}
 	if w.EarlyAck {
 		subscription.CommitInterval = 10 * time.Millisecond // or the work would often catch up first
 	}
-	byKey := stream.ConcurrentByKey(kafka.Receive(cluster, subscription), poolSize, keyOf)
-	policies := []delegate.Policy{
-		delegate.Retry(2).WithInterval(10 * time.Millisecond),
-		delegate.MoveTo(sender.Endpoint(topics.DeadLetters)),
-	}
+	byKey := stream.ConcurrentByKey(kafka.Receive(w.cluster(w.ReceiverProxies), subscription), poolSize, keyOf)
+	deadLetter := delegate.MoveTo(sender.Endpoint(topics.DeadLetters))
+	policies := []delegate.Policy{delegate.Retry(2).WithInterval(10 * time.Millisecond), deadLetter}
 	if w.EarlyAck {
 		return w.ackEarly(ctx, byKey.Consume(validate).OnError(policies...), sender)
 	}
 	handled := byKey.Consume(validate).Consume(w.work).OnError(policies...)
-	return kafka.Send(handled, sender, w.toOutput).ResubscribeOnError("chaos").Run(ctx)
+	// With no retries before it, this catch-all would take the first send that is wrongly blamed.
+	return kafka.Send(handled, sender, w.toOutput).OnError(deadLetter).ResubscribeOnError("chaos").Run(ctx, stream.WithObserver(w.witness))
 }
 
 // ackEarly makes the classic mistake: it acks a record once that is in a queue in memory.
 func (w *worker) ackEarly(ctx context.Context, valid stream.Stream[*kafka.Record], sender *kafka.Sender) error {
 	queue := make(chan *kafka.Record, 1<<16)
 	later := stream.ConcurrentByKey(stream.FromChannel(queue), poolSize, keyOf).Consume(w.work)
-	go func() { _ = kafka.Send(later, sender, w.toOutput).Run(context.WithoutCancel(ctx)) }()
+	// Nobody would start this stream again, so it also outlasts an output that it has never reached.
+	retry := delegate.RetryForever().WithInterval(time.Second).ApplyTo(delegate.Is(delegate.ErrUnavailable, stream.ErrConfig))
+	sent := kafka.Send(later, sender, w.toOutput).OnError(retry)
+	go func() { _ = sent.Run(context.WithoutCancel(ctx), stream.WithObserver(w.witness)) }()
 	return valid.Consume(func(_ context.Context, r *kafka.Record) error {
 		queue <- r
 		return nil
 	}).ResubscribeOnError("chaos").Run(ctx)
 }
 
-func (w *worker) cluster() kafka.Config {
+func (w *worker) cluster(proxies map[string]string) kafka.Config {
 	options := []kgo.Opt{
 		kgo.SessionTimeout(w.Session),
 		kgo.HeartbeatInterval(w.Session / 10),
+		kgo.RecordDeliveryTimeout(w.DeliveryTimeout),
 		kgo.WithHooks(w.witness),
 		kgo.Dialer(func(ctx context.Context, network, broker string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, w.Proxies[broker])
+			return new(net.Dialer).DialContext(ctx, network, proxies[broker])
 		}),
 	}
 	if w.KIP848 {
 		options = append(options, kgo.ServerSideBalancer())
 	}
-	return kafka.Config{Brokers: slices.Collect(maps.Keys(w.Proxies)), Options: options}
+	return kafka.Config{
+		Brokers: slices.Collect(maps.Keys(proxies)),
+		SASL:    kafka.SASL{Mechanism: "SCRAM-SHA-512", Username: user, Password: password},
+		Options: options,
+	}
 }
 
 func keyOf(r *kafka.Record) string { return string(r.Key) }

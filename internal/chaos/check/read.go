@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -13,22 +14,28 @@ import (
 type Topics struct{ Input, Output, DeadLetters string }
 
 // Run reads the topics to their ends and judges them. Nothing may still be writing to them.
-// expelled holds the writers that lost their place in the group without handing it over.
-func Run(ctx context.Context, brokers []string, topics Topics, expelled map[Writer]bool) (Report, error) {
+// cluster has the options of a client. archived has what [Archive] saved of each earlier output
+// topic, oldest first, and is judged as the beginning of the output. expelled holds the writers
+// that lost their place in the group without handing it over.
+func Run(ctx context.Context, cluster []kgo.Opt, topics Topics, archived []*kgo.Record, expelled map[Writer]bool) (Report, error) {
 	t := newTally(expelled)
 	for _, pass := range []struct {
-		topic string
-		take  func(*kgo.Record)
-	}{{topics.Input, t.input}, {topics.Output, t.output}, {topics.DeadLetters, t.deadLetter}} {
-		if err := read(ctx, brokers, pass.topic, pass.take); err != nil {
+		topic    string
+		archived []*kgo.Record
+		take     func(*kgo.Record)
+	}{{topics.Input, nil, t.input}, {topics.Output, archived, t.output}, {topics.DeadLetters, nil, t.deadLetter}} {
+		for _, r := range pass.archived {
+			pass.take(r)
+		}
+		if err := read(ctx, cluster, pass.topic, pass.take); err != nil {
 			return Report{}, fmt.Errorf("read topic %q: %w", pass.topic, err)
 		}
 	}
 	return t.finish(), nil
 }
 
-func read(ctx context.Context, brokers []string, topic string, take func(*kgo.Record)) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond))
+func read(ctx context.Context, cluster []kgo.Opt, topic string, take func(*kgo.Record)) error {
+	client, err := kgo.NewClient(append(slices.Clip(cluster), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond))...)
 	if err != nil {
 		return err
 	}

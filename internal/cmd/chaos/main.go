@@ -1,9 +1,9 @@
 //go:build unix
 
 // Chaos runs Aloe's workers against a three-node Apache Kafka through kills, freezes,
-// rebalances and cut connections, and checks what they wrote. It needs Java, and Maven the
-// first time. It exits with 1 after a violation, a stall or a crash, and then keeps the logs.
-// See docs/guarantees.md.
+// rebalances, cut connections and faults of their output, and checks what they wrote. It needs
+// Java, and Maven the first time. It exits with 1 after a violation, a stall or a crash, and then
+// keeps the logs. See docs/guarantees.md.
 package main
 
 import (
@@ -27,10 +27,11 @@ import (
 func main() {
 	chaos.ServeWorker()
 
-	c := chaos.Config{Session: 6 * time.Second, Work: time.Millisecond}
+	// The delivery timeout is longer than a freeze or an isolation, which last up to two sessions.
+	c := chaos.Config{Session: 6 * time.Second, Work: time.Millisecond, DeliveryTimeout: 15 * time.Second}
 	flag.Uint64Var(&c.Seed, "seed", 0, "decides the input and the faults (default: a random one)")
 	flag.IntVar(&c.Records, "records", 1_000_000, "the number of records")
-	flag.IntVar(&c.Faults, "faults", 60, "the number of faults")
+	flag.IntVar(&c.Faults, "faults", 69, "the number of faults")
 	flag.BoolVar(&c.KIP848, "kip848", false, "use a KIP-848 group in place of a classic one")
 	flag.BoolVar(&c.Embedded, "embedded", false, "use the embedded cluster, which needs no Java and has no broker faults")
 	flag.BoolVar(&c.EarlyAck, "early-ack", false, "make the workers ack before the work is done, to see the check fail")
