@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
 )
@@ -76,6 +77,25 @@ func TestNothingStartsWhileTheSessionIsInDoubt(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		assert.EqualValues(w, 100, w.committed(in, 0))
 		assert.Subset(w, w.values(out), numbers(0, 100))
+	})
+}
+
+func TestAProbeIsNotWrittenWhileTheSessionIsInDoubt(t *testing.T) {
+	virtual(t, func(w *world) {
+		in, out := w.filled("old"), w.topic(1)
+		refusal := w.refuse(kmsg.Produce, kerr.NotEnoughReplicas)
+		patient := w.with(kgo.RequestTimeoutOverhead(5*time.Minute), kgo.RecordDeliveryTimeout(40*time.Second))
+		run := start(w, kafka.Send(patient.receive(in), patient.sender(), forwardTo(out)).OnError(delegate.Skip()))
+		time.Sleep(10 * time.Second)
+		w.cluster.Fake().ControlKey(kmsg.Heartbeat.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+			w.cluster.Fake().KeepControl()
+			return nil, nil, true
+		})
+		time.Sleep(50 * time.Second) // the send has timed out, its probe has begun, and then the lease has lapsed
+		refusal.Remove()
+		time.Sleep(time.Minute)
+		assert.Empty(w, w.values(out))
+		_ = run.stop() // it cannot commit
 	})
 }
 

@@ -70,7 +70,8 @@ func NewSender(o *cluster.Options) (*Sender, error) {
 	s.recycle = !seesSentRecords(client.Client)
 	// This one leaves it to the broker to judge a record's size, after compression.
 	largest, _ := client.OptValue(kgo.BrokerMaxWriteBytes).(int32)
-	s.unbatched = newProducer(s.ctx, s.producerOptions(func(string) int32 { return largest }, kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(largest)))
+	alone := slices.Concat(fenced, []kgo.Opt{kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(largest)})
+	s.unbatched = newProducer(s.ctx, s.producerOptions(func(string) int32 { return largest }, alone...))
 	s.fence.Abort = func() {
 		_ = s.pipelined.request(s.ctx, func(c *producerClient) error { return c.AbortBufferedRecords(s.ctx) })
 	}
