@@ -15,19 +15,19 @@ type TB interface {
 }
 
 // AssertAcked checks that the elements with the given values were acked: processed, dropped,
-// skipped or moved.
+// skipped or moved, and covered by a checkpoint if the source makes them.
 //
 // Like the other assertions, it checks every element if it is given no values, compares
 // values with reflect.DeepEqual, and reports whether the check passed.
 func AssertAcked[T any](t TB, s *Source[T], values ...T) bool {
 	t.Helper()
-	return check(t, s, values, "acked", func(e Element[T]) bool { return e.Outcome.Acked() })
+	return check(t, s, values, "acked", Element[T].Acked)
 }
 
 // AssertUnacked checks that the elements would be delivered again by the next subscription.
 func AssertUnacked[T any](t TB, s *Source[T], values ...T) bool {
 	t.Helper()
-	return check(t, s, values, "unacked", func(e Element[T]) bool { return !e.Outcome.Acked() })
+	return check(t, s, values, "unacked", func(e Element[T]) bool { return !e.Acked() })
 }
 
 // AssertPending checks that the elements are in the stream: delivered, and not yet settled.

@@ -1,12 +1,12 @@
 package streamtest
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/stream/broker"
@@ -15,19 +15,23 @@ import (
 // Sender is an in-memory [stream.Sender] that confirms each message with the message itself.
 // Until told otherwise it accepts everything at once. It is safe for concurrent use, and may
 // be changed while a stream runs.
+//
+// A Sender[*kafka.Record] is also a kafka.Producer, and a Sender[*mqtt.Message] an mqtt.Publisher.
 type Sender[M any] struct {
 	topic string
 
-	mu       sync.Mutex
-	sent     []M
-	refuse   func(M) error
-	key      func(M) []byte
-	latency  time.Duration
-	checkErr error
-	last     chan struct{} // closes once the latest delayed send has been answered
+	mu        sync.Mutex
+	sent      []M
+	refuse    func(M) error
+	key       func(M) []byte
+	latency   time.Duration
+	checkErr  error
+	last      chan struct{} // closes once the latest delayed send has been answered
+	endpoints map[string]*Endpoint
 }
 
-// NewSender returns a sender to the given topic.
+// NewSender returns a sender to the given topic. A Kafka record or an MQTT message that names a
+// topic goes there instead.
 func NewSender[M any](topic string) *Sender[M] { return &Sender[M]{topic: topic} }
 
 // Refuse has f give the verdict on each later message: an error refuses it. Nil accepts all.
@@ -40,7 +44,7 @@ func (s *Sender[M]) FailCheck(err error) { s.locked(func() { s.checkErr = err })
 // Delay makes each later verdict take d. Verdicts keep the order of the sends.
 func (s *Sender[M]) Delay(d time.Duration) { s.locked(func() { s.latency = d }) }
 
-// KeyBy gives the messages keys. See [broker.Address].
+// KeyBy gives the messages keys, in place of any of their own. See [broker.Address].
 func (s *Sender[M]) KeyBy(key func(M) []byte) { s.locked(func() { s.key = key }) }
 
 // Sent returns the messages that have been accepted, in order.
@@ -59,7 +63,8 @@ func (s *Sender[M]) Check(context.Context) (err error) {
 func (s *Sender[M]) Address(m M) broker.Address {
 	var key func(M) []byte
 	s.locked(func() { key = s.key })
-	to := broker.Address{System: system, Topic: s.topic}
+	own, _ := brokerMessage(m)
+	to := broker.Address{System: system, Topic: cmp.Or(own.Topic, s.topic), Key: own.Key}
 	if key != nil {
 		to.Key = key(m)
 	}
@@ -102,6 +107,29 @@ func (s *Sender[M]) SendValue(ctx context.Context, m M) error {
 	return nil
 }
 
+// SendRecord is [Sender.SendValue] under the name that kafka.Producer has for it.
+func (s *Sender[M]) SendRecord(ctx context.Context, m M) error { return s.SendValue(ctx, m) }
+
+// SendMessage is [Sender.SendValue] under the name that mqtt.Publisher has for it.
+func (s *Sender[M]) SendMessage(ctx context.Context, m M) error { return s.SendValue(ctx, m) }
+
+// Endpoint is [Sender.EndpointFor] as the code under test calls it.
+func (s *Sender[M]) Endpoint(topic string) delegate.Endpoint { return s.EndpointFor(topic) }
+
+// EndpointFor returns the sender's endpoint for a topic, which is the same at each call. It keeps
+// its own messages, and is made slow or to refuse apart from the sender.
+func (s *Sender[M]) EndpointFor(topic string) *Endpoint {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.endpoints == nil {
+		s.endpoints = map[string]*Endpoint{}
+	}
+	if s.endpoints[topic] == nil {
+		s.endpoints[topic] = NewEndpoint(topic)
+	}
+	return s.endpoints[topic]
+}
+
 // SendAlone implements [stream.Sender].
 func (s *Sender[M]) SendAlone(ctx context.Context, m M) (M, error) {
 	verdict := make(chan error, 1)
@@ -141,37 +169,4 @@ func pause(ctx context.Context, d time.Duration) {
 		case <-ctx.Done():
 		}
 	}
-}
-
-// Endpoint is an in-memory [delegate.Endpoint]. It can be changed like a [Sender].
-type Endpoint struct{ sender Sender[alo.Message] }
-
-// NewEndpoint returns an endpoint for the given topic.
-func NewEndpoint(topic string) *Endpoint { return &Endpoint{Sender[alo.Message]{topic: topic}} }
-
-// Refuse has f give the verdict on each later message: an error refuses it. Nil accepts all.
-// To play an outage, mark the error with [delegate.Unavailable].
-func (e *Endpoint) Refuse(f func(alo.Message) error) { e.sender.Refuse(f) }
-
-// FailCheck makes the start-up check fail with err, or pass again if err is nil.
-func (e *Endpoint) FailCheck(err error) { e.sender.FailCheck(err) }
-
-// Delay makes each later verdict take d. Verdicts keep the order of the sends.
-func (e *Endpoint) Delay(d time.Duration) { e.sender.Delay(d) }
-
-// Sent returns the messages that have been accepted, in order. Each has the position that it
-// was read from.
-func (e *Endpoint) Sent() []alo.Message { return e.sender.Sent() }
-
-// Destination implements [delegate.Endpoint].
-func (e *Endpoint) Destination() delegate.Destination {
-	return delegate.Destination{System: system, Topic: e.sender.topic, Delays: true}
-}
-
-// Check implements [delegate.Endpoint].
-func (e *Endpoint) Check(ctx context.Context) error { return e.sender.Check(ctx) }
-
-// Send implements [delegate.Endpoint].
-func (e *Endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
-	e.sender.Send(ctx, m.WithHeaders(alo.Propagated(ctx)...), broker.NewPromise(func(_ alo.Message, err error) { done(err) }))
 }

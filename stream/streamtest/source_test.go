@@ -179,6 +179,29 @@ func TestSenderAnswersLateAndInOrder(t *testing.T) {
 	})
 }
 
+func TestRefusedDeliveriesDoNotCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src := streamtest.NewOpenSource[string]()
+		supervisor, err := stream.NewSupervisor(stream.Define("test", src.Stream(),
+			func(_ context.Context, s stream.Stream[string], _ *stream.Setup) (stream.Pipeline, error) { return s, nil }))
+		require.NoError(t, err)
+		ctx, stop := context.WithCancel(t.Context())
+		ended := make(chan error)
+		go func() { ended <- supervisor.Run(ctx, quiet) }()
+		synctest.Wait()
+		require.NoError(t, supervisor.Pause("test"))
+		src.Add("a")
+		for range 100 {
+			synctest.Wait()
+			src.Revoke(0, 0)
+			src.Assign(0)
+		}
+		stop()
+		require.NoError(t, <-ended)
+		assert.Zero(t, src.Elements()[0].Deliveries)
+	})
+}
+
 type complaints []string
 
 func (*complaints) Helper() {}

@@ -1,0 +1,116 @@
+package streamtest
+
+import (
+	"slices"
+
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/lane"
+	"github.com/aloestream/aloe/stream/observe"
+)
+
+// assignment delivers a partition from the opening of its lane to its revocation, through any
+// number of rewinds. The source's mutex guards it.
+type assignment[T any] struct {
+	sub       *subscription[T]
+	partition *partition[T]
+	lane      *broker.Lane[T]
+	revoking  bool
+	end       int // the number of records when the source last looked for its end
+
+	// Each call of feed starts these afresh.
+	done      <-chan struct{}
+	next      int            // the first record that has not been pushed
+	uncovered []*delivery[T] // pushed since the last checkpoint
+}
+
+func (sub *subscription[T]) assign(n int32, p *partition[T]) *assignment[T] {
+	a := &assignment[T]{sub: sub, partition: p}
+	a.lane = sub.out.Open(lane.Info{System: system, Topic: Topic, Partition: n, Progress: a.progress})
+	a.lane.Feed(a.feed)
+	return a
+}
+
+func (a *assignment[T]) progress() observe.Progress {
+	s, p := a.sub.source, a.partition
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return observe.Progress{Head: int64(p.head), Lag: int64(len(p.records) - p.head)}
+}
+
+// flowing reports whether feed has been called for the lane as it is now, and the lane takes elements.
+func (a *assignment[T]) flowing() bool { return a.done != nil && !isClosed(a.done) && !a.revoking }
+
+// feed pushes the records that are not acked. The stream calls it again after each rewind.
+func (a *assignment[T]) feed() {
+	s := a.sub.source
+	s.change(func() { a.done, a.next, a.uncovered = a.lane.Done(), a.partition.head, nil })
+	for {
+		var r *record[T]
+		s.await(a.lane.Done(), func() bool {
+			ended := a.revoking || a.sub.draining && a.next >= a.end
+			if !ended && a.next < len(a.partition.records) {
+				r = a.partition.records[a.next]
+			}
+			return ended || r != nil
+		})
+		if r == nil || !a.push(r) {
+			return
+		}
+		s.change(func() { a.next++ })
+	}
+}
+
+// push delivers a record unless it is acked, and reports whether the lane takes more.
+func (a *assignment[T]) push(r *record[T]) bool {
+	s, d := a.sub.source, &delivery[T]{assignment: a, record: r}
+	s.mu.Lock()
+	acked := r.element().Acked()
+	if !acked {
+		r.deliveries, a.uncovered = append(r.deliveries, d), append(a.uncovered, d)
+	}
+	s.mu.Unlock()
+	if acked || a.lane.Push(r.given.Value, &d.Delivery, d) {
+		return true
+	}
+	// The stream has refused the delivery, so it does not count. The lane's next owner may have
+	// added another by now.
+	s.change(func() {
+		r.deliveries = slices.DeleteFunc(r.deliveries, func(other *delivery[T]) bool { return other == d })
+		a.partition.advance()
+	})
+	return false
+}
+
+// delivery is one handing of a record to a stream, and its [broker.Origin].
+type delivery[T any] struct {
+	broker.Delivery
+	assignment *assignment[T]
+	record     *record[T]
+
+	outcome     alo.Outcome
+	err         error
+	provisional bool
+}
+
+func (d *delivery[T]) Message() (alo.Message, bool) { return d.record.received, true }
+
+func (d *delivery[T]) Settled(o alo.Outcome, err error) {
+	sub := d.assignment.sub
+	sub.source.mu.Lock()
+	d.outcome, d.err, d.provisional = o, err, o.Acked() && sub.source.checkpoints
+	d.assignment.partition.advance()
+	sub.source.mu.Unlock()
+	if o == alo.Nacked {
+		sub.out.Fail(err)
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
