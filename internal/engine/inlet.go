@@ -31,12 +31,18 @@ type Inlet[T any] struct {
 // Push runs an element through the stream.
 func (in *Inlet[T]) Push(value T, d *Delivery, origin Origin) bool {
 	l := in.lane.Load()
-	if l.stalls.wanted.Load() {
+	timed := l.stalls.wanted.Load()
+	if timed {
 		l.stalls.add(1)
 		defer l.stalls.add(-1)
 	}
 	if !l.enter() {
 		return false
+	}
+	// A listener may have started the clock at Opened, while this element was waiting.
+	if !timed && l.stalls.wanted.Load() {
+		l.stalls.add(1)
+		defer l.stalls.add(-1)
 	}
 	in.outlet.next(&l.seq, value, l.newRoot(d, origin))
 	return true
