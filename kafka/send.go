@@ -1,10 +1,21 @@
 package kafka
 
 import (
+	"context"
+
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/produce"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 )
+
+// Producer is what a pipeline needs of a [Sender]. A config field of this type takes a *Sender
+// in production, and a streamtest.Sender[*Record] in a test. [Send] refuses any other.
+type Producer interface {
+	SendRecord(ctx context.Context, r *Record) error
+	Endpoint(topic string) delegate.Endpoint
+}
 
 // Send makes a record of each value and sends it without waiting for the broker. The results
 // come out in each lane's order, and an element is acked only once its record is confirmed.
@@ -12,10 +23,17 @@ import (
 //
 // If toRecord came from [Encode], its topic is checked before anything is consumed, as by
 // [Sender.CheckTopic]. Otherwise the topic of kgo.DefaultProduceTopic is, if there is one.
-func Send[T any](s stream.Stream[T], sender *Sender, toRecord func(T) (*Record, error), opts ...stream.StepOption) stream.Stream[Result] {
+func Send[T any](s stream.Stream[T], sender Producer, toRecord func(T) (*Record, error), opts ...stream.StepOption) stream.Stream[Result] {
+	if fake, ok := sender.(broker.Sender[*Record, *Record]); ok {
+		return stream.Map(stream.Send(s, fake, toRecord, opts...), func(_ context.Context, r *Record) (Result, error) {
+			return Result{Topic: fake.Address(r).Topic}, nil
+		}, stream.Pure())
+	}
 	var to broker.Sender[*Record, Result] // stream.Send refuses it if it stays nil
-	if sender != nil {
-		to = produce.ForRecords(sender.sender, toRecord)
+	if own, ok := sender.(*Sender); ok && own != nil {
+		to = produce.ForRecords(own.sender, toRecord)
+	} else if !ok && sender != nil {
+		return failedStream[Result](fault.ConfigError("Send takes a *kafka.Sender or a streamtest.Sender, and not a %T", sender))
 	}
 	return stream.Send(s, to, toRecord, opts...)
 }

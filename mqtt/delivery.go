@@ -34,7 +34,7 @@ func (d *delivery) copy(clone func([]byte) []byte) Message {
 
 // Message implements [broker.Origin].
 func (d *delivery) Message() (alo.Message, bool) {
-	m := d.received.source()
+	m := d.received.Source()
 	m.Timestamp, m.Group = d.arrival, d.inbox.subscription.group(m.Topic)
 	return m, true
 }

@@ -22,8 +22,8 @@ const (
 	HeaderMessageExpiry   = "mqtt-message-expiry"   // decimal seconds; not applied to a dead letter
 )
 
-// source returns m in the form that any broker can send on. It is the inverse of fromSource.
-func (m *Message) source() alo.Message {
+// Source returns m in the form that any broker can send on, which is what a move sends.
+func (m *Message) Source() alo.Message {
 	s := alo.Message{Position: alo.Position{System: system, Topic: m.Topic, Partition: -1, Offset: -1}, Value: m.Payload}
 	add := func(key, value string) {
 		if value != "" {

@@ -12,7 +12,7 @@ import (
 )
 
 func letterTo(topic string, m *Message) alo.Message {
-	return delegate.Letter(delegate.Failure{Err: errors.New("two\nlines"), Attempts: 1, Source: new(m.source())}, topic, 0)
+	return delegate.Letter(delegate.Failure{Err: errors.New("two\nlines"), Attempts: 1, Source: new(m.Source())}, topic, 0)
 }
 
 func TestExpiryIsSuspendedOnlyWhereALetterWasSent(t *testing.T) {
@@ -24,7 +24,7 @@ func TestExpiryIsSuspendedOnlyWhereALetterWasSent(t *testing.T) {
 func TestOnlyTheMovesErrorMessageLosesItsLineBreaks(t *testing.T) {
 	own := UserProperty{delegate.HeaderErrorMessage, "my\nown"}
 	letter := letterTo("dead", &Message{Topic: "in", Payload: []byte("v"), UserProperties: []UserProperty{own}})
-	got := overTheWire(t, fromSource(letter, "dead")).source()
+	got := overTheWire(t, fromSource(letter, "dead")).Source()
 	assert.Equal(t, alo.Header{Key: own.Key, Value: []byte(own.Value)}, got.Headers[0])
 	message, _ := got.Header(delegate.HeaderErrorMessage)
 	assert.Equal(t, "two lines", string(message))

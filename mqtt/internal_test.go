@@ -57,7 +57,7 @@ func TestStoredFormOfAKafkaRecord(t *testing.T) {
 		{"plain", "again"},
 	}, stored.UserProperties)
 	record.Position = alo.Position{System: "mqtt", Topic: "dead", Partition: -1, Offset: -1}
-	assert.Equal(t, record, stored.source())
+	assert.Equal(t, record, stored.Source())
 }
 
 func TestStoredFormOfProperties(t *testing.T) {
@@ -72,8 +72,8 @@ func TestStoredFormOfProperties(t *testing.T) {
 		header("mqtt-payload-format", "1"),
 		header("mqtt-message-expiry", "60"),
 		header("k", "v"),
-	}, m.source().Headers)
-	assert.Equal(t, m, overTheWire(t, fromSource(m.source(), "a")))
+	}, m.Source().Headers)
+	assert.Equal(t, m, overTheWire(t, fromSource(m.Source(), "a")))
 }
 
 func TestLongValueIsContinued(t *testing.T) {
@@ -83,18 +83,18 @@ func TestLongValueIsContinued(t *testing.T) {
 		{"aloe-escaped:trace", strings.Repeat("é", 32_767)},
 		{"aloe-continued", strings.Repeat("é", 40_000-32_767)},
 	}, stored.UserProperties)
-	assert.Equal(t, record.Headers, stored.source().Headers)
+	assert.Equal(t, record.Headers, stored.Source().Headers)
 }
 
 func TestForeignPropertiesWithReservedKeysAreKept(t *testing.T) {
 	m := &Message{Payload: []byte("x"), UserProperties: []UserProperty{
 		{"aloe-continued", "a"}, {"aloe-key", "%zz"}, {"aloe-null-payload", "true"}, {"aloe-null:a", "b"}, {"aloe-escaped:%", ""},
 	}}
-	source := m.source()
+	source := m.Source()
 	assert.Nil(t, source.Key)
 	assert.Equal(t, m.Payload, source.Value)
 	require.Len(t, source.Headers, len(m.UserProperties))
-	assert.Equal(t, source.Headers, overTheWire(t, fromSource(source, "a")).source().Headers)
+	assert.Equal(t, source.Headers, overTheWire(t, fromSource(source, "a")).Source().Headers)
 }
 
 func FuzzSourceRoundTrip(f *testing.F) {
@@ -113,7 +113,7 @@ func FuzzSourceRoundTrip(f *testing.F) {
 			}
 		}
 		want := alo.Message{Key: key, Value: value, Headers: []alo.Header{{Key: name, Value: text}, {Key: name, Value: text}}}
-		got := overTheWire(t, fromSource(want, "a")).source()
+		got := overTheWire(t, fromSource(want, "a")).Source()
 		got.Position = want.Position
 		assert.Equal(t, want, got)
 	})
@@ -125,7 +125,7 @@ func FuzzUserProperties(f *testing.F) {
 	f.Add("aloe-null:", "", "aloe-escaped:%zz", "v")
 	f.Fuzz(func(t *testing.T, key1, value1, key2, value2 string) {
 		m := Message{UserProperties: []UserProperty{{key1, value1}, {key2, value2}}}
-		assert.LessOrEqual(t, len(m.source().Headers), 2)
+		assert.LessOrEqual(t, len(m.Source().Headers), 2)
 	})
 }
 

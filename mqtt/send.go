@@ -2,7 +2,9 @@ package mqtt
 
 import (
 	"context"
+	"fmt"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/mqtt/internal/session"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
@@ -16,17 +18,31 @@ import (
 // Not every broker says that. Add a Check step to treat it as a failure.
 type Result = session.Result
 
+// Publisher is what a pipeline needs of a [Sender]. A config field of this type takes a *Sender
+// in production, and a streamtest.Sender[*Message] in a test. [Send] refuses any other.
+type Publisher interface {
+	SendMessage(ctx context.Context, m *Message) error
+	Endpoint(topic string) delegate.Endpoint
+}
+
 // Send builds a message from each value and publishes it without waiting for the broker.
 // The results come out in each lane's order, and an element is acked only after its own.
 // Building and sending are both steps, whose failures go through the policies.
-func Send[T any](s stream.Stream[T], sender *Sender, build func(T) (*Message, error), opts ...stream.StepOption) stream.Stream[Result] {
+func Send[T any](s stream.Stream[T], sender Publisher, build func(T) (*Message, error), opts ...stream.StepOption) stream.Stream[Result] {
+	if fake, ok := sender.(broker.Sender[*Message, *Message]); ok {
+		return stream.Map(stream.Send(s, fake, build, opts...), func(_ context.Context, m *Message) (Result, error) {
+			return Result{Topic: fake.Address(m).Topic}, nil
+		}, stream.Pure())
+	}
 	var to broker.Sender[*Message, Result]
-	if sender != nil {
-		p := pipeline{sender: sender, route: new(session.Route)}
+	if own, ok := sender.(*Sender); ok && own != nil {
+		p := pipeline{sender: own, route: new(session.Route)}
 		if topic, ok := broker.DeclaredTopic(build); ok {
-			p.route, p.invalid = sender.session.Route(topic), checkFixedTopic("Encode", topic)
+			p.route, p.invalid = own.session.Route(topic), checkFixedTopic("Encode", topic)
 		}
 		to = p
+	} else if !ok && sender != nil {
+		to = pipeline{invalid: fmt.Errorf("%w: mqtt: Send takes a *mqtt.Sender or a streamtest.Sender, and not a %T", stream.ErrConfig, sender)}
 	}
 	return stream.Send(s, to, build, opts...)
 }
@@ -35,7 +51,7 @@ func Send[T any](s stream.Stream[T], sender *Sender, build func(T) (*Message, er
 type pipeline struct {
 	sender  *Sender
 	route   *session.Route
-	invalid error // what is wrong with the topic that was given to Encode
+	invalid error // what is wrong with the sender, or with the topic that was given to Encode
 }
 
 func (p pipeline) Check(ctx context.Context) error {

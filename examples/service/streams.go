@@ -26,8 +26,8 @@ var (
 	errCourierBusy = errors.New("the courier is busy")
 )
 
-func receiveOrders(cluster kafka.Config, group, topic string) stream.Stream[kafka.Decoded[order]] {
-	return kafka.Decode(kafka.Receive(cluster, kafka.Subscription{Group: group, Topics: []string{topic}}), codec.JSON[order]())
+func receive(cluster kafka.Config, group, topic string) stream.Stream[*kafka.Record] {
+	return kafka.Receive(cluster, kafka.Subscription{Group: group, Topics: []string{topic}})
 }
 
 type pricingConfig struct {
@@ -50,18 +50,30 @@ func pricing(_ context.Context, config pricingConfig, setup *stream.Setup) (stre
 	}
 	setup.Defer(sender.Close)
 
-	priced := stream.Map(receiveOrders(config.Cluster, "pricing", "orders"), config.price)
-	return kafka.Send(priced, sender, kafka.Encode("orders.priced", codec.ToJSON[order], order.key)).
-		OnError(delegate.Production(sender.Endpoint("orders.dlq"))).
-		ResubscribeOnError("pricing"), nil
+	orders := receive(config.Cluster, "pricing", "orders")
+	return pricer{Orders: orders, Sender: sender, UnitCents: config.UnitCents}.pipeline(), nil
 }
 
-func (c pricingConfig) price(_ context.Context, in kafka.Decoded[order]) (order, error) {
+// pricer is the pricing pipeline apart from its cluster, so that a test can run it without one.
+type pricer struct {
+	Orders    stream.Stream[*kafka.Record]
+	Sender    kafka.Producer
+	UnitCents int
+}
+
+func (p pricer) pipeline() stream.Stream[kafka.Result] {
+	priced := stream.Map(kafka.Decode(p.Orders, codec.JSON[order]()), p.price)
+	return kafka.Send(priced, p.Sender, kafka.Encode("orders.priced", codec.ToJSON[order], order.key)).
+		OnError(delegate.Production(p.Sender.Endpoint("orders.dlq"))).
+		ResubscribeOnError("pricing")
+}
+
+func (p pricer) price(_ context.Context, in kafka.Decoded[order]) (order, error) {
 	o := in.Value
 	if o.Quantity < 1 {
 		return o, delegate.BadData(errNoQuantity)
 	}
-	o.Cents = o.Quantity * c.UnitCents
+	o.Cents = o.Quantity * p.UnitCents
 	return o, nil
 }
 
@@ -79,7 +91,7 @@ func shipping(_ context.Context, config shippingConfig, _ *stream.Setup) (stream
 // shippingOn reads from Kafka, and has a courier that is busy now and then.
 func shippingOn(cluster kafka.Config) shippingConfig {
 	return shippingConfig{
-		Orders: receiveOrders(cluster, "shipping", "orders.priced"),
+		Orders: kafka.Decode(receive(cluster, "shipping", "orders.priced"), codec.JSON[order]()),
 		Ship: func(context.Context, kafka.Decoded[order]) error {
 			if rand.N(200) == 0 {
 				return errCourierBusy

@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/aloestream/aloe/kafka"
@@ -26,4 +27,20 @@ func TestShippingOutlastsAnOutage(t *testing.T) {
 		require.NoError(t, stream.Define("shipping", config, shipping).Run(t.Context()))
 		streamtest.AssertAcked(t, source)
 	})
+}
+
+func TestPricingDeadLettersABadOrder(t *testing.T) {
+	source := streamtest.NewSource(
+		&kafka.Record{Key: []byte("1"), Value: []byte(`{"id":1,"quantity":2}`)},
+		&kafka.Record{Key: []byte("2"), Value: []byte(`{"id":2}`)},
+	)
+	sender := streamtest.NewSender[*kafka.Record]("")
+
+	require.NoError(t, pricer{Orders: source.Stream(), Sender: sender, UnitCents: 250}.pipeline().Run(t.Context()))
+
+	require.Len(t, sender.Sent(), 1)
+	assert.JSONEq(t, `{"id":1,"quantity":2,"cents":500}`, string(sender.Sent()[0].Value))
+	letters := sender.EndpointFor("orders.dlq").Sent()
+	require.Len(t, letters, 1)
+	assert.Equal(t, `2 {"id":2}`, string(letters[0].Key)+" "+string(letters[0].Value))
 }

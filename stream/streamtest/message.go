@@ -42,14 +42,14 @@ func (m Message[T]) withDefaults() Message[T] {
 }
 
 // brokerMessage returns the topic, key, value and headers of a broker's own type of message.
-// Such a type has an AsMessage method, except for Kafka's record, which belongs to franz-go.
+// Such a type has a Source method, except for Kafka's record, which belongs to franz-go.
 func brokerMessage(value any) (alo.Message, bool) {
 	v := reflect.ValueOf(value)
 	if v.Kind() == reflect.Pointer && v.IsNil() {
 		return alo.Message{}, false
 	}
-	if m, ok := value.(interface{ AsMessage() alo.Message }); ok {
-		return m.AsMessage(), true
+	if m, ok := value.(interface{ Source() alo.Message }); ok {
+		return m.Source(), true
 	}
 	// The record is read by reflection, so that only the programs that use Kafka link its client.
 	record := reflect.Indirect(v)
