@@ -24,10 +24,9 @@ const (
 type violation struct {
 	rule rule
 	text string
-	// index and event are the place in the history where it shows, and promise is that of the event's step.
-	index   int
-	event   event
-	promise promise
+	// index and event are the place in the history where it shows.
+	index int
+	event event
 }
 
 // checker judges a history by the plan alone. It knows nothing of how the engine works.
@@ -50,7 +49,7 @@ func check(p *plan, history []event) []violation {
 
 func (c *checker) violated(r rule, index int, format string, args ...any) {
 	e := c.history[index]
-	c.found = append(c.found, violation{rule: r, text: fmt.Sprintf(format, args...), index: index, event: e, promise: c.promises[e.stage]})
+	c.found = append(c.found, violation{rule: r, text: fmt.Sprintf(format, args...), index: index, event: e})
 }
 
 // checkLoss wants every input acked in the end, and none before its work is done or its letter taken.
@@ -109,8 +108,19 @@ func (c *checker) checkBlame() {
 	}
 }
 
+// nacksChildren reports whether the stage's step gets children, and may have its failures nacked.
+func (c *checker) nacksChildren(st *stage) bool {
+	return slices.ContainsFunc(c.promises[st].upstream, func(before *stage) bool { return before.splits }) &&
+		slices.ContainsFunc(c.plan.allStages(), func(policy *stage) bool {
+			return policy.nacks && (policy == st || slices.Contains(c.promises[policy].upstream, st))
+		})
+}
+
 // checkOrder wants no step to do an item for the first time after a later one of its lane or key.
 // An input that may have been given up is excused: its lane does not wait for its move.
+//
+// The nack of a child reaches its lane only once the parent is settled. So a child that has
+// failed may be passed, until its step is called with it again.
 func (c *checker) checkOrder() {
 	type sequence struct {
 		stage             *stage
@@ -122,11 +132,20 @@ func (c *checker) checkOrder() {
 		late   = map[*stage]set{}
 		done   = map[visit]bool{}
 		newest = map[sequence]visit{}
+		nacked = map[visit]set{} // for each child that has failed, the inputs that it holds up
+		passed = map[sequence]set{}
 	)
 	for i, e := range c.history {
 		guilty |= c.guilty(e)
 		if e.kind == failed && e.stage.retriesLate {
 			late[e.stage] |= e.items[0].standsFor
+		}
+		for _, it := range e.items {
+			if v := (visit{e.stage, it.input, it.path}); e.kind == failed && c.nacksChildren(e.stage) {
+				nacked[v] = it.settledWith
+			} else {
+				delete(nacked, v)
+			}
 		}
 		order := c.promises[e.stage].order
 		if e.kind != succeeded || order == unordered {
@@ -141,11 +160,14 @@ func (c *checker) checkOrder() {
 			}
 			last := newest[seq]
 			switch behind := cmp.Or(cmp.Compare(id, last.input), cmp.Compare(v.path, last.path)) < 0; {
-			case behind && !done[v] && !(guilty | late[e.stage]).has(id):
+			case behind && !done[v] && !(guilty | late[e.stage] | passed[seq]).has(id):
 				c.violated(ruleOrder, i, "%s did %v for the first time after %v", e.stage.id,
 					item{input: id, path: v.path}, item{input: last.input, path: last.path})
 			case !behind && id == it.input: // A duplicate travels early, with its survivor.
 				newest[seq] = v
+				for _, inputs := range nacked {
+					passed[seq] |= inputs
+				}
 			}
 			done[v] = true
 		}

@@ -1,8 +1,9 @@
 // Package pipelines checks the guarantees of package stream on random pipelines.
 //
 // A trial draws a plan: a pipeline, its inputs, the faults of its steps and a timeline of
-// rebalances, stops, kills and pauses. It runs the plan in virtual time and records a history.
-// A checker that imports nothing of Aloe then judges the history by what the manual promises.
+// rebalances, rewinds, checkpoints, stops, kills and pauses. It runs the plan in virtual time and
+// records a history. A checker that imports nothing of Aloe then judges the history by what the
+// manual promises.
 //
 //	go test ./internal/pipelines                              # the same plans every time
 //	go test ./internal/pipelines -rapid.checks 50000          # more plans

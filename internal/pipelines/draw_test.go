@@ -75,9 +75,13 @@ func drawPlan(t *rapid.T) *plan {
 	}
 	p.deadLetters = p.drawFaults(t)
 	p.deadLetters.poison = 0
+	kinds := []disruptionKind{rebalance, rebalance, rebalance, rewind, rewind, restart, restart, disconnect, pause}
+	if oneIn(t, 3) && !slices.ContainsFunc(p.allStages(), func(st *stage) bool { return st.cutsShort }) {
+		p.checkpoints, kinds = true, append(kinds, checkpoint, checkpoint, checkpoint, abort, abort)
+	}
 	p.timeline = several(t, 0, 6, func(t *rapid.T) disruption {
 		return disruption{
-			kind: oneOf(t, rebalance, rebalance, rebalance, restart, restart, disconnect, pause),
+			kind: oneOf(t, kinds...),
 			at:   moment(t), length: moment(t),
 			source: below(t, len(p.sources)), lane: below(t, lanes),
 			patience: oneOf(t, 20*time.Second, 200*ms, 0),

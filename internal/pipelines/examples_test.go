@@ -55,11 +55,11 @@ func TestChosenPipelinesKeepTheGuarantees(t *testing.T) {
 			stages:   []*stage{plain("Sequential"), sized("Batch", 2, 10*ms), sized("ConsumeBatches", 5, time.Second)},
 			timeline: []disruption{{kind: rebalance, at: 100 * ms, length: 2 * time.Second}},
 		},
-		"nothing passes a nacked child": {
+		"only a nacked child is passed": {
 			inputs: []input{{}, {}},
 			stages: []*stage{sized("Batch", 2, 10*ms), plain("Consume").with(faults{flaky: map[int]int{0: 1}}), plain("OnErrorDelegate")},
 		},
-		"a lane stays one after Route": {
+		"keys keep their order after a Route with Sequential": {
 			inputs: []input{{key: 0}, {key: 1}, {key: 1}},
 			stages: []*stage{plain("Route").into([]*stage{plain("Sequential")}, nil), sized("ConsumeBatches", 2, time.Second)},
 		},

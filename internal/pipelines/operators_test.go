@@ -42,6 +42,16 @@ type operator struct {
 	limit func(n int) int
 	// buffers is set if it holds items back, so that those of another branch can pass them.
 	buffers bool
+	// custom is set for Operate, which may pass items on from goroutines that no earlier pool counts.
+	custom bool
+	// pooled is set if its limit also covers what later operators do on their timers and confirmations.
+	pooled bool
+	// splits is set if it passes on children, whose parent is settled after the last of them.
+	splits bool
+	// nacks is set if it has failures of its own or of earlier steps nacked.
+	nacks bool
+	// cutsShort is set if it can end each subscription before a checkpoint has covered anything.
+	cutsShort bool
 	// retriesLate is set if later items may pass one that fails in its step.
 	retriesLate bool
 
@@ -82,10 +92,10 @@ var operators = []*operator{
 	{name: "Check", step: plainStep, build: func(s items, u *use) items {
 		return s.Check(func(it item) error { return u.do(context.Background(), it) })
 	}},
-	{name: "FlatMap", step: fullStep, yields: children, build: func(s items, u *use) items {
+	{name: "FlatMap", splits: true, step: fullStep, yields: children, build: func(s items, u *use) items {
 		return stream.FlatMap(s, func(ctx context.Context, it item) ([]item, error) { return children(it), u.do(ctx, it) })
 	}},
-	{name: "FlatMapSeq", step: fullStep, yields: children, build: func(s items, u *use) items {
+	{name: "FlatMapSeq", splits: true, step: fullStep, yields: children, build: func(s items, u *use) items {
 		return stream.FlatMapSeq(s, func(ctx context.Context, it item) iter.Seq2[item, error] {
 			return func(yield func(item, error) bool) {
 				if err := u.do(ctx, it); err != nil {
@@ -100,7 +110,7 @@ var operators = []*operator{
 			}
 		})
 	}},
-	{name: "rx.FlatMap", step: fullStep, yields: children, build: func(s items, u *use) items {
+	{name: "rx.FlatMap", splits: true, step: fullStep, yields: children, build: func(s items, u *use) items {
 		return rx.FlatMap[item](s, func(ctx context.Context, it item) rxgo.Observable {
 			if err := u.do(ctx, it); err != nil {
 				return rxgo.Thrown(err)
@@ -108,7 +118,7 @@ var operators = []*operator{
 			return rxgo.Just(children(it))()
 		})
 	}},
-	{name: "Batch", step: fullStep, sized: true, weight: 3, buffers: true, build: func(s items, u *use) items {
+	{name: "Batch", splits: true, step: fullStep, sized: true, weight: 3, buffers: true, build: func(s items, u *use) items {
 		return stream.FlatMap(stream.Batch(s, u.n, u.wait), func(ctx context.Context, batch []item) ([]item, error) {
 			batch = settledTogether(batch)
 			return batch, u.doAll(ctx, batch)
@@ -136,7 +146,7 @@ var operators = []*operator{
 			},
 		})
 	}},
-	{name: "ConcurrentByKey", step: plainStep, sized: true, weight: 4, order: perKey, limit: upToN, buffers: true, build: func(s items, u *use) items {
+	{name: "ConcurrentByKey", pooled: true, step: plainStep, sized: true, weight: 4, order: perKey, limit: upToN, buffers: true, build: func(s items, u *use) items {
 		return stream.ConcurrentByKey(s, u.n, func(it item) int { return u.must(it).key })
 	}},
 	{name: "Concurrent", sized: true, order: unordered, limit: upToN, build: func(s items, u *use) items { return s.Concurrent(u.n) }},
@@ -144,7 +154,7 @@ var operators = []*operator{
 	{name: "Route", step: plainStep, weight: 2, fork: routed, build: func(s items, u *use) items {
 		return stream.Route(s, func(it item) int { return u.must(it).key % 2 }, u.branch(0), u.branch(1))
 	}},
-	{name: "Tee", weight: 2, fork: copied, build: func(s items, u *use) items {
+	{name: "Tee", splits: true, weight: 2, fork: copied, build: func(s items, u *use) items {
 		branch := func(i int) stream.Branch[item, item] {
 			return func(s items) items {
 				return u.branch(i)(stream.Map(s, func(_ context.Context, it item) (item, error) { return copied(it, i)[0], nil }, stream.Pure()))
@@ -157,7 +167,7 @@ var operators = []*operator{
 	}},
 	{name: "RateLimit", sized: true, build: func(s items, u *use) items { return s.RateLimit(stream.NewRate(float64(10 * u.n))) }},
 	// Once the input has run out, it can end every subscription before the policies have given poison up.
-	{name: "EnforceActivity", stalls: true, build: func(s items, _ *use) items { return s.EnforceActivity(3 * time.Second) }},
+	{name: "EnforceActivity", cutsShort: true, stalls: true, build: func(s items, _ *use) items { return s.EnforceActivity(3 * time.Second) }},
 	{name: "WithContext", step: fullStep, build: func(s items, u *use) items {
 		return s.WithContext(func(ctx context.Context, it item) context.Context { return context.WithValue(ctx, u, it) }).
 			Consume(func(ctx context.Context, _ item) error { return u.do(ctx, ctx.Value(u).(item)) })
@@ -167,7 +177,7 @@ var operators = []*operator{
 			OnNack(func(it item, _ error) { u.note("OnNack of %v", it) }).
 			OnDiscard(func(it item) { u.note("OnDiscard of %v", it) })
 	}},
-	{name: "Operate", step: fullStep, yields: children, build: func(s items, u *use) items {
+	{name: "Operate", custom: true, splits: true, step: fullStep, yields: children, build: func(s items, u *use) items {
 		return stream.Operate(s, func(stage *stream.Stage[item]) stream.Operator[item] {
 			return stream.OperatorFunc[item](func(a alo.Alo[item]) {
 				if stage.Try(a.Handle(), func(ctx context.Context) error { return u.do(ctx, a.Value()) }) {
@@ -178,14 +188,36 @@ var operators = []*operator{
 			})
 		})
 	}},
+	{name: "AsyncOperate", custom: true, step: fullStep, sized: true, weight: 2, build: func(s items, u *use) items {
+		return stream.Operate(s, func(stage *stream.Stage[item]) stream.Operator[item] {
+			return inBackground(stage, u.n, func(a alo.Alo[item]) {
+				if stage.Try(a.Handle(), func(ctx context.Context) error { return u.do(ctx, a.Value()) }) {
+					stage.Emit(a)
+				}
+			})
+		})
+	}},
 	{name: "AddErrorDelegation", build: func(s items, u *use) items { return s.AddErrorDelegation(delegate.Func[item](u.takePoison)) }},
-	{name: "DelegatedConsume", step: fullStep, stalls: true, build: func(s items, u *use) items {
+	{name: "DelegatedConsume", nacks: true, step: fullStep, stalls: true, build: func(s items, u *use) items {
 		return s.AddErrorDelegation(delegate.Func[item](u.takePoison)).Consume(u.do).OnErrorDelegate()
 	}},
 	{name: "ResubscribeOnError", trunkOnly: true, build: func(s items, u *use) items {
 		return s.ResubscribeOnError(u.id, stream.Backoff(500*ms, 4*time.Second))
 	}},
 	{name: "Finally", build: func(s items, u *use) items { return s.Finally(func() { u.note("called") }) }},
+}
+
+// inBackground returns an operator that queues up to n elements, and works them off in order.
+func inBackground(stage *stream.Stage[item], n int, work func(alo.Alo[item])) stream.OperatorFunc[item] {
+	queue, turn := make(chan alo.Alo[item], n), make(chan struct{}, 1)
+	return func(a alo.Alo[item]) {
+		queue <- a
+		stage.Go(func() {
+			turn <- struct{}{}
+			defer func() { <-turn }()
+			work(<-queue)
+		})
+	}
 }
 
 func named(name string) *operator {

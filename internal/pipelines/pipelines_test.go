@@ -20,9 +20,6 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// excused reports whether a violation is a known fault of the engine.
-var excused = func(*plan, violation) bool { return false }
-
 func TestRandomPipelinesKeepTheGuarantees(t *testing.T) {
 	// The report is kept apart from the failure, since a race need not show again when rapid
 	// repeats the smallest plan.
@@ -46,10 +43,8 @@ func TestRandomPipelinesKeepTheGuarantees(t *testing.T) {
 // try runs a plan, and returns a rule that was broken, if any, with its report.
 func try(t *testing.T, p *plan) (rule, string) {
 	history := runPlan(t, p)
-	for _, v := range check(p, history) {
-		if !excused(p, v) {
-			return v.rule, report(p, history, v)
-		}
+	if found := check(p, history); len(found) > 0 {
+		return found[0].rule, report(p, history, found[0])
 	}
 	return "", ""
 }

@@ -15,6 +15,8 @@ type plan struct {
 	stages      []*stage
 	deadLetters faults
 	timeline    []disruption
+	// checkpoints is set if the sources count an ack only once a checkpoint has covered it.
+	checkpoints bool
 }
 
 // input is one message. Its index in the plan is its ID, and gives its order in its lane.
@@ -54,6 +56,9 @@ const (
 	restart    disruptionKind = "restart"    // the process stops, and a new one starts; without patience it is a kill
 	disconnect disruptionKind = "disconnect" // a source loses its connection
 	pause      disruptionKind = "pause"      // the supervisor pauses the stream, and later resumes it
+	rewind     disruptionKind = "rewind"     // a lane is delivered again, in the same subscription
+	checkpoint disruptionKind = "checkpoint" // a source makes a checkpoint of all its lanes
+	abort      disruptionKind = "abort"      // a source cannot save the checkpoint of one lane
 )
 
 // disruption is something that happens to the running pipeline from outside.
@@ -61,7 +66,7 @@ type disruption struct {
 	kind         disruptionKind
 	at, length   time.Duration
 	source, lane int
-	// patience is the timeout of a revocation, or the grace period of a stop.
+	// patience is the timeout of a revocation or a checkpoint, or the grace period of a stop.
 	patience time.Duration
 }
 
@@ -115,7 +120,7 @@ func (p *plan) GoString() string { return fmt.Sprintf("a plan of %d stages", len
 
 func (p *plan) String() string {
 	var b strings.Builder
-	b.WriteString("pipeline:\n")
+	fmt.Fprintf(&b, "pipeline (with checkpoints: %t):\n", p.checkpoints)
 	for i, chain := range p.sources {
 		fmt.Fprintf(&b, "  source %d\n", i)
 		describe(&b, chain, "    ")

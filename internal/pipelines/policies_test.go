@@ -44,7 +44,7 @@ var policies = []*operator{
 		return s.OnError(hold.ApplyTo(isOutage).WithMaxHold(time.Second), delegate.MoveTo(u.endpoint).ApplyTo(isOutage).ApplyTo(isPoison))
 	}},
 	{name: "OnErrorEmitUnlessPoison", build: func(s items, _ *use) items { return s.OnErrorEmitUnless(isPoison) }},
-	{name: "OnErrorDelegateUnlessPoison", build: func(s items, _ *use) items { return s.OnErrorDelegateUnless(isPoison) }},
+	{name: "OnErrorDelegateUnlessPoison", nacks: true, build: func(s items, _ *use) items { return s.OnErrorDelegateUnless(isPoison) }},
 
 	{name: "NoPolicy", stalls: true, build: func(s items, _ *use) items { return s }},
 	{name: "Retry", stalls: true, build: func(s items, _ *use) items { return s.OnError(retry) }},
@@ -52,5 +52,5 @@ var policies = []*operator{
 	{name: "Hold", stalls: true, build: func(s items, _ *use) items { return s.OnError(delegate.Hold()) }},
 	{name: "Stop", stalls: true, build: func(s items, _ *use) items { return s.OnError(delegate.Stop()) }},
 	{name: "OnErrorEmit", stalls: true, build: func(s items, _ *use) items { return s.OnErrorEmit() }},
-	{name: "OnErrorDelegate", stalls: true, build: func(s items, _ *use) items { return s.OnErrorDelegate() }},
+	{name: "OnErrorDelegate", nacks: true, stalls: true, build: func(s items, _ *use) items { return s.OnErrorDelegate() }},
 }

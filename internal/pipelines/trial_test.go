@@ -71,6 +71,9 @@ func (tr *trial) run() {
 	var merged []items
 	for _, chain := range tr.plan.sources {
 		source := streamtest.NewOpenSource[item]()
+		if tr.plan.checkpoints {
+			source.WithCheckpoints()
+		}
 		tr.sources, merged = append(tr.sources, source), append(merged, tr.chain(source.Stream(), chain))
 	}
 	pipeline := merged[0]
@@ -93,6 +96,9 @@ func (tr *trial) run() {
 	tr.keepRunning(pipeline, lastGrace, func() {
 		for tr.now() < deadline && len(tr.noteAcks().members()) < len(tr.plan.inputs) {
 			time.Sleep(time.Second)
+			for source := 0; tr.plan.checkpoints && source < len(tr.sources); source++ {
+				tr.checkpoint(disruption{kind: checkpoint, source: source, patience: time.Second})
+			}
 		}
 	})
 }
@@ -129,6 +135,11 @@ func (tr *trial) disrupt(d disruption) {
 		time.Sleep(d.length)
 		tr.say("assigning lane %d of source %d", d.lane, d.source)
 		source.Assign(int32(d.lane))
+	case rewind:
+		tr.say("rewinding lane %d of source %d", d.lane, d.source)
+		source.Rewind(int32(d.lane))
+	case checkpoint, abort:
+		tr.checkpoint(d)
 	case disconnect:
 		tr.say("disconnecting source %d", d.source)
 		source.Fail(errDisconnected)
@@ -142,6 +153,16 @@ func (tr *trial) disrupt(d disruption) {
 			tr.say("resuming: %v", supervisor.Resume(definition))
 		}
 	case restart: // The runs are started and stopped by run.
+	}
+}
+
+func (tr *trial) checkpoint(d disruption) {
+	ctx, cancel := context.WithTimeout(context.Background(), d.patience)
+	defer cancel()
+	if source := tr.sources[d.source]; d.kind == abort {
+		tr.say("aborted a checkpoint of lane %d of source %d: %v", d.lane, d.source, source.AbortCheckpoint(ctx, int32(d.lane)))
+	} else {
+		tr.say("made a checkpoint of source %d: %v", d.source, source.Checkpoint(ctx))
 	}
 }
 
@@ -235,7 +256,7 @@ func (tr *trial) noteAcks() set {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
 	for _, e := range tr.elements() {
-		if !e.Outcome.Acked() || tr.acked.has(e.Value.input) {
+		if !e.Acked() || tr.acked.has(e.Value.input) {
 			continue
 		}
 		kind := finished
