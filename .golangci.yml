@@ -101,7 +101,8 @@ linters:
         kafka-clients:
           files:
             - "!${config-path}/kafka/**"
-            - "!${config-path}/{bench,cmd,dlq,examples,internal/chaos,internal/cmd,internal/testenv}/**"
+            - "!${config-path}/{bench,cmd,examples,internal/chaos,internal/cmd,internal/testenv}/**"
+            - "!${config-path}/dlq/*.go"
             - "!$test"
           deny:
             - {pkg: github.com/twmb/franz-go, desc: only kafka links the Kafka client}
@@ -109,7 +110,8 @@ linters:
         mqtt-clients:
           files:
             - "!${config-path}/mqtt/**"
-            - "!${config-path}/{bench,cmd,dlq,examples,internal/chaos,internal/cmd,internal/testenv}/**"
+            - "!${config-path}/{bench,cmd,examples,internal/chaos,internal/cmd,internal/testenv}/**"
+            - "!${config-path}/dlq/*.go"
             - "!$test"
           deny:
             - {pkg: github.com/eclipse/paho, desc: only mqtt links the MQTT clients}

@@ -1,9 +1,10 @@
-// Package dlq reads a Kafka dead-letter topic, says why its messages died, and sends them
-// back. It is the logic of the command "aloe dlq".
+// Package dlq reads a dead-letter queue, says why its messages died, and sends them back. The
+// queue is a Kafka topic, or a directory that package directory writes. This is the logic of the
+// command "aloe dlq".
 //
-// [Open] returns a [Queue], whose methods list, summarise and replay the letters that a
-// [Filter] selects. It understands the headers of Aloe, Silverback, Spring Kafka, Kafka
+// [Open] and [OpenDirectory] return a [Queue], whose methods list, summarise and replay the letters
+// that a [Filter] selects. It understands the headers of Aloe, Silverback, Spring Kafka, Kafka
 // Connect, Kafka Streams, Watermill, SmallRye, Karafka, kafka-cronsumer and Benthos.
 //
-// Nothing here joins a consumer group, and only [Queue.Replay] writes.
+// Nothing here joins a consumer group, and only [Queue.Replay], [Queue.Purge] and [Drain] write.
 package dlq

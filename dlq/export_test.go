@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/aloestream/aloe/dlq/internal/stamp"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
 )
@@ -38,7 +39,7 @@ func requireRoundTrip(t *testing.T, l Letter) {
 	file, err := ReadFile(bytes.NewReader(text))
 	require.NoError(t, err)
 	require.Len(t, file.Letters, 1)
-	l.Time = writable(l.Time)
+	l.Time = stamp.Writable(l.Time)
 	require.Equal(t, l, file.Letters[0])
 }
 

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/aloestream/aloe/dlq/internal/stamp"
 )
 
 // Filter selects the letters that meet all of its conditions. The zero Filter selects all.
@@ -51,22 +53,10 @@ func ParseMoment(text string) (Moment, error) {
 	if ago, err := time.ParseDuration(duration); err == nil && ago > 0 {
 		return Moment{Ago: ago}, nil
 	}
-	if at, ok := parseTime(text); ok {
+	if at, ok := stamp.Parse(text); ok {
 		return Moment{At: at}, nil
 	}
 	return Moment{}, fmt.Errorf("%q is neither an age such as 2h or 7d, nor a time such as 2026-03-01 or 2026-03-01T14:30:00Z", text)
-}
-
-func parseTime(text string) (time.Time, bool) {
-	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
-	for _, clock := range []string{"T15:04:05", "T15:04", ""} {
-		for _, zone := range []string{"Z07:00", "Z0700", ""} {
-			if at, err := time.Parse(time.DateOnly+clock+zone, text); err == nil {
-				return at, true
-			}
-		}
-	}
-	return time.Time{}, false
 }
 
 func (m Moment) resolve(now time.Time) time.Time {

@@ -47,6 +47,7 @@ func deadIn(source string, partition int, value string, pairs ...string) *kafka.
 // fixture is a dead-letter topic of two partitions.
 type fixture struct {
 	*Queue
+	*topicStore
 	t       *testing.T
 	cluster *kafkatest.Cluster
 }
@@ -58,6 +59,7 @@ func fixtureOn(t *testing.T, cluster *kafkatest.Cluster) *fixture {
 	var err error
 	f.Queue, err = Open(t.Context(), kafka.Config{Brokers: cluster.Brokers(), Options: cluster.ClientOptions()}, f.newTopic(2))
 	require.NoError(t, err)
+	f.topicStore = f.store.(*topicStore)
 	t.Cleanup(f.Close)
 	return f
 }

@@ -87,7 +87,7 @@ func TestDialects(t *testing.T) {
 			s := l.Source
 			assert.Equal(t, c.want, fmt.Sprintf("%s|%s %s %d %d|%s|%s|%s|%d",
 				l.Dialect, s.System, s.Topic, s.Partition, s.Offset, l.Group, l.Reason, l.Error, l.Attempts))
-			sent, _ := toRecord(parcel{letter: l, topic: "to", partition: -1})
+			sent, _ := toRecord(outgoing{letter: l, topic: "to", partition: -1})
 			want := record("v", "a", "1", "_watermill_message_uuid", "u", "a", "2", HeaderReplayedTo, "to", HeaderReplayCount, "1")
 			assert.Equal(t, want.Headers, sent.Headers)
 		})
@@ -106,10 +106,10 @@ func TestTheOriginalMessageIsRestored(t *testing.T) {
 	assert.Nil(t, Parse(keyed("2", record("v", "original_partition", "2"))).Key)
 	assert.Equal(t, "2", string(Parse(keyed("2", record("v", "source_partition", "2"))).Key))
 
-	undecoded := record("", smallRyeData, "\xff")
+	undecoded := record("", "deserialization-failure-data", "\xff")
 	undecoded.Value = nil
 	assert.Equal(t, "\xff", string(Parse(undecoded).Value))
-	l := Parse(record("v", smallRyeData, "\xff", smallRyeIsKey, "true"))
+	l := Parse(record("v", "deserialization-failure-data", "\xff", "deserialization-failure-key", "true"))
 	assert.Equal(t, []string{"\xff", "v"}, []string{string(l.Key), string(l.Value)})
 }
 
@@ -137,7 +137,7 @@ func TestHeadersPlateauOverMovesAndReplays(t *testing.T) {
 		require.Equal(t, alo.Position{System: "kafka", Topic: "orders", Partition: 2, Offset: int64(i)}, l.Source)
 		require.Equal(t, fmt.Sprint("try ", i), l.Error)
 		requireRoundTrip(t, l)
-		r, _ = toRecord(parcel{letter: l, topic: "orders", partition: -1})
+		r, _ = toRecord(outgoing{letter: l, topic: "orders", partition: -1})
 		require.Equal(t, record("v", append(own, HeaderReplayedTo, "orders", HeaderReplayCount, fmt.Sprint(i+1))...).Headers, r.Headers)
 	}
 }
@@ -150,7 +150,7 @@ func TestReplaysCountOnlyWhereTheyWent(t *testing.T) {
 
 	relayed := Parse(deadIn("receipts", 0, "v", replayed...))
 	assert.Zero(t, relayed.Replays)
-	sent, _ := toRecord(parcel{letter: relayed, topic: "receipts", partition: -1})
+	sent, _ := toRecord(outgoing{letter: relayed, topic: "receipts", partition: -1})
 	assert.Equal(t, record("v", "x-replayed-to", "receipts", "x-replay-count", "1").Headers, sent.Headers)
 }
 

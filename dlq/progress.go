@@ -40,10 +40,12 @@ type mark struct {
 
 func (m mark) time() time.Time { return time.UnixMilli(m.Millis) }
 
+var errNotProgress = configError("it is not replay progress of version %d; use the program that wrote it, or start over", progressVersion)
+
 func parseProgress(offset int64, metadata string) (progress, error) {
 	p := progress{Next: offset}
 	if err := json.Unmarshal([]byte(metadata), &p); err != nil || p.Version != progressVersion {
-		return p, configError("it is not replay progress of version %d; use the program that wrote it, or start over", progressVersion)
+		return p, errNotProgress
 	}
 	return p, nil
 }

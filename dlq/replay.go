@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/mqtt"
 )
 
@@ -28,15 +29,20 @@ const (
 	stopGrace = 5 * time.Second
 )
 
-// Replay says which letters to send, and where. The queue's topic, Filter, From and To make up
+// Replay says which letters to send, and where. The queue, Filter, From, To and ToMQTT make up
 // its selection, which is what progress is kept for.
 type Replay struct {
 	Filter Filter
-	// From, if set, has the letters to send in place of the topic's own.
+	// From, if set, has the letters to send in place of the queue's own.
 	From *File
 	// To is a Kafka topic for all the letters, in which their keys pick the partitions.
 	// By default each goes to its first source.
 	To string
+	// ToMQTT is an MQTT topic for all the letters, in place of To.
+	ToMQTT string
+	// Kafka is the cluster for a directory's letters that came from Kafka. Without it they are
+	// skipped. A topic's letters go to the topic's own cluster.
+	Kafka kafka.Config
 	// MQTT is the broker for letters that came from MQTT. Without it they are skipped.
 	MQTT mqtt.Config
 	// Rate is the most letters sent in a second. The default is [DefaultRate], and
@@ -51,20 +57,14 @@ type Replay struct {
 // Plan returns what [Queue.Replay] would do now. It writes nothing.
 func (q *Queue) Plan(ctx context.Context, r Replay) (Report, error) {
 	report, err := q.replay(ctx, r, true)
-	if err != nil {
-		return report, err
-	}
-	if err := q.findReaders(ctx, report.Destinations); err != nil {
-		report.GroupsError = err.Error()
-	}
-	return report, ctx.Err()
+	return report, cmp.Or(err, ctx.Err())
 }
 
 // Replay sends the selected letters that earlier runs of the selection have not, without their
 // failure headers and with [HeaderReplayedTo] set and [HeaderReplayCount] raised by one. Those of
-// one partition keep their order. They stay in the dead-letter topic.
+// one partition keep their order. They stay in the queue.
 //
-// Progress is kept in the cluster, and never passes a letter that was not confirmed. When ctx
+// Progress is kept beside the letters, and never passes one that was not confirmed. When ctx
 // ends, the letters on their way are finished first. A letter that is refused ends the replay.
 // With an error, the report still says what was done.
 func (q *Queue) Replay(ctx context.Context, r Replay) (Report, error) { return q.replay(ctx, r, false) }
@@ -73,54 +73,57 @@ func (q *Queue) Replay(ctx context.Context, r Replay) (Report, error) { return q
 type run struct {
 	*Queue
 	tally
-	dry     bool
-	group   string
-	matcher *matcher
-	courier *courier
-	limiter *rate.Limiter
-	cursors []*cursor
-	meter   func(span int, next int64)
+	dry          bool
+	progressName string
+	matcher      *matcher
+	dispatcher   *dispatcher
+	limiter      *rate.Limiter
+	cursors      []*cursor
+	meter        func(span int, next int64)
 
-	batch []parcel // of one cursor
+	batch []outgoing // of one cursor
 	bytes int
 	saved time.Time
 }
 
 func (q *Queue) replay(ctx context.Context, r Replay, dry bool) (report Report, err error) {
 	n := &run{Queue: q, dry: dry, tally: tally{destinations: map[[2]string]*Destination{}, skips: map[[2]string]*Skip{}}}
-	if n.limiter, err = r.check(q.topic); err != nil {
+	if n.limiter, err = r.check(); err != nil {
 		return report, err
 	}
 	if n.matcher, err = r.Filter.matcher(time.Now()); err != nil {
 		return report, err
 	}
-	if n.courier, err = newCourier(q, r); err != nil {
+	if n.dispatcher, err = newDispatcher(q.store, r); err != nil {
 		return report, err
 	}
-	defer n.courier.close()
-	if r.To != "" {
-		if partitions, err := n.courier.partitionsOf(ctx, r.To); err != nil || partitions == 0 {
-			return report, cmp.Or[error](err, missingTopicError(r.To))
-		}
+	defer n.dispatcher.close()
+	if err := n.dispatcher.checkDestination(ctx); err != nil {
+		return report, err
 	}
-	n.group = progressGroup(q.topic, n.matcher, r)
-	report.ProgressGroup = n.group
+	n.progressName = q.store.progressName(n.matcher, r)
+	report.ProgressGroup = n.progressName
 	if report.Resumed, err = n.open(ctx, r); err == nil {
 		err = n.pass(ctx, r.From)
 	}
 	report.Letters, report.Destinations, report.Skipped = n.letters, sortedRows(n.destinations), sortedRows(n.skips)
+	if c := n.dispatcher.cluster; dry && err == nil && c != nil {
+		if err := c.findReaders(ctx, report.Destinations); err != nil {
+			report.GroupsError = err.Error()
+		}
+	}
 	return report, err
 }
 
-func (r Replay) check(topic string) (*rate.Limiter, error) {
+func (r Replay) check() (*rate.Limiter, error) {
 	perSecond := cmp.Or(r.Rate, DefaultRate)
 	switch {
 	case perSecond < 0 || math.IsNaN(perSecond):
 		return nil, configError("the rate %v is not positive", r.Rate)
 	case r.MaxReplays < 0:
 		return nil, configError("the cap of %d replays is negative", r.MaxReplays)
-	case r.To == topic:
-		return nil, configError("the destination %q is the dead-letter topic itself", topic)
+	case r.To != "" && r.ToMQTT != "":
+		return nil, configError("the letters can go to a Kafka topic or to an MQTT topic, not to both")
 	}
 	// The burst is also the size of a batch, so that a slow replay holds no letter back.
 	burst := max(min(perSecond*batchTime.Seconds(), batchLetters), 1)
@@ -132,7 +135,7 @@ func (r Replay) check(topic string) (*rate.Limiter, error) {
 func (n *run) open(ctx context.Context, r Replay) (resumed bool, err error) {
 	var stored map[int32]progress
 	if !r.Restart {
-		if stored, err = n.load(ctx, n.group); err != nil {
+		if stored, err = n.store.load(ctx, n.progressName); err != nil {
 			return false, err
 		}
 	}
@@ -147,7 +150,7 @@ func (n *run) open(ctx context.Context, r Replay) (resumed bool, err error) {
 	var spans []span
 	if r.From != nil {
 		spans = []span{{end: int64(len(r.From.Letters))}}
-	} else if spans, err = n.spans(ctx, n.matcher, since); err != nil {
+	} else if spans, err = n.store.spans(ctx, n.matcher, since); err != nil {
 		return false, err
 	}
 	for _, s := range spans {
@@ -169,7 +172,7 @@ func (n *run) pass(ctx context.Context, file *File) error {
 	n.meter = n.Queue.meter(spans)
 	// This shows that progress can be saved before anything is sent, and fixes relative times.
 	if !n.dry {
-		if err := n.save(ctx, n.group, n.cursors...); err != nil {
+		if err := n.store.save(ctx, n.progressName, n.cursors...); err != nil {
 			return err
 		}
 	}
@@ -182,9 +185,9 @@ func (n *run) pass(ctx context.Context, file *File) error {
 		}
 		return n.advance(ctx, 0, spans[0].end)
 	}
-	return n.scan(ctx, spans, func(c chunk) error {
-		for _, record := range c.records {
-			if err := n.take(ctx, c.span, Parse(record), record.Offset); err != nil {
+	return n.store.scan(ctx, spans, func(c chunk) error {
+		for l := range c.letters {
+			if err := n.take(ctx, c.span, l, l.Offset); err != nil {
 				return err
 			}
 		}
@@ -198,8 +201,8 @@ func (n *run) take(ctx context.Context, cursor int, l Letter, offset int64) erro
 	if !c.selects(&l, offset, n.matcher) {
 		return nil
 	}
-	p := parcel{letter: l, offset: offset}
-	switch cause, err := n.courier.address(ctx, &p); {
+	p := outgoing{letter: l, offset: offset}
+	switch cause, err := n.dispatcher.address(ctx, &p); {
 	case err != nil:
 		return err
 	case cause != "":
@@ -241,7 +244,7 @@ func (n *run) advance(ctx context.Context, cursor int, next int64) error {
 	}
 	sending, cancel := outlast(ctx)
 	defer cancel()
-	confirmed, err := n.courier.deliver(sending, n.batch)
+	confirmed, err := n.dispatcher.deliver(sending, n.batch)
 	for i := range confirmed {
 		n.sent(&n.batch[i])
 	}
@@ -252,7 +255,7 @@ func (n *run) advance(ctx context.Context, cursor int, next int64) error {
 	n.batch, n.bytes = n.batch[:0], 0
 	saving, cancel := outlast(ctx)
 	defer cancel()
-	err = errors.Join(err, n.save(saving, n.group, c))
+	err = errors.Join(err, n.store.save(saving, n.progressName, c))
 	n.saved = time.Now()
 	n.meter(cursor, c.at)
 	return err

@@ -1,13 +1,8 @@
 package dlq
 
 import (
-	"cmp"
-	"context"
 	"maps"
 	"slices"
-	"strings"
-
-	"github.com/twmb/franz-go/pkg/kadm"
 )
 
 // maxRows bounds each list of a report. Further topics share one row, whose topic is [ManyTopics].
@@ -23,7 +18,8 @@ type Report struct {
 	Destinations []Destination `json:"destinations"`
 	// Skipped are selected letters that were not sent. Each later run looks at them again.
 	Skipped []Skip `json:"skipped"`
-	// ProgressGroup is the consumer group whose offsets hold the selection's progress.
+	// ProgressGroup is the consumer group whose offsets hold the selection's progress. For a
+	// directory it is the file that does, relative to the directory.
 	ProgressGroup string `json:"progress_group"`
 	// Resumed is set if an earlier run had left progress there.
 	Resumed bool `json:"resumed"`
@@ -50,7 +46,7 @@ type Skip struct {
 	Cause   Cause  `json:"cause"`
 	Source  string `json:"source"`
 	Letters int64  `json:"letters"`
-	// Partition and Offset locate the first of them in the dead-letter topic.
+	// Partition and Offset locate the first of them in the queue.
 	Partition int32 `json:"partition"`
 	Offset    int64 `json:"offset"`
 }
@@ -63,6 +59,7 @@ const (
 	UnknownSource Cause = "unknown-source" // it names no source; set Replay.To
 	MissingTopic  Cause = "missing-topic"  // its source topic does not exist
 	NeedsMQTT     Cause = "needs-mqtt"     // it came from MQTT; set Replay.MQTT
+	NeedsKafka    Cause = "needs-kafka"    // it came from Kafka, and is in a directory; set Replay.Kafka
 	OtherSystem   Cause = "other-system"   // it came from neither Kafka nor MQTT; set Replay.To
 	ReplayCap     Cause = "replay-cap"     // it has been replayed Replay.MaxReplays times
 )
@@ -86,7 +83,7 @@ func row[T any](rows map[[2]string]*T, kind, topic string, create func(topic str
 	return rows[key]
 }
 
-func (t *tally) sent(p *parcel) {
+func (t *tally) sent(p *outgoing) {
 	d := row(t.destinations, p.system, p.topic, func(topic string) *Destination { return &Destination{System: p.system, Topic: topic} })
 	t.letters++
 	d.Letters++
@@ -110,37 +107,4 @@ func sortedRows[T any](rows map[[2]string]*T) []T {
 		sorted = append(sorted, *rows[key])
 	}
 	return sorted
-}
-
-// findReaders fills in the groups that have offsets in each destination, or a member that
-// subscribes to it. With an error it still fills in what it found.
-func (q *Queue) findReaders(ctx context.Context, destinations []Destination) error {
-	if !slices.ContainsFunc(destinations, func(d Destination) bool { return d.System == systemKafka }) {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	listed, err := q.admin.ListGroups(ctx)
-	maps.DeleteFunc(listed, func(name string, _ kadm.ListedGroup) bool { return strings.HasPrefix(name, groupPrefix) })
-	if len(listed) == 0 {
-		return err
-	}
-	groups := listed.Groups()
-	commits := q.admin.FetchManyOffsets(ctx, groups...)
-	classic, describeErr := q.admin.DescribeGroups(ctx, groups...)
-	// A cluster without the newer group protocol refuses this, and has no such groups.
-	modern, _ := q.admin.DescribeConsumerGroups(ctx, groups...)
-	for _, name := range groups {
-		topics := append(classic[name].JoinTopics(), commits[name].CommittedPartitions().Topics()...)
-		for _, member := range modern[name].Members {
-			topics = append(append(topics, member.SubscribedTopics...), member.Assignment.Topics()...)
-		}
-		for i := range destinations {
-			d := &destinations[i]
-			if d.System == systemKafka && slices.Contains(topics, d.Topic) && !slices.Contains(d.FailedGroups, name) {
-				d.OtherGroups = append(d.OtherGroups, name)
-			}
-		}
-	}
-	return cmp.Or(err, describeErr, commits.Error())
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/aloestream/aloe/dlq/internal/stamp"
 )
 
 const (
@@ -58,7 +60,7 @@ type summarizer struct {
 
 func (s *summarizer) add(l *Letter) error {
 	s.Letters++
-	at := writable(l.Time)
+	at := stamp.Writable(l.Time)
 	s.histogram.add(at)
 	g := s.group(l)
 	if g == nil {
@@ -168,14 +170,4 @@ func clip(s string, n int) string {
 		return s
 	}
 	return strings.ToValidUTF8(s[:n], "")
-}
-
-// writable returns t in UTC, or the nearest time that RFC 3339 can write. A producer may give
-// a record any timestamp.
-func writable(t time.Time) time.Time {
-	const first, last = -62135596800, 221845392000 // the years 1 and 9000
-	if s := t.Unix(); s < first || s > last {
-		t = time.Unix(min(max(s, first), last), 0)
-	}
-	return t.UTC()
 }

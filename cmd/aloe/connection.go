@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -58,6 +57,13 @@ func (c *connection) addFlags(cmd *cobra.Command) {
 		cobra.FixedCompletions([]string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
+func (c *connection) addMQTTFlags(cmd *cobra.Command) {
+	f, broker := cmd.Flags(), &c.flags.MQTT
+	f.StringVar(&broker.URL, "mqtt-url", "", "`URL` of the MQTT broker")
+	f.StringVar(&broker.Username, "mqtt-username", "", "MQTT user `name`")
+	f.StringVar(&broker.TLS.CAFile, "mqtt-tls-ca-file", "", "PEM `file` of the authorities to trust for MQTT")
+}
+
 func (c *connection) resolve() (brokers, error) {
 	b, err := streamenv.Load[brokers]("ALOE_")
 	if err != nil {
@@ -66,9 +72,6 @@ func (c *connection) resolve() (brokers, error) {
 	k, given := &b.Kafka, c.flags.Kafka
 	if len(given.Brokers) > 0 {
 		k.Brokers = given.Brokers
-	}
-	if len(k.Brokers) == 0 {
-		return b, errors.New("give --brokers host:port, or set ALOE_BROKERS")
 	}
 	if c.tls.Changed("tls") {
 		k.TLS.Enabled = given.TLS.Enabled
@@ -102,9 +105,12 @@ func readPassword(name string) (string, error) {
 	return password, nil
 }
 
-func (c *connection) completeTopic(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+func (c *connection) completeQueue(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	if isPath(prefix) {
+		return completeDirectory(cmd, args, prefix)
 	}
 	return c.completeAnyTopic(cmd, nil, prefix)
 }
@@ -113,7 +119,7 @@ func (c *connection) completeTopic(cmd *cobra.Command, args []string, prefix str
 func (c *connection) completeAnyTopic(cmd *cobra.Command, _ []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
 	b, unresolved := c.resolve()
 	options, invalid := b.Kafka.ClientOptions()
-	if unresolved != nil || invalid != nil {
+	if unresolved != nil || len(b.Kafka.Brokers) == 0 || invalid != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	client, err := kgo.NewClient(append(options, kgo.RequestRetries(0))...)

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloestream/aloe/dlq"
-	"github.com/aloestream/aloe/mqtt"
 )
 
 // tool holds the flags that the commands of "aloe dlq" share.
@@ -25,10 +24,11 @@ type tool struct {
 // job is what a command works with.
 type job struct {
 	*tool
-	topic string
-	queue *dlq.Queue
-	mqtt  mqtt.Config
-	out   io.Writer
+	// name is the topic or the directory, as the user wrote it.
+	name    string
+	queue   *dlq.Queue
+	brokers brokers
+	out     io.Writer
 	// width is that of the terminal that out goes to, or 0 if it goes elsewhere.
 	width int
 }
@@ -38,11 +38,14 @@ func newDLQ() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dlq",
 		Short: "See why messages died, and send them back",
-		Long: `See why the messages of a Kafka dead-letter topic died, and send them back.
+		Long: `See why the messages of a dead-letter queue died, and send them back.
+
+QUEUE is a Kafka topic, or a dead-letter directory. A directory is written with
+a slash, as ./dead-letters, and needs no Kafka.
 
 It reads the headers of Aloe, Silverback, Spring Kafka, Kafka Connect, Kafka
 Streams, Watermill, SmallRye, Karafka, kafka-cronsumer and Benthos. Only
-"replay --yes" writes anything.
+"replay --yes", "purge --yes" and "drain" write anything.
 
 Each connection flag can be a variable instead, such as ALOE_BROKERS or
 ALOE_TLS_CA_FILE. Secrets are ALOE_SASL_PASSWORD, ALOE_SASL_TOKEN and
@@ -53,7 +56,8 @@ Exit codes: 0 done, 1 failed, 2 a mistake in the command or its file,
 		Example: `  export ALOE_BROKERS=localhost:9092
   aloe dlq summary orders.dlq
   aloe dlq list orders.dlq --error timeout --since 2h
-  aloe dlq replay orders.dlq --error timeout --since 2h --yes`,
+  aloe dlq replay orders.dlq --error timeout --since 2h --yes
+  aloe dlq summary /var/lib/recorder/dead-letters`,
 		SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -66,25 +70,30 @@ Exit codes: 0 done, 1 failed, 2 a mistake in the command or its file,
 		},
 	}
 	t.connection.addFlags(cmd)
-	cmd.AddCommand(t.summary(), t.list(), t.show(), t.export(), t.replay())
+	cmd.AddCommand(t.summary(), t.list(), t.show(), t.export(), t.replay(), t.purge())
 	for _, sub := range cmd.Commands() {
 		addFilterFlags(sub, &t.filter)
+	}
+	cmd.AddCommand(t.drain())
+	for _, sub := range cmd.Commands() {
 		sub.Flags().BoolVar(&t.json, "json", false, "print JSON, for scripts")
 		sub.Flags().SortFlags = false
-		sub.ValidArgsFunction = t.connection.completeTopic
+		if sub.ValidArgsFunction == nil {
+			sub.ValidArgsFunction = t.connection.completeQueue
+		}
 		if sub.Args == nil {
-			sub.Args = topicAnd(0)
+			sub.Args = queueAnd(0)
 		}
 	}
 	return cmd
 }
 
-// topicAnd accepts a topic and up to extra further arguments.
-func topicAnd(extra int) cobra.PositionalArgs {
+// queueAnd accepts a topic or a directory, and up to extra further arguments.
+func queueAnd(extra int) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
 		switch {
 		case len(args) == 0:
-			return errors.New("name the dead-letter topic")
+			return errors.New("name the dead-letter topic or directory")
 		case len(args) > 1+extra:
 			return fmt.Errorf("unexpected argument %q", args[1+extra])
 		}
@@ -92,23 +101,23 @@ func topicAnd(extra int) cobra.PositionalArgs {
 	}
 }
 
-// run returns a RunE that opens the topic and does the work.
+// run returns a RunE that opens the queue and does the work.
 func (t *tool) run(work func(context.Context, *job) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		config, err := t.connection.resolve()
 		if err != nil {
 			return err
 		}
-		queue, err := dlq.Open(cmd.Context(), config.Kafka, args[0])
+		queue, err := openQueue(cmd.Context(), args[0], config)
 		if err != nil {
-			return runError{err}
+			return err
 		}
 		defer queue.Close()
 		bar := newBar(cmd.ErrOrStderr())
 		defer bar.close()
 		queue.OnProgress = bar.update
 
-		j := &job{tool: t, topic: args[0], queue: queue, mqtt: config.MQTT, width: terminalWidth(cmd.OutOrStdout())}
+		j := &job{tool: t, name: args[0], queue: queue, brokers: config, width: terminalWidth(cmd.OutOrStdout())}
 		stdout := cmd.OutOrStdout()
 		if j.width > 0 {
 			stdout = bar.above(stdout)

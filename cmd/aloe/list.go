@@ -19,7 +19,7 @@ const pageRows = 500
 func (t *tool) list() *cobra.Command {
 	var limit uint64
 	cmd := &cobra.Command{
-		Use:   "list TOPIC",
+		Use:   "list QUEUE",
 		Short: "Print a row for each dead letter",
 		Long: `Print a row for each dead letter, by partition and then by offset. LETTER is its
 partition:offset, which "show" takes. SOURCE is topic/partition:offset.`,
@@ -49,7 +49,7 @@ partition:offset, which "show" takes. SOURCE is topic/partition:offset.`,
 
 func (t *tool) export() *cobra.Command {
 	return &cobra.Command{
-		Use:   "export TOPIC",
+		Use:   "export QUEUE",
 		Short: "Write dead letters as JSON Lines, to edit and replay",
 		Long: `Write dead letters to standard output as JSON Lines. Edit "key", "value",
 "headers" or "source", or delete lines, and send the file with "replay --from".`,

@@ -1,4 +1,4 @@
-// Aloe shows why the messages of a Kafka dead-letter topic died, and sends them back:
+// Aloe shows why the messages of a dead-letter topic or directory died, and sends them back:
 //
 //	aloe dlq summary orders.dlq --brokers localhost:9092
 //	aloe dlq replay orders.dlq --brokers localhost:9092 --yes

@@ -130,3 +130,23 @@ func TestAClosedPipeEndsQuietly(t *testing.T) {
 	assert.EqualError(t, cmd.Wait(), "signal: broken pipe")
 	assert.Empty(t, stderr.String())
 }
+
+func TestADirectorysReplayResumesAfterSIGKILL(t *testing.T) {
+	w := newDirectory(t)
+	source := w.withKafka()
+	w.store(inKafka(source), 0, 500)
+	killed := w.process("replay", "--rate", "20", "--yes")
+	require.NoError(t, killed.Start())
+	w.await(10, source)
+	require.NoError(t, killed.Process.Kill())
+	require.EqualError(t, killed.Wait(), "signal: killed")
+
+	require.True(t, w.report("--rate", "0", "--yes").Resumed)
+	assert.Zero(t, w.report("--yes").Letters)
+	seen := map[string]bool{}
+	for _, r := range w.records(source) {
+		seen[string(r.Value)] = true
+	}
+	assert.Len(t, seen, 500)
+	assert.LessOrEqual(t, len(w.records(source)), 502, "only the batch on its way is sent twice")
+}

@@ -22,18 +22,18 @@ func (t *tool) replay() *cobra.Command {
 		yes  bool
 	)
 	cmd := &cobra.Command{
-		Use:   "replay TOPIC",
+		Use:   "replay QUEUE",
 		Short: "Send dead letters back to where they came from",
 		Long: `Send dead letters back to their first source topic and partition, without their
 failure headers. Without --yes it prints the plan and writes nothing.
 
-Progress is kept in the cluster for each selection: the topic, the filters, --to
-and the letters of --from. The same command again, from any machine, sends only
+Progress is kept beside the letters for each selection: the queue, the filters,
+--to or --to-mqtt, and the letters of --from. The same command again sends only
 what has not been sent.`,
 		Example: `  aloe dlq replay orders.dlq --error timeout
   aloe dlq replay orders.dlq --error timeout --rate 50 --yes
   aloe dlq replay orders.dlq --unknown-source --to orders --yes
-  aloe dlq replay sensors.dlq --mqtt-url mqtt://localhost:1883 --yes`,
+  aloe dlq replay ./dead-letters --mqtt-url mqtt://localhost:1883 --yes`,
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if r.MaxReplays < 1 {
 				return errors.New("--max-replays must be at least 1")
@@ -44,7 +44,7 @@ what has not been sent.`,
 			return err
 		},
 		RunE: t.run(func(ctx context.Context, j *job) error {
-			r.Filter, r.MQTT = j.filter, j.mqtt
+			r.Filter, r.Kafka, r.MQTT = j.filter, j.brokers.Kafka, j.brokers.MQTT
 			do := j.queue.Plan
 			if yes {
 				do = j.queue.Replay
@@ -68,16 +68,15 @@ what has not been sent.`,
 			return err
 		}),
 	}
-	f, broker := cmd.Flags(), &t.connection.flags.MQTT
+	f := cmd.Flags()
 	f.BoolVarP(&yes, "yes", "y", false, "send the letters")
 	f.Func("to", "send them all to this Kafka `topic`", setText(&r.To))
+	f.Func("to-mqtt", "send them all to this MQTT `topic`", setText(&r.ToMQTT))
 	f.Func("from", "send the letters of this export `file`, or - for standard input", setText(&from))
 	f.Float64Var(&r.Rate, "rate", dlq.DefaultRate, "send at most `n` letters a second, or 0 for no limit")
 	f.IntVar(&r.MaxReplays, "max-replays", dlq.DefaultMaxReplays, "skip a letter that has been replayed `n` times")
 	f.BoolVar(&r.Restart, "restart", false, "forget this selection's progress, and start over")
-	f.StringVar(&broker.URL, "mqtt-url", "", "`URL` of the broker for letters that came from MQTT")
-	f.StringVar(&broker.Username, "mqtt-username", "", "MQTT user `name`")
-	f.StringVar(&broker.TLS.CAFile, "mqtt-tls-ca-file", "", "PEM `file` of the authorities to trust for MQTT")
+	t.connection.addMQTTFlags(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("to", t.connection.completeAnyTopic)
 	return cmd
 }
@@ -117,6 +116,7 @@ var remedies = map[dlq.Cause]string{
 	dlq.UnknownSource: "no source is known; send them with --unknown-source --to TOPIC",
 	dlq.MissingTopic:  "the topic does not exist; create it, or use --source with --to",
 	dlq.NeedsMQTT:     "they came from MQTT; add --mqtt-url",
+	dlq.NeedsKafka:    "they came from Kafka; add --brokers",
 	dlq.OtherSystem:   "they came from neither Kafka nor MQTT; use --source with --to",
 	dlq.ReplayCap:     "they have been replayed too often; raise --max-replays",
 }

@@ -15,12 +15,12 @@ import (
 
 func (t *tool) show() *cobra.Command {
 	return &cobra.Command{
-		Use:   "show TOPIC [PARTITION:OFFSET]",
+		Use:   "show QUEUE [PARTITION:OFFSET]",
 		Short: "Print one dead letter whole",
 		Long:  `Print the dead letter at a position that "list" gives, or the first that the filters select.`,
 		Example: `  aloe dlq show orders.dlq 0:17
   aloe dlq show orders.dlq --key order-42 --json`,
-		Args: topicAnd(1),
+		Args: queueAnd(1),
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				return nil
@@ -45,7 +45,7 @@ func (t *tool) show() *cobra.Command {
 				printLetter(j.out, l)
 				return nil
 			}
-			return fmt.Errorf("there is no such dead letter in %s", j.topic)
+			return fmt.Errorf("there is no such dead letter in %s", j.name)
 		}),
 	}
 }

@@ -15,7 +15,7 @@ import (
 func (t *tool) summary() *cobra.Command {
 	var top uint
 	cmd := &cobra.Command{
-		Use:   "summary TOPIC",
+		Use:   "summary QUEUE",
 		Short: "Count dead letters by reason and source",
 		Long: `Count dead letters by reason and source topic, with a sample error and a
 histogram over time. Errors that differ only in ids or numbers count as one.`,
@@ -29,7 +29,7 @@ histogram over time. Errors that differ only in ids or numbers count as one.`,
 			case j.json:
 				return writeJSON(j.out, summary)
 			}
-			fmt.Fprintf(j.out, "%s in %s\n", letters(summary.Letters), j.topic)
+			fmt.Fprintf(j.out, "%s in %s\n", letters(summary.Letters), j.name)
 			printGroups(j, summary, top)
 			printHistogram(j.out, summary.Histogram)
 			return nil

@@ -15,3 +15,11 @@ func TestAKafkaProgramLinksNothingElse(t *testing.T) {
 		assert.NotRegexp(t, `mqtt|paho|rxgo|/rx$|otel|telemetry|prometheus|kfake|testify`, name)
 	}
 }
+
+func TestADeadLetterDirectoryLinksNoBroker(t *testing.T) {
+	linked := output(t, command(t, checkout(t), "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "./dlq/directory"))
+	require.Contains(t, linked, module+"/dlq/directory")
+	for _, name := range linked {
+		assert.NotRegexp(t, `kafka|franz|mqtt|paho|rxgo|otel|prometheus|cobra|testify`, name)
+	}
+}

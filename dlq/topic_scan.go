@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -21,38 +22,30 @@ const (
 	recordBytes   = 512 // a decoded record and its list of headers, without their bytes
 )
 
-// span is the offsets of a partition that are to be read, from start up to but not including end.
-type span struct {
-	partition  int32
-	start, end int64
+// topicStore keeps letters in a Kafka topic, and progress in consumer groups.
+type topicStore struct {
+	*cluster
+	topic string
 }
 
-// chunk is the records of one fetch.
-type chunk struct {
-	span    int // an index
-	records []*kgo.Record
-	next    int64 // the offset after them, and after any markers and aborted records
-}
-
-// spans returns where the letters that m selects may now be, none being older than since.
-func (q *Queue) spans(ctx context.Context, m *matcher, since time.Time) ([]span, error) {
-	ends, err := q.offsets(ctx, q.admin.ListCommittedOffsets)
+func (t *topicStore) spans(ctx context.Context, m *matcher, since time.Time) ([]span, error) {
+	ends, err := t.offsets(ctx, t.admin.ListCommittedOffsets)
 	if err != nil {
 		return nil, err
 	}
-	first := q.admin.ListStartOffsets
+	first := t.admin.ListStartOffsets
 	if since.UnixMilli() > 0 {
 		first = func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
-			return q.admin.ListOffsetsAfterMilli(ctx, since.UnixMilli(), topics...)
+			return t.admin.ListOffsetsAfterMilli(ctx, since.UnixMilli(), topics...)
 		}
 	}
-	starts, err := q.offsets(ctx, first)
+	starts, err := t.offsets(ctx, first)
 	if err != nil {
 		return nil, err
 	}
 	for _, p := range m.Partitions {
 		if _, ok := ends[p]; !ok {
-			return nil, configError("topic %q has no partition %d; its last is %d", q.topic, p, len(ends)-1)
+			return nil, configError("topic %q has no partition %d; its last is %d", t.topic, p, len(ends)-1)
 		}
 	}
 	var spans []span
@@ -66,43 +59,30 @@ func (q *Queue) spans(ctx context.Context, m *matcher, since time.Time) ([]span,
 	return spans, nil
 }
 
-func (q *Queue) offsets(ctx context.Context, list func(context.Context, ...string) (kadm.ListedOffsets, error)) (map[int32]kadm.ListedOffset, error) {
+func (t *topicStore) offsets(ctx context.Context, list func(context.Context, ...string) (kadm.ListedOffsets, error)) (map[int32]kadm.ListedOffset, error) {
 	var listed kadm.ListedOffsets
 	err := persist(ctx, func(ctx context.Context) (err error) {
-		listed, err = list(ctx, q.topic)
+		listed, err = list(ctx, t.topic)
 		return cmp.Or(err, listed.Error())
 	})
 	if err != nil {
-		return nil, fmt.Errorf("list the offsets of topic %q: %w", q.topic, err)
+		return nil, fmt.Errorf("list the offsets of topic %q: %w", t.topic, err)
 	}
-	return listed[q.topic], nil
-}
-
-// meter returns a function that reports how far a pass over the spans has come.
-func (q *Queue) meter(spans []span) func(span int, next int64) {
-	before := make([]int64, len(spans)+1)
-	for i, s := range spans {
-		before[i+1] = before[i] + s.end - s.start
-	}
-	return func(i int, next int64) {
-		if q.OnProgress != nil {
-			q.OnProgress(before[i]+next-spans[i].start, before[len(spans)])
-		}
-	}
+	return listed[t.topic], nil
 }
 
 // scan calls visit with each chunk of the spans in turn, while it fetches the next.
 //
 // It sends its own fetch requests. A consumer is not told of offsets that hold no record for
 // it, so it would wait for ever where aborted records or a transaction's marker end a span.
-func (q *Queue) scan(ctx context.Context, spans []span, visit func(chunk) error) error {
+func (t *topicStore) scan(ctx context.Context, spans []span, visit func(chunk) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	chunks := make(chan chunk)
 	var readErr, visitErr error
 	go func() {
 		defer close(chunks)
-		readErr = (&fetcher{Queue: q, bytes: minFetchBytes}).run(ctx, spans, chunks)
+		readErr = (&fetcher{topicStore: t, bytes: minFetchBytes}).run(ctx, spans, chunks)
 	}()
 	for c := range chunks {
 		if visitErr == nil {
@@ -115,7 +95,7 @@ func (q *Queue) scan(ctx context.Context, spans []span, visit func(chunk) error)
 }
 
 type fetcher struct {
-	*Queue
+	*topicStore
 	metadata kmsg.MetadataResponseTopic // without partitions if it must be asked for again
 	bytes    int
 }
@@ -124,8 +104,9 @@ func (f *fetcher) run(ctx context.Context, spans []span, chunks chan<- chunk) er
 	for i, s := range spans {
 		for offset := s.start; offset < s.end; {
 			c := chunk{span: i}
+			var records []*kgo.Record
 			err := persist(ctx, func(ctx context.Context) (err error) {
-				if c.records, c.next, err = f.fetch(ctx, s.partition, offset); err != nil {
+				if records, c.next, err = f.fetch(ctx, s.partition, offset); err != nil {
 					f.metadata.Partitions = nil
 				}
 				return err
@@ -133,7 +114,8 @@ func (f *fetcher) run(ctx context.Context, spans []span, chunks chan<- chunk) er
 			if err != nil {
 				return fmt.Errorf("read topic %q partition %d offset %d: %w", f.topic, s.partition, offset, err)
 			}
-			c.records = slices.DeleteFunc(c.records, func(r *kgo.Record) bool { return r.Offset >= s.end })
+			records = slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Offset >= s.end })
+			c.letters = parseAll(records)
 			c.next = min(c.next, s.end)
 			select {
 			case chunks <- c:
@@ -144,6 +126,16 @@ func (f *fetcher) run(ctx context.Context, spans []span, chunks chan<- chunk) er
 		}
 	}
 	return nil
+}
+
+func parseAll(records []*kgo.Record) iter.Seq[Letter] {
+	return func(yield func(Letter) bool) {
+		for _, r := range records {
+			if !yield(Parse(r)) {
+				return
+			}
+		}
+	}
 }
 
 var (

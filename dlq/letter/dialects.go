@@ -1,4 +1,4 @@
-package dlq
+package letter
 
 import "github.com/aloestream/aloe/delegate"
 

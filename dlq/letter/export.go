@@ -1,4 +1,4 @@
-package dlq
+package letter
 
 import (
 	"bytes"
@@ -14,28 +14,30 @@ import (
 	"unicode/utf8"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/dlq/internal/stamp"
 )
 
 const exportVersion = 1
 
 // line is a letter in an export. It is a stored format: change it only with exportVersion.
-type line struct {
-	Version        int          `json:"version"`
-	Topic          string       `json:"topic,omitempty"`
-	Partition      int32        `json:"partition"`
-	Offset         int64        `json:"offset"`
-	Time           string       `json:"time,omitempty"`
-	Source         *lineSource  `json:"source,omitempty"`
-	Key            blob         `json:"key"`
-	Value          blob         `json:"value"`
-	Headers        []lineHeader `json:"headers,omitempty"`
-	Reason         string       `json:"reason,omitempty"`
-	Error          string       `json:"error,omitempty"`
-	Attempts       int          `json:"attempts"`
-	Replays        int          `json:"replays"`
-	Group          string       `json:"group,omitempty"`
-	Dialect        string       `json:"dialect,omitempty"`
-	FailureHeaders []lineHeader `json:"failure_headers,omitempty"`
+// B stands for bytes, which are written as a blob and read as a json.RawMessage.
+type line[B any] struct {
+	Version        int             `json:"version"`
+	Topic          string          `json:"topic,omitempty"`
+	Partition      int32           `json:"partition"`
+	Offset         int64           `json:"offset"`
+	Time           string          `json:"time,omitempty"`
+	Source         *lineSource     `json:"source,omitempty"`
+	Key            B               `json:"key"`
+	Value          B               `json:"value"`
+	Headers        []lineHeader[B] `json:"headers,omitempty"`
+	Reason         string          `json:"reason,omitempty"`
+	Error          string          `json:"error,omitempty"`
+	Attempts       int             `json:"attempts"`
+	Replays        int             `json:"replays"`
+	Group          string          `json:"group,omitempty"`
+	Dialect        string          `json:"dialect,omitempty"`
+	FailureHeaders []lineHeader[B] `json:"failure_headers,omitempty"`
 }
 
 type lineSource struct {
@@ -45,25 +47,29 @@ type lineSource struct {
 	Offset    *int64 `json:"offset,omitempty"`
 }
 
-type lineHeader struct {
-	Key   blob `json:"key"`
-	Value blob `json:"value"`
+type lineHeader[B any] struct {
+	Key   B `json:"key"`
+	Value B `json:"value"`
 }
 
 // blob is bytes in JSON: null, a string, or {"base64": ...} for what is not UTF-8.
-// It is empty if the field was missing.
-type blob = json.RawMessage
+type blob any
 
 // MarshalJSON returns l as a line of an export, without the line break.
 func (l Letter) MarshalJSON() ([]byte, error) {
-	out := line{
+	return bytes.TrimSuffix(l.AppendLine(nil), []byte("\n")), nil
+}
+
+// AppendLine appends l to text as a line of an export, with its line break.
+func (l Letter) AppendLine(text []byte) []byte {
+	out := line[blob]{
 		Version: exportVersion, Topic: l.Topic, Partition: l.Partition, Offset: l.Offset,
 		Key: toBlob(l.Key), Value: toBlob(l.Value), Headers: toLineHeaders(l.Headers),
 		Reason: l.Reason, Error: l.Error, Attempts: l.Attempts, Replays: l.Replays, Group: l.Group,
 		Dialect: l.Dialect, FailureHeaders: toLineHeaders(l.FailureHeaders),
 	}
 	if !l.Time.IsZero() {
-		out.Time = writable(l.Time).Format(time.RFC3339Nano)
+		out.Time = stamp.Writable(l.Time).Format(time.RFC3339Nano)
 	}
 	if s := l.Source; s.Topic != "" {
 		out.Source = &lineSource{System: cmp.Or(s.System, systemKafka), Topic: s.Topic}
@@ -74,7 +80,11 @@ func (l Letter) MarshalJSON() ([]byte, error) {
 			out.Source.Offset = &s.Offset
 		}
 	}
-	return marshal(out), nil
+	buffer := bytes.NewBuffer(text)
+	encoder := json.NewEncoder(buffer)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(&out) // Nothing in a line can fail to encode.
+	return buffer.Bytes()
 }
 
 // UnmarshalJSON reads a line of an export. It refuses whatever it would otherwise have to
@@ -83,7 +93,24 @@ func (l *Letter) UnmarshalJSON(text []byte) error {
 	if !utf8.Valid(text) {
 		return errors.New("the text is not UTF-8; save the file as UTF-8")
 	}
-	var in line
+	var in line[json.RawMessage]
+	var out Letter
+	err := json.Unmarshal(text, &in)
+	if err == nil {
+		out, err = fromLine(&in)
+	}
+	// A line that is exactly what would be written for it needs none of the slower checks.
+	if err != nil || !bytes.Equal(text, bytes.TrimSpace(out.AppendLine(make([]byte, 0, len(text)+1)))) {
+		err = cmp.Or(checkLine(text), err)
+	}
+	if err == nil {
+		*l = out
+	}
+	return err
+}
+
+// checkLine fails unless text is one object of a known version, with known fields, each given once.
+func checkLine(text []byte) error {
 	var head struct{ Version int }
 	if err := json.Unmarshal(text, &head); err != nil {
 		return explainJSON(err)
@@ -91,14 +118,15 @@ func (l *Letter) UnmarshalJSON(text []byte) error {
 	if head.Version > exportVersion {
 		return fmt.Errorf("its version is %d, and this program reads only version %d", head.Version, exportVersion)
 	}
-	if err := cmp.Or(unmarshalStrictly(text, &in), checkUnique(json.NewDecoder(bytes.NewReader(text)))); err != nil {
-		return err
-	}
+	return cmp.Or(unmarshalStrictly(text, new(line[json.RawMessage])), checkUnique(json.NewDecoder(bytes.NewReader(text))))
+}
+
+func fromLine(in *line[json.RawMessage]) (Letter, error) {
 	switch {
 	case in.Version != exportVersion:
-		return fmt.Errorf(`it lacks "version": %d`, exportVersion)
+		return Letter{}, fmt.Errorf(`it lacks "version": %d`, exportVersion)
 	case min(int64(in.Partition), in.Offset, int64(in.Attempts), int64(in.Replays)) < 0 || in.Offset == math.MaxInt64:
-		return errors.New(`"partition", "offset", "attempts" or "replays" is out of range`)
+		return Letter{}, errors.New(`"partition", "offset", "attempts" or "replays" is out of range`)
 	}
 	out := Letter{
 		Topic: in.Topic, Partition: in.Partition, Offset: in.Offset, Dialect: in.Dialect, Group: in.Group,
@@ -107,7 +135,7 @@ func (l *Letter) UnmarshalJSON(text []byte) error {
 	var errs [6]error
 	if in.Time != "" {
 		var ok bool
-		if out.Time, ok = parseTime(in.Time); !ok {
+		if out.Time, ok = stamp.Parse(in.Time); !ok {
 			errs[0] = fmt.Errorf(`"time" is %.50q, not a time such as 2026-03-01T14:30:00Z`, in.Time)
 		}
 	}
@@ -118,11 +146,7 @@ func (l *Letter) UnmarshalJSON(text []byte) error {
 	out.Source, errs[3] = in.Source.position()
 	out.Headers, errs[4] = fromLineHeaders("headers", in.Headers)
 	out.FailureHeaders, errs[5] = fromLineHeaders("failure_headers", in.FailureHeaders)
-	if err := cmp.Or(errs[:]...); err != nil {
-		return err
-	}
-	*l = out
-	return nil
+	return out, cmp.Or(errs[:]...)
 }
 
 func (s *lineSource) position() (alo.Position, error) {
@@ -146,14 +170,14 @@ func (s *lineSource) position() (alo.Position, error) {
 func toBlob(b []byte) blob {
 	switch {
 	case b == nil:
-		return blob("null")
+		return nil
 	case utf8.Valid(b):
-		return marshal(string(b))
+		return string(b)
 	}
-	return marshal(map[string][]byte{"base64": b})
+	return map[string][]byte{"base64": b}
 }
 
-func fromBlob(field string, raw blob) ([]byte, error) {
+func fromBlob(field string, raw json.RawMessage) ([]byte, error) {
 	var text string
 	var encoded struct{ Base64 *string }
 	switch {
@@ -161,6 +185,8 @@ func fromBlob(field string, raw blob) ([]byte, error) {
 		return nil, fmt.Errorf("%q is missing; write null for none", field)
 	case string(raw) == "null":
 		return nil, nil
+	case raw[0] == '"' && bytes.IndexByte(raw, '\\') < 0:
+		return raw[1 : len(raw)-1 : len(raw)-1], nil
 	case json.Unmarshal(raw, &text) == nil:
 		// The decoder turns half of a surrogate pair into U+FFFD.
 		if n := strings.Count(text, "\uFFFD"); n > 0 && n > bytes.Count(raw, []byte("\uFFFD"))+bytes.Count(bytes.ToLower(raw), []byte(`\ufffd`)) {
@@ -177,14 +203,18 @@ func fromBlob(field string, raw blob) ([]byte, error) {
 	return b, nil
 }
 
-func toLineHeaders(headers []alo.Header) (out []lineHeader) {
-	for _, h := range headers {
-		out = append(out, lineHeader{toBlob(append([]byte{}, h.Key...)), toBlob(h.Value)})
+func toLineHeaders(headers []alo.Header) []lineHeader[blob] {
+	out := make([]lineHeader[blob], len(headers))
+	for i, h := range headers {
+		out[i] = lineHeader[blob]{h.Key, toBlob(h.Value)}
+		if !utf8.ValidString(h.Key) {
+			out[i].Key = toBlob([]byte(h.Key))
+		}
 	}
 	return out
 }
 
-func fromLineHeaders(field string, headers []lineHeader) (out []alo.Header, _ error) {
+func fromLineHeaders(field string, headers []lineHeader[json.RawMessage]) (out []alo.Header, _ error) {
 	for i, h := range headers {
 		key, keyErr := fromBlob("key", h.Key)
 		value, valueErr := fromBlob("value", h.Value)
@@ -197,15 +227,6 @@ func fromLineHeaders(field string, headers []lineHeader) (out []alo.Header, _ er
 		out = append(out, alo.Header{Key: string(key), Value: value})
 	}
 	return out, nil
-}
-
-// marshal is for values that cannot fail to encode. It leaves <, > and & readable.
-func marshal(v any) []byte {
-	var b bytes.Buffer
-	encoder := json.NewEncoder(&b)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(v)
-	return bytes.TrimSuffix(b.Bytes(), []byte("\n"))
 }
 
 func unmarshalStrictly(text []byte, v any) error {

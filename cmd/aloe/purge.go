@@ -1,0 +1,74 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloestream/aloe/dlq"
+)
+
+func (t *tool) purge() *cobra.Command {
+	var (
+		p   dlq.Purge
+		yes bool
+	)
+	cmd := &cobra.Command{
+		Use:   "purge DIRECTORY",
+		Short: "Make room in a directory, by removing replayed letters",
+		Long: `Remove letters from a dead-letter directory for good, while its writers go on.
+Without --yes it prints the plan and removes nothing.
+
+A letter may go once it has been sent to its source, by a replay with no filters
+or with the same filters. A file is removed only if all of its letters may go.`,
+		Example: `  aloe dlq purge ./dead-letters --yes
+  aloe dlq export ./dead-letters --offset -49999 > /backup/letters.jsonl &&
+    aloe dlq purge ./dead-letters --offset -49999 --unreplayed --yes`,
+		Args:              onlyDirectory,
+		ValidArgsFunction: completeDirectory,
+		RunE: t.run(func(ctx context.Context, j *job) error {
+			p.Filter = j.filter
+			do := j.queue.PlanPurge
+			if yes {
+				do = j.queue.Purge
+			}
+			report, err := do(ctx, p)
+			switch {
+			case err != nil && (!yes || report.Files == 0):
+			case j.json:
+				err = cmp.Or(err, writeJSON(j.out, struct {
+					DryRun bool `json:"dry_run"`
+					dlq.PurgeReport
+				}{!yes, report}))
+			default:
+				printPurge(j.out, p, report, yes)
+			}
+			return err
+		}),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "remove the letters")
+	cmd.Flags().BoolVar(&p.Unreplayed, "unreplayed", false, "also remove letters that have not been replayed")
+	return cmd
+}
+
+func printPurge(w io.Writer, p dlq.Purge, r dlq.PurgeReport, removed bool) {
+	verb := "Would remove"
+	if removed {
+		verb = "Removed"
+	}
+	fmt.Fprintf(w, "%s %s, %s bytes\n", verb, letters(r.Letters), count(r.Bytes))
+	if r.Unreplayed > 0 && p.Unreplayed {
+		fmt.Fprintf(w, "  %s of those selected never replayed\n", count(r.Unreplayed))
+	} else if r.Unreplayed > 0 {
+		fmt.Fprintf(w, "  %s kept: not replayed; replay them, or export them and add --unreplayed\n", count(r.Unreplayed))
+	}
+	if r.SharingFiles > 0 {
+		fmt.Fprintf(w, "  %s kept: in a file with letters that must stay\n", count(r.SharingFiles))
+	}
+	if !removed && r.Files > 0 {
+		fmt.Fprintln(w, "Nothing was removed. Add --yes to remove them.")
+	}
+}

@@ -1,0 +1,172 @@
+package dlq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/aloestream/aloe/kafka"
+	"github.com/aloestream/aloe/stream"
+)
+
+const (
+	connectTimeout = 8 * time.Second
+	// patience is how long a request may go on failing, as it does while a leader moves.
+	patience   = 20 * time.Second
+	retryPause = 200 * time.Millisecond
+)
+
+// cluster is a connection to Kafka, for a dead-letter topic or for the destinations of a replay.
+type cluster struct {
+	config kafka.Config
+	client *kgo.Client
+	admin  *kadm.Client
+}
+
+// dial connects, and fails promptly if it cannot.
+func dial(ctx context.Context, config kafka.Config) (*cluster, error) {
+	options, err := config.ClientOptions()
+	if err != nil {
+		return nil, err
+	}
+	options = slices.DeleteFunc(options, func(o kgo.Opt) bool {
+		_, consumer := o.(kgo.ConsumerOpt)
+		_, group := o.(kgo.GroupOpt)
+		return consumer || group
+	})
+	defaults := []kgo.Opt{kgo.ClientID("aloe-dlq"), kgo.DialTimeout(5 * time.Second), kgo.MetadataMinAge(retryPause)}
+	client, err := kgo.NewClient(append(defaults, options...)...)
+	if err != nil {
+		return nil, configError("%w", err)
+	}
+	c := &cluster{config: config, client: client, admin: kadm.NewClient(client)}
+	if err := c.ping(ctx); err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *cluster) close() { c.client.Close() }
+
+func (c *cluster) ping(ctx context.Context) error {
+	limited, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	err := c.client.Ping(limited)
+	if err == nil || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	hint := ""
+	if errors.Is(err, io.EOF) || limited.Err() != nil {
+		hint = " (check the address, and whether the broker expects TLS or SASL)"
+	}
+	return fmt.Errorf("cannot connect to Kafka at %s: %w%s", strings.Join(c.config.Brokers, ","), err, hint)
+}
+
+// describe returns a topic's metadata. A missing topic wraps kerr.UnknownTopicOrPartition.
+func (c *cluster) describe(ctx context.Context, topic string) (found kmsg.MetadataResponseTopic, err error) {
+	request := kmsg.NewPtrMetadataRequest()
+	request.AllowAutoTopicCreation = false
+	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
+	missing := topic == "" || len(topic) > 249
+	if !missing {
+		err = persist(ctx, func(ctx context.Context) error {
+			response, err := request.RequestWith(ctx, c.client)
+			if err != nil {
+				return err
+			}
+			if len(response.Topics) == 0 {
+				return kerr.LeaderNotAvailable
+			}
+			found = response.Topics[0]
+			if missing = found.ErrorCode == kerr.UnknownTopicOrPartition.Code || found.ErrorCode == kerr.InvalidTopicException.Code; missing {
+				return nil
+			}
+			return kerr.ErrorForCode(found.ErrorCode)
+		})
+	}
+	switch {
+	case missing:
+		return found, missingTopicError(topic)
+	case err != nil:
+		return found, fmt.Errorf("describe topic %q: %w", topic, err)
+	}
+	return found, nil
+}
+
+type missingTopicError string
+
+func (e missingTopicError) Error() string {
+	return fmt.Sprintf("topic %.300q does not exist", string(e))
+}
+func (missingTopicError) Unwrap() []error {
+	return []error{stream.ErrConfig, kerr.UnknownTopicOrPartition}
+}
+
+// persist repeats f until it succeeds, a broker refuses it for good, or patience runs out.
+func persist(ctx context.Context, f func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var last error
+	for {
+		err := f(limited)
+		if refusal, ok := errors.AsType[*kerr.Error](err); err == nil || ok && !refusal.Retriable {
+			return err
+		}
+		if _, denied := errors.AsType[*kadm.AuthError](err); denied {
+			return err
+		}
+		if limited.Err() == nil || last == nil {
+			last = err
+		}
+		select {
+		case <-time.After(retryPause):
+		case <-limited.Done():
+			return cmp.Or(ctx.Err(), last)
+		}
+	}
+}
+
+// findReaders fills in the groups that have offsets in each destination, or a member that
+// subscribes to it. With an error it still fills in what it found.
+func (c *cluster) findReaders(ctx context.Context, destinations []Destination) error {
+	if !slices.ContainsFunc(destinations, func(d Destination) bool { return d.System == systemKafka }) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	listed, err := c.admin.ListGroups(ctx)
+	maps.DeleteFunc(listed, func(name string, _ kadm.ListedGroup) bool { return strings.HasPrefix(name, groupPrefix) })
+	if len(listed) == 0 {
+		return err
+	}
+	groups := listed.Groups()
+	commits := c.admin.FetchManyOffsets(ctx, groups...)
+	classic, describeErr := c.admin.DescribeGroups(ctx, groups...)
+	// A cluster without the newer group protocol refuses this, and has no such groups.
+	modern, _ := c.admin.DescribeConsumerGroups(ctx, groups...)
+	for _, name := range groups {
+		topics := append(classic[name].JoinTopics(), commits[name].CommittedPartitions().Topics()...)
+		for _, member := range modern[name].Members {
+			topics = append(append(topics, member.SubscribedTopics...), member.Assignment.Topics()...)
+		}
+		for i := range destinations {
+			d := &destinations[i]
+			if d.System == systemKafka && slices.Contains(topics, d.Topic) && !slices.Contains(d.FailedGroups, name) {
+				d.OtherGroups = append(d.OtherGroups, name)
+			}
+		}
+	}
+	return cmp.Or(err, describeErr, commits.Error())
+}

@@ -1,0 +1,122 @@
+package dlq
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/aloestream/aloe/dlq/internal/segment"
+)
+
+// Purge says which letters of a directory may be removed for good. A file goes only if all of its
+// letters may, so no file is rewritten and a full disk is no obstacle.
+type Purge struct {
+	Filter Filter
+	// Unreplayed allows the removal of any selected letter. By default a letter must also have been
+	// sent to its source, by a replay with no filter or with the same Filter.
+	Unreplayed bool
+}
+
+// PurgeReport says what a purge did, or what its plan would do.
+type PurgeReport struct {
+	// Letters, Files and Bytes count what was removed.
+	Letters int64 `json:"letters"`
+	Files   int64 `json:"files"`
+	Bytes   int64 `json:"bytes"`
+	// Unreplayed counts the selected letters that no replay is known to have sent. They are among
+	// those removed only with [Purge.Unreplayed].
+	Unreplayed int64 `json:"unreplayed"`
+	// SharingFiles counts the letters that could go, but share a file with one that must stay.
+	SharingFiles int64 `json:"sharing_files"`
+}
+
+// PlanPurge returns what [Queue.Purge] would do now. It writes nothing.
+func (q *Queue) PlanPurge(ctx context.Context, p Purge) (PurgeReport, error) {
+	return q.purge(ctx, p, true)
+}
+
+// Purge removes letters from a directory, whose writers may go on meanwhile. The other letters keep
+// their offsets, and no offset is used again. With an error, the report still says what was done.
+func (q *Queue) Purge(ctx context.Context, p Purge) (PurgeReport, error) {
+	return q.purge(ctx, p, false)
+}
+
+func (q *Queue) purge(ctx context.Context, p Purge, dry bool) (report PurgeReport, _ error) {
+	d, ok := q.store.(directoryStore)
+	if !ok {
+		return report, configError("only a directory can be purged; a topic's retention removes its letters")
+	}
+	m, err := p.Filter.matcher(time.Now())
+	if err != nil {
+		return report, err
+	}
+	segments, selected, err := d.segments(ctx, m)
+	if err != nil {
+		return report, err
+	}
+	replayed, err := d.replayed(ctx, m)
+	if err != nil {
+		return report, err
+	}
+	meter := q.meter([]span{selected})
+	for _, s := range segments {
+		if s.End <= selected.start || s.First >= selected.end {
+			continue
+		}
+		var all, removable, unreplayed int64
+		err := scanSegment(ctx, s, span{start: s.First, end: s.End}, func(c chunk) error {
+			for l := range c.letters {
+				if all++; !m.matches(&l) {
+					continue
+				}
+				sent := replayed(&l)
+				if !sent {
+					unreplayed++
+				}
+				if sent || p.Unreplayed {
+					removable++
+				}
+			}
+			return nil
+		})
+		removed := err == nil && removable == all
+		if removed && !dry {
+			removed, err = d.dir.Remove(ctx, s)
+		}
+		report.add(s, removable, removed)
+		report.Unreplayed += unreplayed
+		if err != nil {
+			return report, err
+		}
+		meter(0, min(s.End, selected.end))
+	}
+	return report, nil
+}
+
+func (r *PurgeReport) add(s segment.Segment, removable int64, removed bool) {
+	if removed {
+		r.Letters, r.Files, r.Bytes = r.Letters+removable, r.Files+1, r.Bytes+s.Size
+	} else {
+		r.SharingFiles += removable
+	}
+}
+
+// replayed returns a function that reports whether a letter that m selects is known to have been sent.
+func (d directoryStore) replayed(ctx context.Context, m *matcher) (func(*Letter) bool, error) {
+	selections := []*matcher{{}}
+	// Progress does not show what a relative Since or Until meant to each earlier run.
+	if m.Since.Ago == 0 && m.Until.Ago == 0 {
+		selections = append(selections, m)
+	}
+	var known []progress
+	for _, selection := range selections {
+		stored, err := d.load(ctx, d.progressName(selection, Replay{}))
+		if err != nil {
+			return nil, err
+		}
+		known = append(known, stored[0])
+	}
+	return func(l *Letter) bool {
+		return slices.ContainsFunc(known, func(p progress) bool { return !p.unsent(l, l.Offset) })
+	}, nil
+}
