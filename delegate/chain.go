@@ -22,6 +22,9 @@ import (
 //     policy holds the element instead, unless a later Hold or a later policy with a matching
 //     rule takes it. After a WithMaxHold that has run out, catch-alls apply again.
 //   - For an error that matches [ErrConfig], no catch-all applies but Stop.
+//
+// An element that has been evicted is not run again. So a retry, a hold,
+// and a move with a limit or a delay are passed over for it.
 type Chain struct{ links []*link }
 
 type link struct {
@@ -146,6 +149,12 @@ func (l *link) decide(ctx context.Context, f *Failure) (Decision, error) {
 	if f.Attempts > l.limit {
 		return Decision{}, nil
 	}
+	final := fault.IsFinal(f.Err)
+	if final {
+		if move, ok := moveIn(l.policy); ok && (move.limited || move.delay > 0) {
+			return Decision{}, nil
+		}
+	}
 	f.Applied = f.applied[l]
 	d, err := l.policy.Decide(ctx, *f)
 	f.HoldExpired = f.HoldExpired || d.holdExpired
@@ -154,7 +163,7 @@ func (l *link) decide(ctx context.Context, f *Failure) (Decision, error) {
 		return Decision{}, fmt.Errorf("policy %s: %w", l.policy.describe().name, err)
 	case d.Action > ActionSplit:
 		return Decision{}, fmt.Errorf("%w: policy %s chose action %d, which does not exist", ErrConfig, l.policy.describe().name, d.Action)
-	case d.Action == ActionMove && f.Source == nil:
+	case d.Action == ActionMove && f.Source == nil, final && (d.Action == ActionRetry || d.Action == ActionHold):
 		return Decision{OverBudget: d.OverBudget}, nil
 	case d.Action == ActionMove && d.Endpoint == nil:
 		return Decision{}, fmt.Errorf("%w: policy %s chose a move without an endpoint", ErrConfig, l.policy.describe().name)

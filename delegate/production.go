@@ -18,7 +18,7 @@ type ProductionPolicy struct {
 
 // Production is the chain that we recommend for a service. It decides by whose fault an error is:
 //
-//   - Bad data is moved to deadLetters at once.
+//   - Bad data is moved to deadLetters at once, and so is an element that has been evicted.
 //   - An outage is waited out, as by [Hold]. Besides [ErrUnavailable], it knows the connection
 //     errors of the packages net, net/http and database/sql.
 //   - A configuration error is left to the next OnError, or emitted.
@@ -29,7 +29,7 @@ type ProductionPolicy struct {
 // returned value share its budget.
 func Production(deadLetters Endpoint) ProductionPolicy {
 	return ProductionPolicy{
-		moveBadData: MoveTo(deadLetters).ApplyTo(isBadData),
+		moveBadData: MoveTo(deadLetters).ApplyTo(isBadData).ApplyTo(fault.IsFinal),
 		holdOutage:  Hold().ApplyTo(isOutage),
 		retry:       Retry(3).WithExponentialDelay(100*time.Millisecond, 2, time.Second).WithJitter(0.2).Exclude(isBadData),
 		moveRest:    MoveTo(deadLetters).WithBudget(20, time.Minute),

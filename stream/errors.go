@@ -5,6 +5,7 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/fault"
 	streamerr "github.com/aloestream/aloe/internal/streamerr"
 )
 
@@ -20,6 +21,8 @@ var (
 	ErrGraceExpired = engine.ErrGraceExpired
 	// ErrInterrupted means that a finite stream was stopped before its end.
 	ErrInterrupted = engine.ErrInterrupted
+	// ErrEvicted is the failure of an element that [Supervisor.Evict] has removed.
+	ErrEvicted = fault.ErrEvicted
 	// ErrInactive is the error of [Stream.EnforceActivity].
 	ErrInactive = errors.New("the stream is inactive")
 	// ErrSenderClosed is the error of a send through a sender that has been closed. It wraps [ErrConfig].

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/engine"
 )
 
@@ -17,6 +18,10 @@ var (
 	// ErrNotRunning means that a definition has been stopped or has failed, or that its
 	// supervisor has shut down.
 	ErrNotRunning = errors.New("not running")
+	// ErrNoSuchElement means that the element to evict is not in a step of this process.
+	ErrNoSuchElement = engine.ErrNoSuchElement
+	// ErrEvictionRefused means that the element to evict has been left where it is. The error says why.
+	ErrEvictionRefused = engine.ErrEvictionRefused
 )
 
 // Supervisor runs definitions, and starts, stops, pauses and resumes them by name. It is
@@ -87,6 +92,21 @@ func (s *Supervisor) Pause(name string) error {
 // Resume ends a pause.
 func (s *Supervisor) Resume(name string) error {
 	return s.command(name, func(d *supervised) error { return d.setPaused(false) })
+}
+
+// Evict removes an element that is stuck in a step: running, or waiting to be tried again. It fails
+// with [ErrEvicted], and the policies that cover the step move or skip it at once. If none would,
+// nothing changes and the error matches [ErrEvictionRefused]. Evict returns when the element is
+// acked; the eviction goes on if ctx ends first.
+//
+// The position's System may be empty. On a broker without offsets, give the topic and a Partition
+// of -1. That names the element which has been in a step longest, and for a second at least.
+//
+// The element's lane is then rewound, which repeats nothing that has finished. A step that is
+// running has its context cancelled. If it still does not return, it is left running and the
+// stream starts afresh, which takes about three seconds and a new connection to the broker.
+func (s *Supervisor) Evict(ctx context.Context, name string, at alo.Position) error {
+	return s.command(name, func(d *supervised) error { return d.evict(ctx, at) })
 }
 
 // Status returns the status of every definition, in the order in which they were given.

@@ -3,7 +3,11 @@ package stream
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
+	"slices"
+
+	"github.com/aloestream/aloe/alo"
 )
 
 func (d *supervised) start(ctx context.Context) error {
@@ -67,6 +71,25 @@ func (d *supervised) setPaused(paused bool) (err error) {
 		d.logError(context.Background(), slog.LevelInfo, "the stream is paused", nil)
 	case logged:
 		d.logError(context.Background(), slog.LevelInfo, "the stream is resumed", nil)
+	}
+	return err
+}
+
+func (d *supervised) evict(ctx context.Context, at alo.Position) error {
+	var copies []copyState
+	d.update(func() {
+		if d.instance != nil {
+			copies = slices.Clone(d.instance.copies)
+		}
+	})
+	err := ErrNotRunning
+	for _, c := range copies {
+		if c.run == nil || c.ended {
+			continue
+		}
+		if err = c.run.Evict(ctx, at); !errors.Is(err, ErrNoSuchElement) {
+			break
+		}
 	}
 	return err
 }

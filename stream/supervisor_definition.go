@@ -12,7 +12,6 @@ import (
 	"github.com/aloestream/aloe/internal/engine"
 	"github.com/aloestream/aloe/internal/ratelog"
 	"github.com/aloestream/aloe/internal/syncx"
-	"github.com/aloestream/aloe/stream/observe"
 )
 
 // supervised is one definition under a supervisor. Commands and the signal only change what is wanted of
@@ -48,7 +47,7 @@ type instance struct {
 }
 
 type copyState struct {
-	status           func() observe.Status
+	run              engine.Supervised
 	connected, ended bool
 }
 
@@ -165,6 +164,7 @@ func (d *supervised) runOnce(ctx context.Context, opts []RunOption) error {
 		d.instance, d.since, in.over, in.err = nil, time.Now(), true, err
 		d.noteError(err)
 		switch {
+		case errors.Is(err, engine.ErrStepStuck) && !engine.IsFinal(err): // it is still due, and so starts again
 		case err != nil && d.wanted && (in.leaving || engine.IsFinal(err)):
 			d.wanted, d.failed, failed = false, true, true
 		case in.leaving && in.ctx.Err() == nil:
@@ -193,7 +193,7 @@ func (d *supervised) noteError(err error) {
 func (d *supervised) option(in *instance, i int) RunOption {
 	return func(r *engine.Options) {
 		r.Name, r.Pause = d.name, &d.pause
-		r.Attached = func(status func() observe.Status) { d.update(func() { in.copies[i].status = status }) }
+		r.Attached = func(run engine.Supervised) { d.update(func() { in.copies[i].run = run }) }
 		r.Connected = func() { d.update(func() { in.copies[i].connected = true }) }
 	}
 }

@@ -60,8 +60,8 @@ func (d *supervised) status() DefinitionStatus {
 	var starting, restarting, stopping bool
 	for _, c := range copies {
 		starting = starting || !c.connected && !c.ended
-		if c.status != nil && !c.ended {
-			status := c.status() // takes the sources' locks, so ours is not held
+		if c.run != nil && !c.ended {
+			status := c.run.Status() // takes the sources' locks, so ours is not held
 			s.Copies = append(s.Copies, status)
 			restarting = restarting || status.Restarting || !status.Started && status.Resubscriptions > 0
 			stopping = stopping || status.Stopping

@@ -167,6 +167,9 @@ func (l *Lane) settled(root *Element, o alo.Outcome, err error) {
 	} else {
 		root.origin.Settled(o, err)
 	}
+	if o > alo.Processed {
+		l.sub.run.monitor.failed(root, o)
+	}
 	l.counts[o].Add(1)
 	l.checkIdle()
 }

@@ -22,6 +22,7 @@ type monitor struct {
 	binder   observe.BindingObserver
 	bindings bindings
 	sends    openSends
+	calls    callList
 
 	mu         sync.Mutex
 	sources    map[any]error // the started or troubled outlets, with their problems
@@ -30,6 +31,10 @@ type monitor struct {
 	retired    map[observe.Input]observe.InputStatus
 	retries    map[*waiter]*observe.Trouble
 	budgets    map[[2]string]observe.BudgetStatus
+	causes     map[*Element]cause // of the roots that are being given up
+	outcomes   map[failureKey]int64
+	history    syncx.Queue[observe.Recent] // the totals at the latest samples
+	longAgo    observe.Recent              // and at the one before those
 	received   time.Time
 	backingOff int // resubscriptions in their backoff
 	failures   int
@@ -43,6 +48,7 @@ func newMonitor() *monitor {
 	return &monitor{
 		sources: map[any]error{}, started: map[any]bool{}, lanes: map[*Lane]*headMark{}, retired: map[observe.Input]observe.InputStatus{},
 		retries: map[*waiter]*observe.Trouble{}, budgets: map[[2]string]observe.BudgetStatus{},
+		causes: map[*Element]cause{}, outcomes: map[failureKey]int64{},
 	}
 }
 
@@ -58,17 +64,19 @@ func (r *run) watch(stop context.Context) (end func()) {
 		m.binder, _ = r.Observers[0].(observe.BindingObserver)
 	}
 	if r.Attached != nil {
-		r.Attached(m.status)
+		r.calls = &m.calls
+		r.Attached(m)
 	}
 	var stops []func()
 	for _, o := range r.Observers {
-		stops = append(stops, o.Watch(m.status))
+		stops = append(stops, o.Watch(m.Status))
 	}
 	sampling, cancel := context.WithCancel(context.Background())
 	var sampler sync.WaitGroup
 	sampler.Go(func() {
 		for syncx.Sleep(sampling, sampleEvery) {
 			m.sample()
+			m.noteTotals()
 		}
 	})
 	return func() {
@@ -171,6 +179,15 @@ func (m *monitor) held(w *waiter, h *hold) {
 
 func noteHold(t *observe.Trouble, h *hold) { t.Held, t.Aside = h != nil, h != nil && h.aside }
 
+// totals returns those of each input. The mutex is held.
+func (m *monitor) totals() map[observe.Input]observe.InputStatus {
+	totals := maps.Clone(m.retired)
+	for l := range m.lanes {
+		totals[l.input()] = tally(totals, l)
+	}
+	return totals
+}
+
 // tally returns the totals of a lane's input, with the lane's own added.
 func tally(totals map[observe.Input]observe.InputStatus, l *Lane) observe.InputStatus {
 	in := totals[l.input()]
@@ -189,7 +206,8 @@ func (l *Lane) input() observe.Input {
 	return observe.Input{System: l.info.System, Topic: l.info.Topic, Group: l.info.Group}
 }
 
-func (m *monitor) status() observe.Status {
+// Status returns a snapshot of the run.
+func (m *monitor) Status() observe.Status {
 	s := observe.Status{Name: m.run.Name, Paused: m.run.Pause.Paused(), Stopping: m.stop.Err() != nil, Lanes: m.sample()}
 	m.mu.Lock()
 	s.Started, s.Restarting = len(m.started) > 0, m.backingOff > 0
@@ -202,9 +220,13 @@ func (m *monitor) status() observe.Status {
 			s.Problems = append(s.Problems, problem)
 		}
 	}
-	totals := maps.Clone(m.retired)
+	for _, in := range m.totals() {
+		in.Failures = m.failuresOf(in.Input)
+		s.Inputs = append(s.Inputs, in)
+	}
+	total := m.finished()
+	s.Recent = observe.Recent{Finished: total.Finished - m.longAgo.Finished, GivenUp: total.GivenUp - m.longAgo.GivenUp}
 	for l := range m.lanes {
-		totals[l.input()] = tally(totals, l)
 		if l.sub.Failed() { // and is still draining
 			again := l.sub.parent != nil && !l.sub.parent.Failed()
 			s.Restarting, s.Stopping = s.Restarting || again, s.Stopping || !again
@@ -216,7 +238,7 @@ func (m *monitor) status() observe.Status {
 	s.Budgets = slices.Collect(maps.Values(m.budgets))
 	m.mu.Unlock()
 
-	s.Inputs = slices.SortedFunc(maps.Values(totals), func(a, b observe.InputStatus) int { return compareInputs(a.Input, b.Input) })
+	slices.SortFunc(s.Inputs, func(a, b observe.InputStatus) int { return compareInputs(a.Input, b.Input) })
 	slices.SortFunc(s.Lanes, func(a, b observe.LaneStatus) int {
 		return cmp.Or(compareInputs(a.Input, b.Input), cmp.Compare(a.Partition, b.Partition))
 	})

@@ -31,6 +31,7 @@ func (m *monitor) sample() []observe.LaneStatus {
 	marks := maps.Clone(m.lanes)
 	m.mu.Unlock()
 	lanes := make([]observe.LaneStatus, 0, len(marks))
+	calls := m.calls.sample()
 	for l, mark := range marks {
 		lane := observe.LaneStatus{Input: l.input(), Partition: l.info.Partition, InFlight: l.inFlight()}
 		if l.info.Progress != nil {
@@ -47,12 +48,34 @@ func (m *monitor) sample() []observe.LaneStatus {
 			lane.Age, stalled = mark.age(lane)
 			lane.Waiting = mark.wait(lane)
 		})
+		if lane.Age >= sampleEvery {
+			lane.Step = stepOfHead(l, lane.Head, calls)
+		}
 		if stalled {
 			m.warn(lane)
 		}
 		lanes = append(lanes, lane)
 	}
 	return lanes
+}
+
+// stepOfHead names the step that a lane's oldest unfinished element is in, if it is in one.
+// Without offsets, that is taken to be the element which has been in a step longest.
+func stepOfHead(l *Lane, head int64, calls []call) (name string) {
+	for _, c := range calls {
+		if c.el.lane != l && !c.el.spansLanes() {
+			continue
+		}
+		c.el.roots(func(root *Element) {
+			if root.lane != l || name != "" {
+				return
+			}
+			if m, ok := root.message(); !ok || m.Partition < 0 || m.Offset == head {
+				name = c.step.Name
+			}
+		})
+	}
+	return name
 }
 
 func (m *monitor) noteIntake(l *Lane, mark *headMark) {
@@ -92,6 +115,9 @@ func (m *monitor) warn(lane observe.LaneStatus) {
 		attrs := []slog.Attr{slog.String("topic", lane.Topic)}
 		if lane.Partition >= 0 {
 			attrs = append(attrs, slog.Int("partition", int(lane.Partition)), slog.Int64("offset", lane.Head))
+		}
+		if lane.Step != "" {
+			attrs = append(attrs, slog.String("step", lane.Step))
 		}
 		return append(attrs, slog.Duration("age", lane.Age.Truncate(time.Second)))
 	})

@@ -88,6 +88,9 @@ func (s *step) retryOrDispose(seq *Sequence, el *Element, input any, err error, 
 func (r *retrier) retry(err error, attempt func(context.Context) error) (_ delegate.Decision, ok bool) {
 	w := r.wait
 	defer w.leave()
+	if r.step.calls != nil {
+		defer r.seq.call.leave(r.seq.call.enter(r.step, r.el))
+	}
 	if err != nil {
 		w.failed(err)
 	}
@@ -153,6 +156,7 @@ func (r *retrier) decide(err error) delegate.Decision {
 	r.alreadyCharged = false
 	if d.Action == delegate.ActionRetry {
 		r.log(slog.LevelInfo, "retrying a failed step")
+		r.step.sub.run.monitor.failing(r, true)
 		r.el.roots(func(root *Element) { root.lane.retried(root, f.Err) })
 		r.publish(d)
 	}
@@ -184,6 +188,9 @@ func (r *retrier) overBudget(policy string) {
 
 // dispose settles the element as d says, now or once its move is confirmed.
 func (r *retrier) dispose(d delegate.Decision) {
+	if d.Action != actionNone {
+		r.step.sub.run.monitor.failing(r, false)
+	}
 	switch d.Action {
 	case delegate.ActionMove:
 		r.move(d)

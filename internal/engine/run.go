@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/ctxkey"
 	"github.com/aloestream/aloe/internal/ratelog"
 	"github.com/aloestream/aloe/internal/syncx"
@@ -23,9 +24,15 @@ type Options struct {
 	// Pause keeps new elements out of the stream while it is paused.
 	Pause *syncx.Pauser
 	// Attached and Connected, if set, tell a supervisor that the run has begun and that a source
-	// has started. Unlike an observer, they add nothing to an element's way.
-	Attached  func(status func() observe.Status)
+	// has started.
+	Attached  func(Supervised)
 	Connected func()
+}
+
+// Supervised is a run as its supervisor sees it.
+type Supervised interface {
+	Status() observe.Status
+	Evict(context.Context, alo.Position) error
 }
 
 // run is what all the subscriptions of one Run share.
@@ -35,7 +42,8 @@ type run struct {
 	Options
 	began   time.Time
 	log     *ratelog.Logger
-	monitor *monitor // nil unless someone watches
+	monitor *monitor  // nil unless someone watches
+	calls   *callList // nil unless a supervisor does
 
 	values     context.Context // Run's context without its cancellation
 	propagator any

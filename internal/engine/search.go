@@ -111,6 +111,9 @@ func (p *part[T]) keep(wanted func(member int, err error) bool) bool {
 	}
 	p.retrier.setElement(Join(elements), nil)
 	p.retrier.failure.Divisible = len(members) > 1
+	if p.call.calls != nil {
+		p.seq.call.el.Store(p.retrier.el)
+	}
 	return true
 }
 

@@ -16,6 +16,7 @@ type Sequence struct {
 	// of those may follow.
 	halted atomic.Pointer[[]*Lane]
 	locals []local
+	call   callSlot
 	// pool is set if the sequence runs only on that pool's workers. depth counts its ancestors there.
 	pool     *Pool
 	depth    int

@@ -34,12 +34,13 @@ type step struct {
 	StepConfig
 	sub       *Subscription
 	handlers  []Handler
-	delegator bool // there is an AddErrorDelegation after the step
+	delegator bool      // there is an AddErrorDelegation after the step
+	calls     *callList // nil unless the run is supervised
 	moves     mover
 }
 
 func (c StepConfig) open(e Env) *step {
-	return &step{suspension: &e.Sub.run.suspension, StepConfig: c, sub: e.Sub, handlers: e.handlers, delegator: e.Delegator}
+	return &step{suspension: &e.Sub.run.suspension, StepConfig: c, sub: e.Sub, calls: e.Sub.run.calls, handlers: e.handlers, delegator: e.Delegator}
 }
 
 // clear reports whether an element may go straight into the step's function.
@@ -62,11 +63,23 @@ func NewCall[T, U any](c StepConfig, e Env, f func(context.Context, T) (U, error
 
 // Run returns the function's result. If it returns false, the element has been dealt with.
 func (c *Call[T, U]) Run(seq *Sequence, v T, el *Element) (u U, ok bool) {
+	if c.calls != nil {
+		defer seq.call.leave(seq.call.enter(c.step, el))
+	}
 	var err error
 	if c.clear(el) {
 		if u, err = c.try(el.Context(), v); err == nil {
 			return u, true
 		}
+	}
+	return c.fail(seq, v, el, err)
+}
+
+// fail goes on after a first attempt that did not succeed.
+func (c *Call[T, U]) fail(seq *Sequence, v T, el *Element, err error) (u U, ok bool) {
+	if err == ErrDrop { //nolint:errorlint // never wrapped
+		el.Settle(alo.Dropped, nil)
+		return u, false
 	}
 	return c.retry(seq, v, el, err)
 }
@@ -77,10 +90,15 @@ var ErrDrop = errors.New("drop")
 // Fuse returns a sink that does what Run does and passes the result on. It is one function,
 // because on this path the calls between functions are most of the cost.
 func (c *Call[T, U]) Fuse(next Sink[U]) Sink[T] {
+	if c.calls != nil {
+		return func(seq *Sequence, v T, el *Element) {
+			if u, ok := c.Run(seq, v, el); ok {
+				next(seq, u, el)
+			}
+		}
+	}
 	slow := func(seq *Sequence, v T, el *Element, err error) {
-		if err == ErrDrop { //nolint:errorlint // never wrapped
-			el.Settle(alo.Dropped, nil)
-		} else if u, ok := c.retry(seq, v, el, err); ok {
+		if u, ok := c.fail(seq, v, el, err); ok {
 			next(seq, u, el)
 		}
 	}

@@ -23,12 +23,14 @@ var errGoexit = errors.New("user code ended its goroutine with runtime.Goexit")
 // Subscription is one connection of a stream to its sources. A Run has one, and each
 // ResubscribeOnError makes one after another inside it.
 type Subscription struct {
-	run    *run
-	parent *Subscription
-	all    *Lane // stands for all of its lanes
-	tasks  syncx.TaskGroup
-	gaveUp chan struct{} // closes cancelWait after the grace period
-	finite atomic.Bool   // a source has an end
+	run      *run
+	parent   *Subscription
+	all      *Lane // stands for all of its lanes
+	tasks    syncx.TaskGroup
+	grace    context.Context // ends if a stop is to have no more grace
+	endGrace context.CancelFunc
+	gaveUp   chan struct{} // closes cancelWait after the grace period
+	finite   atomic.Bool   // a source has an end
 	// failedAt is 0 if nothing has failed, 1 for a failure outside any step, and n+1 for one in step n.
 	failedAt atomic.Int64
 	cutShort atomic.Bool // an element that has had effects could not be finished in time
@@ -44,6 +46,12 @@ type Subscription struct {
 func (r *run) subscribe(stop context.Context, parent *Subscription, body func(*Subscription) error) error {
 	sub := &Subscription{run: r, parent: parent, gaveUp: make(chan struct{}), lanes: map[*Lane]struct{}{}}
 	sub.all = newLane(sub, stop, r.values, r.values)
+	grace := r.crashed
+	if parent != nil {
+		grace = parent.grace
+	}
+	sub.grace, sub.endGrace = context.WithCancel(grace)
+	defer sub.endGrace()
 	ended := make(chan struct{})
 	var watchdog sync.WaitGroup
 	watchdog.Go(func() { sub.enforceGrace(ended) })
@@ -62,6 +70,9 @@ func (r *run) subscribe(stop context.Context, parent *Subscription, body func(*S
 			return fmt.Errorf("%w: queued elements did not start within half of its %v, "+
 				"and the steps that they had passed will run again", ErrGraceExpired, r.Grace)
 		}
+		return sub.err
+	}
+	if errors.Is(sub.err, ErrStepStuck) {
 		return sub.err
 	}
 	expired := fmt.Errorf("%w after %v; the unfinished elements will be delivered again", ErrGraceExpired, r.Grace)
@@ -85,11 +96,11 @@ func (s *Subscription) enforceGrace(ended <-chan struct{}) {
 		return true
 	}
 	<-s.all.stop.Done()
-	if !pause(s.run.Grace/2, s.run.crashed.Done()) {
+	if !pause(s.run.Grace/2, s.grace.Done()) {
 		return
 	}
 	s.all.cancelQueueing()
-	if !pause(s.run.Grace-s.run.Grace/2, s.run.crashed.Done()) {
+	if !pause(s.run.Grace-s.run.Grace/2, s.grace.Done()) {
 		return
 	}
 	s.mu.Lock()

@@ -37,6 +37,8 @@ type Status struct {
 	// LastReceived is when an element last entered the stream, to the second. It is zero
 	// until one has.
 	LastReceived time.Time
+	// Recent counts the messages that have finished in the last minute.
+	Recent Recent
 	// Inputs has the totals of each topic that has been read.
 	Inputs []InputStatus
 	// Lanes are the open lanes of the sources.
@@ -46,6 +48,9 @@ type Status struct {
 	// Budgets are the policies that have been passed over for having spent their budget.
 	Budgets []BudgetStatus
 }
+
+// Recent counts the messages that were acked within some time, and those of them that were skipped or moved.
+type Recent struct{ Finished, GivenUp int64 }
 
 // Input identifies a topic that a stream reads.
 type Input struct{ System, Topic, Group string }
@@ -58,7 +63,29 @@ type InputStatus struct {
 	// Processed includes the filtered ones, and Failed the nacked ones.
 	// Retried counts attempts; the others count messages.
 	Processed, Retried, Skipped, Moved, Failed, Abandoned int64
+	// Failures breaks Retried, Skipped, Moved and Failed down by their cause.
+	Failures []FailureCount
 }
+
+// FailureCount counts one outcome of the failures of one step.
+type FailureCount struct {
+	// Step is empty for a message that was nacked or skipped outside any step.
+	Step    string
+	Fault   Fault
+	Outcome alo.Outcome
+	Count   int64
+}
+
+// Fault says whose fault a failure was.
+type Fault string
+
+// The faults, after the marks of package delegate.
+const (
+	FaultUnknown    Fault = "unknown"
+	FaultMessage    Fault = "message"    // delegate.ErrBadData
+	FaultDependency Fault = "dependency" // delegate.ErrUnavailable
+	FaultSetup      Fault = "setup"      // delegate.ErrConfig
+)
 
 // LaneStatus is the state of one lane of a source.
 type LaneStatus struct {
@@ -71,6 +98,9 @@ type LaneStatus struct {
 	// Age is how long the oldest unfinished element has been the oldest, to the second.
 	// It is 0 for a lane that has none.
 	Age time.Duration
+	// Step names the step that this element is in, if it has been the oldest for a second and the
+	// run is supervised.
+	Step string
 	// Waiting is how long the lane has had lag, has taken nothing in and has had nothing in
 	// flight, as in a pause or before a retry topic's record is due.
 	Waiting time.Duration

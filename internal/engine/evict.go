@@ -1,0 +1,127 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
+	"github.com/aloestream/aloe/internal/syncx"
+)
+
+// evictionPatience is how long each stage of freeing an evicted element's lane may take.
+const evictionPatience = time.Second
+
+var (
+	// ErrNoSuchElement and ErrEvictionRefused are published and explained by package stream.
+	ErrNoSuchElement   = errors.New("no element from there is in a step")
+	ErrEvictionRefused = errors.New("the eviction is refused")
+	// ErrStepStuck ends a subscription that cannot get a goroutine back from an evicted element.
+	ErrStepStuck = errors.New("the step of an evicted element ignores its context, so the stream starts afresh without it")
+)
+
+// Evict has the policies give up the element from the given position, and returns once they have.
+func (m *monitor) Evict(ctx context.Context, at alo.Position) error {
+	c, root := m.find(at)
+	if root == nil {
+		return fmt.Errorf("%v: %w", at, ErrNoSuchElement)
+	}
+	result := make(chan error, 1)
+	c.step.sub.Go(func() {
+		err := c.giveUp(root)
+		if result <- err; err == nil {
+			c.free(root.lane)
+		}
+	})
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// find returns the call that has the message from the given position, and that message's root.
+// A broker without offsets cannot name one message. There it is the one that has been in a step
+// longest, if that is long enough to rule out a healthy one.
+func (m *monitor) find(at alo.Position) (c call, found *Element) {
+	for _, c = range m.calls.sample() {
+		c.el.roots(func(root *Element) {
+			message, ok := root.message()
+			switch {
+			case !ok || found != nil || root.Outcome() != 0 || root.lane.closed.Load() || at.System != "" && at.System != message.System:
+			case message.Partition >= 0:
+				if at.Topic == message.Topic && at.Partition == message.Partition && at.Offset == message.Offset {
+					found = root
+				}
+			case at.Partition < 0 && (at.Topic == message.Topic || at.Topic == root.lane.info.Topic) && time.Since(c.since) >= sampleEvery:
+				found = root
+			}
+		})
+		if found != nil {
+			break
+		}
+	}
+	return c, found
+}
+
+// giveUp settles a root as the step's policies decide for an eviction, whatever its call is doing.
+func (c call) giveUp(root *Element) error {
+	r := c.step.newRetrier(new(Sequence), root, nil, &waiter{step: c.step})
+	d := r.decide(fault.ErrEvicted)
+	refuse := func(why any) error { return fmt.Errorf("%w: step %s: %v", ErrEvictionRefused, c.step.Name, why) }
+	switch {
+	case d.Action == actionAbandon:
+		return refuse("its lane is stopping")
+	case r.policyErr != nil:
+		return refuse(r.policyErr)
+	case d.Action != delegate.ActionSkip && d.Action != delegate.ActionMove:
+		return refuse("no policy that covers it would move or skip the element")
+	case d.Action == delegate.ActionMove && !root.intact():
+		return refuse(errAltered)
+	}
+	done, publish := make(chan struct{}), d.Done
+	d.Done = func() {
+		if close(done); publish != nil {
+			publish()
+		}
+	}
+	r.dispose(d)
+	select {
+	case <-done:
+	case <-root.lane.ctx.Done():
+	}
+	if o := root.Outcome(); o != alo.Skipped && o != alo.Moved {
+		return fmt.Errorf("the element was %v before its eviction was complete", o)
+	}
+	r.log(slog.LevelWarn, "evicted an element")
+	return nil
+}
+
+// free gets the lane of an evicted element going again, by the gentlest means that works. A rewind
+// ends a wait between attempts, and closing the lane cancels a running step. But a goroutine that
+// never returns keeps whatever it holds, and only a new subscription does without that.
+func (c call) free(l *Lane) {
+	sub := c.step.sub
+	ended := func() bool {
+		for deadline := time.Now().Add(evictionPatience); c.going() && time.Now().Before(deadline); {
+			if !syncx.Sleep(sub.all.ctx, evictionPatience/100) {
+				return true
+			}
+		}
+		return !c.going()
+	}
+	if l.Rewind(); ended() {
+		return
+	}
+	if l.sub.closeLane(l); ended() {
+		return
+	}
+	sub.Fail(ErrStepStuck)
+	ended() // the other lanes' steps get that long to finish
+	sub.endGrace()
+}

@@ -1,0 +1,129 @@
+package stream_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
+	"github.com/aloestream/aloe/stream/streamtest"
+)
+
+func at(lane int32, offset int64) alo.Position {
+	return alo.Position{Topic: streamtest.Topic, Partition: lane, Offset: offset}
+}
+
+func TestEvict(t *testing.T) {
+	ways := map[string]func(ctx context.Context, forever <-chan struct{}) error{
+		"retrying":             func(context.Context, <-chan struct{}) error { return errBoom },
+		"held":                 func(context.Context, <-chan struct{}) error { return errUnavailable },
+		"hung":                 func(ctx context.Context, _ <-chan struct{}) error { <-ctx.Done(); return ctx.Err() },
+		"ignoring its context": func(_ context.Context, forever <-chan struct{}) error { <-forever; return nil },
+	}
+	shapes := map[string]func(ints, func(context.Context, ...int) error) ints{
+		"in order": func(s ints, f func(context.Context, ...int) error) ints {
+			return s.Consume(func(ctx context.Context, v int) error { return f(ctx, v) }, stream.Named("save"))
+		},
+		"by key": func(s ints, f func(context.Context, ...int) error) ints {
+			return stream.ConcurrentByKey(s, 2, func(v int) int { return v % 4 }).
+				Consume(func(ctx context.Context, v int) error { return f(ctx, v) }, stream.Named("save"))
+		},
+		"in a batch of all lanes": func(s ints, f func(context.Context, ...int) error) ints {
+			return stream.ConsumeBatches(s.Sequential(), 3, time.Second, func(ctx context.Context, b []int) error { return f(ctx, b...) }, stream.Named("save"))
+		},
+	}
+	for way, stick := range ways {
+		for shape, build := range shapes {
+			for _, resubscribe := range []bool{false, true} {
+				bubble(t, fmt.Sprint(way, "/", shape, "/", resubscribe), func(t *testing.T) {
+					source, dlq, saved, forever := spread(20, 2), streamtest.NewEndpoint("dlq"), new(journal[int]), make(chan struct{})
+					defer close(forever)
+					s := build(source.Stream(), func(ctx context.Context, values ...int) error {
+						if slices.Contains(values, 4) {
+							return stick(ctx, forever)
+						}
+						for _, v := range values {
+							saved.add(v)
+						}
+						return nil
+					}).OnError(
+						delegate.MoveTo(streamtest.NewEndpoint("retry")).WithMaxRetries(1).ApplyTo(delegate.Is(stream.ErrEvicted)),
+						delegate.RetryForever().WithInterval(time.Second).Exclude(delegate.Is(errDown)),
+						delegate.Production(dlq))
+					if resubscribe {
+						s = s.ResubscribeOnError("a")
+					}
+					r := supRun(t, supOf("a", s))
+					pass(time.Minute)
+					require.ErrorIs(t, r.Evict(t.Context(), "a", at(0, 99)), stream.ErrNoSuchElement)
+					require.NoError(t, r.Evict(t.Context(), "a", at(0, 2)))
+					streamtest.AssertOutcome(t, source, alo.Moved, 4)
+					pass(10 * time.Second)
+
+					streamtest.AssertAcked(t, source)
+					assert.ElementsMatch(t, slices.Delete(numbers(20), 4, 5), saved.all(), "each of the others once")
+					require.Equal(t, []string{"4"}, payloads(dlq))
+					assert.Equal(t, stream.ErrEvicted.Error(), headerOf(dlq.Sent()[0], "x-error-message"))
+					assert.Contains(t, headerOf(dlq.Sent()[0], "x-failure-reason"), "in save")
+					assert.Equal(t, stream.StateRunning, r.first().State)
+					if way == "retrying" || way == "held" {
+						assert.Equal(t, 1, source.Subscriptions())
+					}
+					assert.NoError(t, r.shutdown())
+				})
+			}
+		}
+	}
+}
+
+func TestAnEvictionThatNoPolicyWouldTakeChangesNothing(t *testing.T) {
+	for name, cover := range map[string]func(ints) ints{
+		"no policy":  identity[ints],
+		"only waits": func(s ints) ints { return s.OnError(delegate.Retry(3), delegate.Hold()) },
+		"Stop":       func(s ints) ints { return s.OnError(delegate.Stop()) },
+	} {
+		bubble(t, name, func(t *testing.T) {
+			source := streamtest.NewOpenSource(1)
+			r := supRun(t, supOf("a", cover(source.Stream().Consume(taking(time.Minute), stream.Named("save")))))
+			err := r.Evict(t.Context(), "a", at(0, 0))
+			require.ErrorIs(t, err, stream.ErrEvictionRefused)
+			assert.ErrorContains(t, err, "step save: no policy")
+			pass(time.Minute)
+			streamtest.AssertOutcome(t, source, alo.Processed)
+			require.NoError(t, r.Stop(t.Context(), "a"))
+			assert.ErrorIs(t, r.Evict(t.Context(), "a", at(0, 0)), stream.ErrNotRunning)
+		})
+	}
+}
+
+func TestStatusNamesTheStepsThatHangOrFail(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		source := streamtest.NewOpenSource(0, 1, 2, 3)
+		s := source.Stream().
+			Check(func(v int) error { return map[int]error{1: delegate.BadData(errBoom), 2: errBoom}[v] }, stream.Named("check")).
+			Consume(func(ctx context.Context, v int) error { return taking(time.Duration(v)*time.Minute)(ctx, v) }, stream.Named("save")).
+			OnError(delegate.Production(streamtest.NewEndpoint("dlq")))
+		r := supRun(t, supOf("a", s))
+		pass(10 * time.Second)
+		status := r.first().Copies[0]
+		assert.Equal(t, "save", status.Lanes[0].Step)
+		assert.Equal(t, observe.Recent{Finished: 3, GivenUp: 2}, status.Recent)
+		assert.Equal(t, []observe.FailureCount{
+			{Step: "check", Fault: observe.FaultMessage, Outcome: alo.Moved, Count: 1},
+			{Step: "check", Fault: observe.FaultUnknown, Outcome: alo.Moved, Count: 1},
+			{Step: "check", Fault: observe.FaultUnknown, Outcome: alo.Retried, Count: 3},
+		}, status.Inputs[0].Failures)
+		pass(3 * time.Minute)
+		status = r.first().Copies[0]
+		assert.Empty(t, status.Lanes[0].Step)
+		assert.Equal(t, observe.Recent{Finished: 1}, status.Recent)
+	})
+}
