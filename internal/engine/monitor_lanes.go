@@ -116,9 +116,10 @@ func (m *monitor) warn(lane observe.LaneStatus) {
 		if lane.Partition >= 0 {
 			attrs = append(attrs, slog.Int("partition", int(lane.Partition)), slog.Int64("offset", lane.Head))
 		}
+		attrs = append(attrs, slog.Duration("age", lane.Age.Truncate(time.Second)))
 		if lane.Step != "" {
 			attrs = append(attrs, slog.String("step", lane.Step))
 		}
-		return append(attrs, slog.Duration("age", lane.Age.Truncate(time.Second)))
+		return attrs
 	})
 }
