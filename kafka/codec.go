@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"reflect"
 
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
@@ -25,8 +24,7 @@ func Decode[T any](records stream.Stream[*Record], decode codec.Decoder[T], opts
 			return Decoded[T]{Value: value, Record: r}, err
 		}
 	}
-	defaults := []stream.StepOption{stream.Pure(), stream.Named("Decode(" + reflect.TypeFor[T]().String() + ")")}
-	return stream.Map(records, step, append(defaults, opts...)...)
+	return stream.Map(records, step, broker.DecodeOptions[T](opts)...)
 }
 
 // Encode returns a function for [Send] that makes a record for the topic out of each value.

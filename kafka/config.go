@@ -6,11 +6,13 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Config says how to reach a cluster. Printing it, logging it or writing it as JSON shows no secret.
@@ -21,24 +23,29 @@ type Config struct {
 	TLS TLS `envPrefix:"TLS_"`
 	// SASL is off by default.
 	SASL SASL `envPrefix:"SASL_"`
+	// ConnectTimeout bounds one attempt to connect, with its TLS handshake. The default is 5 s.
+	ConnectTimeout time.Duration `env:"CONNECT_TIMEOUT"`
+	// SendTimeout is how long a send may wait for its confirmation, through reconnections.
+	// Then it fails with [ErrUnconfirmed]. The default is 2 min.
+	SendTimeout time.Duration `env:"SEND_TIMEOUT"`
 	// Options go to franz-go after Aloe's defaults, and so override them. One that would
 	// break the guarantee, or that a field of [Subscription] stands for, is refused by name.
 	Options []kgo.Opt `env:"-" json:"-"`
 }
 
 // ClientOptions returns the options of a plain franz-go client of the cluster: the brokers,
-// TLS, SASL and then Options. Its errors wrap [stream.ErrConfig].
+// the timeouts, TLS, SASL and then Options. Its errors wrap [stream.ErrConfig].
 func (c Config) ClientOptions() ([]kgo.Opt, error) {
 	var brokers []string
-	for _, broker := range c.Brokers {
-		broker = strings.TrimSpace(broker)
+	for _, address := range c.Brokers {
+		address = strings.TrimSpace(address)
 		switch {
-		case strings.Contains(broker, "@"):
+		case strings.Contains(address, "@"):
 			return nil, fault.ConfigError("a broker's address holds credentials; give host:port, and set Config.SASL")
-		case strings.ContainsAny(broker, "/, "):
-			return nil, fault.ConfigError("the broker %q is not one host:port", broker)
-		case broker != "":
-			brokers = append(brokers, broker)
+		case strings.ContainsAny(address, "/, "):
+			return nil, fault.ConfigError("the broker %q is not one host:port", address)
+		case address != "":
+			brokers = append(brokers, address)
 		}
 	}
 	if len(brokers) == 0 {
@@ -47,7 +54,17 @@ func (c Config) ClientOptions() ([]kgo.Opt, error) {
 	if slices.Contains(c.Options, nil) {
 		return nil, fault.ConfigError("Config.Options holds a nil option")
 	}
-	encryption, err := c.TLS.options()
+	if c.ConnectTimeout < 0 || c.SendTimeout < 0 {
+		return nil, fault.ConfigError("Config.ConnectTimeout and Config.SendTimeout must not be negative")
+	}
+	basics := []kgo.Opt{kgo.SeedBrokers(brokers...)}
+	if c.ConnectTimeout > 0 {
+		basics = append(basics, kgo.DialTimeout(c.ConnectTimeout))
+	}
+	if c.SendTimeout > 0 {
+		basics = append(basics, kgo.RecordDeliveryTimeout(c.SendTimeout))
+	}
+	encryption, err := c.tlsOptions()
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +72,7 @@ func (c Config) ClientOptions() ([]kgo.Opt, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat([]kgo.Opt{kgo.SeedBrokers(brokers...)}, encryption, authentication, c.Options), nil
+	return slices.Concat(basics, encryption, authentication, c.Options), nil
 }
 
 func (c Config) check() (*cluster.Options, error) {
@@ -68,7 +85,7 @@ func (c Config) check() (*cluster.Options, error) {
 
 // String describes the configuration without its secrets.
 func (c Config) String() string {
-	return fmt.Sprintf("{brokers %v, TLS %t, SASL %v, %d options}", c.addresses(), c.TLS.enabled(), c.SASL, len(c.Options))
+	return fmt.Sprintf("{brokers %v, TLS %t, SASL %v, %d options}", c.addresses(), c.encrypted(), c.SASL, len(c.Options))
 }
 
 // GoString is String, for the %#v verb.
@@ -76,24 +93,21 @@ func (c Config) GoString() string { return "kafka.Config" + c.String() }
 
 // LogValue implements [slog.LogValuer], without the secrets.
 func (c Config) LogValue() slog.Value {
-	return slog.GroupValue(slog.Any("brokers", c.addresses()), slog.Bool("tls", c.TLS.enabled()), slog.Any("sasl", c.SASL))
+	return slog.GroupValue(slog.Any("brokers", c.addresses()), slog.Bool("tls", c.encrypted()), slog.Any("sasl", c.SASL))
 }
 
 // MarshalJSON leaves out the credentials, also those written into an address or a file's name.
 func (c Config) MarshalJSON() ([]byte, error) {
 	type plain Config
 	c.Brokers, c.SASL.Username = c.addresses(), ""
-	if c.TLS.inline() {
-		c.TLS = TLS{Enabled: true}
-	}
 	return json.Marshal(plain(c))
 }
 
 // addresses returns the brokers without any credentials that were written into them.
 func (c Config) addresses() []string {
 	addresses := make([]string, len(c.Brokers))
-	for i, broker := range c.Brokers {
-		addresses[i] = broker[strings.LastIndex(broker, "@")+1:]
+	for i, address := range c.Brokers {
+		addresses[i] = broker.Redact(address)
 	}
 	return addresses
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"net"
 	"testing"
 	"time"
 
@@ -64,6 +65,8 @@ func TestMistakenConfigs(t *testing.T) {
 		"port":                 {Brokers: []string{"127.0.0.1:port"}},
 		"nil option":           {Brokers: brokers, Options: []kgo.Opt{nil}},
 		"linger":               {Brokers: brokers, Options: []kgo.Opt{kgo.ProducerLinger(time.Hour)}},
+		"must not be negative": {Brokers: brokers, SendTimeout: -1},
+		"option Dialer":        {Brokers: brokers, TLS: kafka.TLS{Enabled: true}, Options: []kgo.Opt{kgo.Dialer(new(net.Dialer).DialContext)}},
 		"TLS.CAFile":           {Brokers: brokers, TLS: kafka.TLS{CAFile: "missing.pem"}},
 		"no PEM certificate":   {Brokers: brokers, TLS: kafka.TLS{CAFile: "doc.go"}},
 		"TLS.CertFile":         {Brokers: brokers, TLS: kafka.TLS{KeyFile: "doc.go"}},

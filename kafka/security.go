@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"log/slog"
-	"os"
+	"net"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,57 +16,39 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
-// TLS encrypts the connections. Setting any field turns it on. For anything more, leave it
-// empty and put kgo.DialTLSConfig in [Config.Options].
-type TLS struct {
-	// Enabled alone trusts the system's authorities.
-	Enabled bool `env:"ENABLED"`
-	// CAFile is a PEM file of the authorities to trust in place of the system's.
-	CAFile string `env:"CA_FILE"`
-	// CertFile and KeyFile are the PEM files of the client's certificate, for mutual TLS.
-	// KeyFile defaults to CertFile. They are read for each connection, so they can be renewed.
-	CertFile string `env:"CERT_FILE"`
-	KeyFile  string `env:"KEY_FILE"`
-	// ServerName is the name expected in the brokers' certificates. The default is each one's host.
-	ServerName string `env:"SERVER_NAME"`
-}
+// TLS encrypts the connections. Setting any field turns it on.
+type TLS = broker.TLS
 
-func (t TLS) enabled() bool { return t != TLS{} }
+func (c Config) encrypted() bool { return c.TLS != TLS{} }
 
-// inline reports whether PEM text, which may be a private key, stands in place of a file's name.
-func (t TLS) inline() bool { return strings.Contains(t.CAFile+t.CertFile+t.KeyFile, "-----BEGIN") }
-
-func (t TLS) options() ([]kgo.Opt, error) {
-	if !t.enabled() {
+// tlsOptions returns a dialer that loads the files for each connection. With kgo.DialTLSConfig,
+// the authorities would be read only once.
+func (c Config) tlsOptions() ([]kgo.Opt, error) {
+	if !c.encrypted() {
 		return nil, nil
 	}
-	if t.inline() { // the errors below would print it
-		return nil, fault.ConfigError("TLS.CAFile, CertFile and KeyFile each take the name of a file, and not its PEM text")
+	if _, err := c.TLS.Load(""); err != nil {
+		return nil, fault.ConfigError("%w", err)
 	}
-	config := &tls.Config{ServerName: t.ServerName}
-	if t.CAFile != "" {
-		pem, err := os.ReadFile(t.CAFile)
+	// A dialer of the user's would replace this one, and so turn the encryption off.
+	if err := kgo.ValidateOpts(append(slices.Clip(c.Options), kgo.DialTLSConfig(new(tls.Config)))...); err != nil &&
+		strings.Contains(err.Error(), "Dialer") {
+		return nil, fault.ConfigError("Config.TLS cannot be used with the option Dialer; have that dialer do the TLS")
+	}
+	plain := &net.Dialer{Timeout: cmp.Or(c.ConnectTimeout, cluster.DefaultConnectTimeout)}
+	return []kgo.Opt{kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		host, _, _ := net.SplitHostPort(address)
+		config, err := c.TLS.Load(host)
 		if err != nil {
-			return nil, fault.ConfigError("TLS.CAFile: %w", err)
+			return nil, fault.WrapCredentialError(err)
 		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fault.ConfigError("TLS.CAFile %q holds no PEM certificate", t.CAFile)
-		}
-	}
-	if t.CertFile != "" || t.KeyFile != "" {
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			cert, err := tls.LoadX509KeyPair(t.CertFile, cmp.Or(t.KeyFile, t.CertFile))
-			return &cert, fault.WrapCredentialError(err)
-		}
-		if _, err := config.GetClientCertificate(nil); err != nil {
-			return nil, fault.ConfigError("TLS.CertFile %q and KeyFile %q: %w", t.CertFile, t.KeyFile, err)
-		}
-	}
-	return []kgo.Opt{kgo.DialTLSConfig(config)}, nil
+		return (&tls.Dialer{NetDialer: plain, Config: config}).DialContext(ctx, network, address)
+	})}, nil
 }
 
 // SASL authenticates the client. Printing or logging it shows no secret.

@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"context"
 	"crypto/tls"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -48,6 +49,16 @@ func TestTLS(t *testing.T) {
 	assert.ErrorIs(t, w.refusal(), stream.ErrConfig)
 	w.config.TLS = kafka.TLS{CAFile: certs.CAFile}
 	w.assertRoundTrip()
+}
+
+func TestRenewedAuthoritiesAreUsedByTheSameSender(t *testing.T) {
+	certs, file := testenv.NewCerts(t), testenv.NewCerts(t).CAFile
+	w := secured(t, kfake.TLS(certs.ServerTLS()))
+	w.config.TLS = kafka.TLS{CAFile: file}
+	sender := w.sender()
+	require.ErrorIs(t, sender.CheckTopic(t.Context(), "orders"), stream.ErrConfig)
+	require.NoError(t, os.Rename(certs.CAFile, file))
+	require.NoError(t, sender.CheckTopic(t.Context(), "orders"))
 }
 
 func TestMutualTLS(t *testing.T) {

@@ -5,6 +5,19 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka/internal/produce"
+	"github.com/aloestream/aloe/stream/broker"
+)
+
+// These say what became of a send, and are the same values in every adapter. The error also
+// matches franz-go's own, such as kerr.MessageTooLarge or kgo.ErrRecordTimeout.
+var (
+	// ErrTooLarge marks a record over the size limit of its topic or its broker.
+	ErrTooLarge = broker.ErrTooLarge
+	// ErrRefused marks a record that the cluster would not take.
+	ErrRefused = broker.ErrRefused
+	// ErrUnconfirmed marks a record that was not confirmed within [Config.SendTimeout].
+	// It may have arrived nonetheless.
+	ErrUnconfirmed = broker.ErrUnconfirmed
 )
 
 // Result says where the broker has put a record.
@@ -19,7 +32,7 @@ type Result = struct {
 //
 // The key picks the partition, as in Kafka's Java client, unless the record came from
 // [ToPartition]. The timestamp is the time of the send, unless the record is a new one that
-// has its own. A send fails if it is not confirmed within two minutes, or kgo.RecordDeliveryTimeout.
+// has its own. A send fails if it is not confirmed within [Config.SendTimeout].
 // The Sender never changes a record, and the record's bytes must not change during its send.
 //
 // Each of its errors says whose fault it is: delegate.ErrBadData for a broker's verdict on that
@@ -41,8 +54,8 @@ func NewSender(config Config) (*Sender, error) {
 	return &Sender{sender}, nil
 }
 
-// Close fails the sends that are not yet confirmed, and disconnects. Call it after the
-// streams that use the sender have ended. Further calls do nothing.
+// Close refuses further sends, waits up to 5 s for the pending ones, and disconnects. The sends
+// that are left, and all later ones, fail with stream.ErrSenderClosed. It may be called more than once.
 func (s *Sender) Close() { s.sender.Close() }
 
 // SendRecord sends one record and waits until the broker has confirmed it. A refusal is

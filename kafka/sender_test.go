@@ -2,6 +2,8 @@ package kafka_test
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -196,6 +198,39 @@ func TestClose(t *testing.T) {
 		assert.ErrorIs(w, sender.SendRecord(w.Context(), r), stream.ErrSenderClosed)
 		assert.ErrorIs(w, sender.SendRecord(w.Context(), &kafka.Record{Topic: "other"}), stream.ErrSenderClosed)
 		assert.ErrorIs(w, finish(w, sendAll(sender, r)), stream.ErrSenderClosed)
+	})
+}
+
+func TestCloseWaitsForPendingSends(t *testing.T) {
+	virtual(t, func(w *world) {
+		topic := w.topic(1)
+		sender, outcome := w.with(kgo.ProducerLinger(time.Minute)).sender(), make(chan error, 1)
+		sender.Endpoint(topic).Send(w.Context(), alo.Message{Value: []byte("0")}, func(err error) { outcome <- err })
+		sender.Close()
+		require.NoError(w, <-outcome)
+		assert.Equal(w, []string{"0"}, w.rest(topic))
+	})
+}
+
+func TestSendErrorsMatchTheSharedSentinels(t *testing.T) {
+	virtual(t, func(w *world) {
+		topic := w.topic(1)
+		linked, link := w.linked()
+		linked.config.SendTimeout = 3 * time.Second
+		sender := linked.sender()
+		matches := func(r *kafka.Record) [3]bool {
+			err := sender.SendRecord(w.Context(), r)
+			return [3]bool{errors.Is(err, kafka.ErrTooLarge), errors.Is(err, kafka.ErrRefused), errors.Is(err, kafka.ErrUnconfirmed)}
+		}
+		large := make([]byte, 2<<20)
+		_, _ = rand.Read(large)
+		assert.Equal(w, [3]bool{true, true, false}, matches(&kafka.Record{Topic: topic, Value: large}))
+		assert.Equal(w, [3]bool{false, true, false}, matches(&kafka.Record{Topic: "missing"}))
+		require.NoError(w, sender.SendRecord(w.Context(), &kafka.Record{Topic: topic}))
+		link.cut()
+		began := time.Now()
+		assert.Equal(w, [3]bool{false, false, true}, matches(&kafka.Record{Topic: topic}))
+		assert.Less(w, time.Since(began), 10*time.Second)
 	})
 }
 

@@ -11,12 +11,12 @@ import (
 )
 
 // Result is the broker's confirmation of a message.
-//
-//	Topic         string
-//	NoSubscribers bool // an MQTT 5 broker said that no subscription matched the topic
-//
-// Not every broker says that. Add a Check step to treat it as a failure.
-type Result = session.Result
+type Result = struct {
+	Topic string
+	// NoSubscribers is set if an MQTT 5 broker said that no subscription matched the topic.
+	// Not every broker says so. Add a Check step to treat it as a failure.
+	NoSubscribers bool
+}
 
 // Publisher is what a pipeline needs of a [Sender]. A config field of this type takes a *Sender
 // in production, and a streamtest.Sender[*Message] in a test. [Send] refuses any other.

@@ -29,6 +29,9 @@ type Budget struct {
 // Take counts n more. It does not block.
 func (b *Budget) Take(n int64) { b.taken.Add(n) }
 
+// Taken returns the sum of all that has been taken, whether or not it has been released.
+func (b *Budget) Taken() int64 { return b.taken.Load() }
+
 // Release counts n fewer.
 func (b *Budget) Release(n int64) {
 	released := b.released.Add(n)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/wait"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 const (
@@ -81,7 +82,7 @@ func Describe(ctx context.Context, client *kgo.Client, names []string, maxWait t
 			return nil, fault.AboutTopic(name, fault.Explain(fmt.Sprintf("topic %q", name), err))
 		case !time.Now().Before(deadline):
 			return nil, fault.AboutTopic(name, fmt.Errorf("kafka: topic %q %w (%w)", name, fault.ErrMissingTopic, err))
-		case !wait.Sleep(ctx.Done(), wait.RetryPause):
+		case !broker.Sleep(ctx.Done(), wait.RetryPause):
 			return nil, ctx.Err()
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"net"
 	"reflect"
 	"slices"
@@ -14,13 +13,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // clientDefaults make a client notice a moved leader or a returned broker within a second or two.
 func clientDefaults() []kgo.Opt {
 	return []kgo.Opt{
 		kgo.ClientID("aloe"),
-		kgo.DialTimeout(5 * time.Second),
+		kgo.DialTimeout(DefaultConnectTimeout),
 		kgo.MetadataMinAge(500 * time.Millisecond),
 		kgo.MetadataMaxAge(30 * time.Second),
 		kgo.RetryBackoffFn(retryBackoff),
@@ -29,8 +29,8 @@ func clientDefaults() []kgo.Opt {
 
 // retryBackoff doubles from 250 ms as franz-go's does, but stops at 1 s in place of 5 s.
 func retryBackoff(failures int) time.Duration {
-	wait := 250 * time.Millisecond << min(max(failures-1, 0), 2)
-	return wait - rand.N(wait/5)
+	backoff := broker.Backoff{First: 250 * time.Millisecond, Longest: time.Second, Waits: failures - 1}
+	return backoff.Next()
 }
 
 const (
@@ -40,6 +40,9 @@ const (
 	whyTopics    = "name the topics in the Subscription"
 	optionsProbe = "probe"
 )
+
+// DefaultConnectTimeout is the default of kafka.Config.ConnectTimeout.
+const DefaultConnectTimeout = 5 * time.Second
 
 const defaultDeliveryTimeout = 2 * time.Minute
 

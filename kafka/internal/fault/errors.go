@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Explain says what failed.
@@ -13,7 +13,7 @@ func Explain(what string, err error) error { return fmt.Errorf("kafka: %s: %w", 
 
 // ConfigError returns an error that wraps stream.ErrConfig.
 func ConfigError(format string, args ...any) error {
-	return fmt.Errorf("kafka: %w: %w", stream.ErrConfig, fmt.Errorf(format, args...))
+	return broker.ConfigError("kafka", format, args...)
 }
 
 // IsAny reports whether err matches one of the targets.

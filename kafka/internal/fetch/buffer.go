@@ -9,7 +9,7 @@ import (
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/record"
-	"github.com/aloestream/aloe/kafka/internal/wait"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 const (
@@ -34,7 +34,7 @@ const (
 type Buffer struct {
 	maxQueued, maxInFlight int
 	client                 *kgo.Client
-	room                   wait.Signal // the poll loop may be able to go on
+	room                   broker.Signal // the poll loop may be able to go on
 
 	mu       sync.Mutex
 	queues   map[*Queue]struct{}
@@ -47,7 +47,7 @@ type Buffer struct {
 // Queue is one partition's part of the buffer. The buffer's lock guards it.
 type Queue struct {
 	id   cluster.PartitionID
-	wake wait.Signal
+	wake broker.Signal
 
 	fetches  []partitionFetch
 	tail     int64 // the offset after the last record added, or 0
@@ -81,7 +81,7 @@ type Arrival struct {
 // NewBuffer returns a buffer for a member that may use budget bytes.
 func NewBuffer(budget int) *Buffer {
 	return &Buffer{
-		maxQueued: budget / 16 * 5, maxInFlight: budget / 2, room: wait.NewSignal(),
+		maxQueued: budget / 16 * 5, maxInFlight: budget / 2, room: broker.NewSignal(),
 		queues: map[*Queue]struct{}{}, blocked: map[*Queue]struct{}{},
 	}
 }
@@ -93,7 +93,7 @@ func (b *Buffer) Attach(client *kgo.Client) { b.client = client }
 func (b *Buffer) Open(id cluster.PartitionID) *Queue {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	q := &Queue{id: id, wake: wait.NewSignal()}
+	q := &Queue{id: id, wake: broker.NewSignal()}
 	b.queues[q] = struct{}{}
 	b.room.Raise()
 	return q

@@ -17,6 +17,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/progress"
 	"github.com/aloestream/aloe/kafka/internal/wait"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // midRebalance lists the refusals that last until the member has caught up with its group.
@@ -30,7 +31,7 @@ var midRebalance = []error{kerr.RebalanceInProgress, kerr.IllegalGeneration, ker
 // and then send it under whatever ID the member had by then.
 type committer struct {
 	member *member
-	soon   wait.Signal
+	soon   broker.Signal
 	abort  atomic.Pointer[context.CancelFunc] // of the periodic commit
 
 	turn     chan struct{} // a lock that is held across requests, during which virtual time must pass

@@ -3,7 +3,6 @@ package group
 import (
 	"fmt"
 	"hash/maphash"
-	"runtime/debug"
 	"slices"
 	"time"
 	"unsafe"
@@ -12,9 +11,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/kafka/internal/cluster"
-	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/record"
-	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -67,27 +64,17 @@ func (d *delivery) Settled(outcome alo.Outcome, err error) {
 }
 
 // nack returns the error that ends the subscription, if it is to end.
-func (d *delivery) nack(cause error) (err error) {
+func (d *delivery) nack(cause error) error {
 	p := d.slab.partition
-	nacknowledge := p.member.Nacknowledger
-	if nacknowledge == nil {
-		return cause
-	}
-	if !d.Intact() {
+	if p.member.Nacknowledger != nil && !d.Intact() {
 		return fmt.Errorf("%w; and a step has written to the record's bytes, so the nacknowledger cannot have it as it was received", cause)
 	}
-	defer func() {
-		if value := recover(); value != nil {
-			err = &stream.PanicError{Value: value, Stack: debug.Stack()}
+	return broker.Nacknowledge(p.lane.Context(), p.member.Nacknowledger, func() *kgo.Record {
+		key, value, headers := d.original()
+		return &kgo.Record{
+			Topic: p.id.Topic, Partition: p.id.Partition, Offset: d.offset, Timestamp: time.UnixMilli(d.timestamp),
+			Key: key, Value: value, Headers: slices.Clone(headers), Context: record.ReceivedContext,
 		}
-		if err != nil && !fault.IsAny(err, cause) {
-			err = fmt.Errorf("%w; then the nacknowledger failed: %w", cause, err)
-		}
-	}()
-	key, value, headers := d.original()
-	return nacknowledge(p.lane.Context(), &kgo.Record{
-		Topic: p.id.Topic, Partition: p.id.Partition, Offset: d.offset, Timestamp: time.UnixMilli(d.timestamp),
-		Key: key, Value: value, Headers: slices.Clone(headers), Context: record.ReceivedContext,
 	}, cause)
 }
 

@@ -20,7 +20,6 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/fetch"
 	"github.com/aloestream/aloe/kafka/internal/lease"
 	"github.com/aloestream/aloe/kafka/internal/progress"
-	"github.com/aloestream/aloe/kafka/internal/wait"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -46,8 +45,8 @@ type member struct {
 	sizer       *fetch.Sizer
 	commits     committer
 	problems    problems
-	fetchFailed atomic.Bool // a fetch has failed since the last probe
-	endsChanged wait.Signal // a partition has come to the end of a bounded read, or the assignment has changed
+	fetchFailed atomic.Bool   // a fetch has failed since the last probe
+	endsChanged broker.Signal // a partition has come to the end of a bounded read, or the assignment has changed
 
 	endIntake context.CancelCauseFunc
 
@@ -60,10 +59,10 @@ type member struct {
 func newMember(p *Settings, found clusterInfo, lease *lease.Lease, out *broker.Outlet[*kgo.Record]) *member {
 	m := &member{
 		Settings: p, clusterInfo: found, lease: lease, out: out,
-		ready: make(chan struct{}), endsChanged: wait.NewSignal(), partitions: map[cluster.PartitionID]*partition{},
+		ready: make(chan struct{}), endsChanged: broker.NewSignal(), partitions: map[cluster.PartitionID]*partition{},
 		buffer: fetch.NewBuffer(p.MaxBufferedBytes), sizer: fetch.NewSizer(p.MaxBufferedBytes, found.brokers, found.decompressor, found.pool),
 	}
-	m.commits.member, m.commits.soon, m.commits.turn = m, wait.NewSignal(), make(chan struct{}, 1)
+	m.commits.member, m.commits.soon, m.commits.turn = m, broker.NewSignal(), make(chan struct{}, 1)
 	m.problems.report = func(err error) { out.Report(delegate.Unavailable(err)) }
 	lease.Report = func(err error) { m.problems.set(leaseProblem, err) }
 	return m

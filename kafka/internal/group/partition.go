@@ -13,7 +13,6 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/fetch"
 	"github.com/aloestream/aloe/kafka/internal/progress"
 	"github.com/aloestream/aloe/kafka/internal/record"
-	"github.com/aloestream/aloe/kafka/internal/wait"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
 )
@@ -126,5 +125,5 @@ func (p *partition) awaitDue(d *delivery, fetched time.Time) bool {
 	}
 	written := m.Timestamp.Add(time.Millisecond) // the timestamp was rounded down
 	left := min(time.Until(due), time.Until(written.Add(p.delay)), time.Until(fetched.Add(p.delay)))
-	return left <= 0 || wait.Sleep(p.lane.Done(), left)
+	return left <= 0 || broker.Sleep(p.lane.Done(), left)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fetch"
 	"github.com/aloestream/aloe/kafka/internal/progress"
-	"github.com/aloestream/aloe/kafka/internal/wait"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 // probe keeps asking the leaders for the ends of the partitions. That keeps the lag of a
 // paused partition true, and it shows a lost broker, which franz-go would wait for in silence.
 func (m *member) probe(ctx context.Context) {
-	for wait.Sleep(ctx.Done(), probeInterval) {
+	for broker.Sleep(ctx.Done(), probeInterval) {
 		partitions := m.owned()
 		ids := make([]cluster.PartitionID, len(partitions))
 		for i, p := range partitions {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
-	"github.com/aloestream/aloe/kafka/internal/wait"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -126,7 +125,7 @@ func (m *member) remove(partitions []*partition) {
 // abandonJoin leaves the group for a client that is slow to close. franz-go first waits for the
 // answer to a join, and a member that vanished instead would hold the group up for a session.
 func (m *member) abandonJoin(closing context.Context) {
-	if !wait.Sleep(closing.Done(), leaveWait) || m.instanceID() != nil {
+	if !broker.Sleep(closing.Done(), leaveWait) || m.instanceID() != nil {
 		return
 	}
 	request := kmsg.NewPtrLeaveGroupRequest()

@@ -14,6 +14,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/record"
+	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -79,6 +80,9 @@ func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, 
 	if r == nil {
 		return nil, delegate.BadData(fmt.Errorf("kafka: send: %w", fault.ErrNoRecord))
 	}
+	if s.closing.Load() {
+		return nil, stream.ErrSenderClosed
+	}
 	t, err := s.topic(ctx, s.topicOf(r))
 	if err != nil {
 		return nil, err
@@ -112,7 +116,7 @@ func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, 
 		}
 	}
 	p.client, p.topic, p.bytes = client, t, int64(record.Memory(to))
-	t.inFlight.add(p.bytes)
+	t.inFlight.Take(p.bytes)
 	return p, nil
 }
 
@@ -186,7 +190,7 @@ func (p *pendingSend) resolve(r *kgo.Record, err error) {
 }
 
 func (p *pendingSend) discard() {
-	p.topic.inFlight.subtract(p.bytes)
+	p.topic.inFlight.Release(p.bytes)
 	if p.slab == nil {
 		return
 	}

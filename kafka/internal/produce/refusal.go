@@ -25,7 +25,24 @@ func (s *Sender) mark(err error) error {
 	case s.ctx.Err() != nil:
 		return stream.ErrSenderClosed
 	}
-	return s.history.Mark(s.connections.explain(err))
+	return s.history.Mark(sendError{s.connections.explain(err)})
+}
+
+// sendError makes an error of franz-go match the sentinels that all adapters share. It adds no text.
+type sendError struct{ error }
+
+func (e sendError) Unwrap() error { return e.error }
+
+func (e sendError) Is(target error) bool {
+	switch target { //nolint:errorlint // target is one sentinel
+	case broker.ErrTooLarge:
+		return fault.IsAny(e.error, kerr.MessageTooLarge, kerr.RecordListTooLarge)
+	case broker.ErrUnconfirmed:
+		return fault.IsAny(e.error, kgo.ErrRecordTimeout, kgo.ErrRecordRetries)
+	case broker.ErrRefused:
+		return fault.Has[*kerr.Error](e.error) && !e.Is(broker.ErrUnconfirmed) && fault.Classify(e.error).Kind != fault.Credential
+	}
+	return false
 }
 
 // refused returns the error for a record that franz-go has failed, and prepares the sender's

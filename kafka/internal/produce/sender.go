@@ -16,7 +16,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/lease"
 	"github.com/aloestream/aloe/kafka/internal/record"
-	"github.com/aloestream/aloe/kafka/internal/wait"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Result is kafka.Result.
@@ -35,7 +35,7 @@ type Sender struct {
 	// neighbours. The second marks a record that names its partition.
 	ctx, pinned context.Context
 	cancel      context.CancelFunc
-	close       sync.Once
+	closing     atomic.Bool
 	fence       lease.Fence
 	roundTrip   roundTrip
 	history     fault.History
@@ -102,13 +102,19 @@ func (l writeLog) OnProduceBatchWritten(_ kgo.BrokerMetadata, topic string, _ in
 	l.Note(fault.TheTopic(topic))
 }
 
-// Close fails the unconfirmed sends, and disconnects.
+// Close waits for the pending sends, fails those that take too long, and disconnects.
 func (s *Sender) Close() {
-	s.close.Do(func() {
-		s.cancel()
-		s.pipelined.close()
-		s.unbatched.close()
-	})
+	s.closing.Store(true)
+	ctx, cancel := context.WithTimeout(s.ctx, broker.CloseTimeout)
+	defer cancel()
+	for _, p := range []*producer{s.pipelined, s.unbatched} {
+		if c := p.current.Load(); c != nil {
+			_ = c.Flush(ctx)
+		}
+	}
+	s.cancel()
+	s.pipelined.close()
+	s.unbatched.close()
 }
 
 // SendRecord sends one record and waits for the verdict on it.
@@ -134,7 +140,7 @@ func (s *Sender) sendAlone(ctx context.Context, r *kgo.Record, c content) (Resul
 		case errors.Is(err, errRenewed):
 		case stale && !refreshed:
 			refreshed = true
-			wait.Sleep(ctx.Done(), pause)
+			broker.Sleep(ctx.Done(), pause)
 		default:
 			return result, err
 		}

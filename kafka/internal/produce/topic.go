@@ -16,6 +16,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/wait"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 const (
@@ -42,7 +43,7 @@ type topic struct {
 	outdated    atomic.Bool   // a send has failed, so the next one describes the topic again
 	turn        chan struct{} // held by the record that is being sent alone
 	flushedAt   atomic.Int64  // the bytes sent when lingering was last cut short
-	inFlight    gauge
+	inFlight    broker.Budget
 
 	mu             sync.Mutex
 	mostPartitions int       // that it had before it was made again with fewer

@@ -69,15 +69,15 @@ func (r *roundTrip) window(partitions int) int64 {
 func (s *Sender) awaitRoom(ctx context.Context, t *topic) error {
 	window := s.roundTrip.window(t.description.Load().partitions)
 	part := window / windowParts
-	full := !t.inFlight.below(window)
-	if sent := t.inFlight.up.Load(); full || sent-t.flushedAt.Load() >= part {
+	full := !t.inFlight.Below(window)
+	if sent := t.inFlight.Taken(); full || sent-t.flushedAt.Load() >= part {
 		t.flushedAt.Store(sent)
 		if c := s.pipelined.current.Load(); c != nil {
 			_ = c.Flush(wait.Ended) // ends the lingering
 		}
 	}
 	if full {
-		return t.inFlight.awaitBelow(ctx, window-part)
+		return t.inFlight.WaitBelow(ctx, window-part)
 	}
 	return nil
 }

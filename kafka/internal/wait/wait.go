@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"time"
+
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // RetryPause is the first wait before a request is made again.
@@ -20,23 +22,13 @@ var Ended = func() context.Context {
 // It returns the last error that was not merely the end of ctx.
 func Persist(ctx context.Context, again func(error) bool, f func() error) error {
 	var last error
-	for pause := RetryPause; ; pause = min(2*pause, time.Second) {
+	for backoff := (broker.Backoff{First: RetryPause, Longest: time.Second}); ; {
 		err := f()
 		if err != nil && ctx.Err() != nil {
 			return cmp.Or(last, err)
 		}
-		if last = err; err == nil || !again(err) || !Sleep(ctx.Done(), pause) {
+		if last = err; err == nil || !again(err) || !broker.Sleep(ctx.Done(), backoff.Next()) {
 			return err
 		}
-	}
-}
-
-// Sleep reports whether d passed before stop closed.
-func Sleep(stop <-chan struct{}, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-stop:
-		return false
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // Result is mqtt.Result, which explains it.
-type Result struct {
+type Result = struct {
 	Topic         string
 	NoSubscribers bool
 }
