@@ -100,6 +100,9 @@ func (tr *trial) run() {
 				tr.checkpoint(disruption{kind: checkpoint, source: source, patience: time.Second})
 			}
 		}
+		if tr.now() >= deadline {
+			tr.say("the deadline has passed, with these goroutines:\n%s", stacksInBubbles())
+		}
 	})
 }
 

@@ -183,7 +183,9 @@ func TestRefusedDeliveriesDoNotCount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		src := streamtest.NewOpenSource[string]()
 		supervisor, err := stream.NewSupervisor(stream.Define("test", src.Stream(),
-			func(_ context.Context, s stream.Stream[string], _ *stream.Setup) (stream.Pipeline, error) { return s, nil }))
+			func(_ context.Context, s stream.Stream[string], _ *stream.Setup) (stream.Pipeline, error) {
+				return s, nil
+			}))
 		require.NoError(t, err)
 		ctx, stop := context.WithCancel(t.Context())
 		ended := make(chan error)
