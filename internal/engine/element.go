@@ -131,7 +131,13 @@ func (el *Element) lost() bool {
 }
 
 // rewind has the element's messages delivered again, in those of its lanes that are running.
-func (el *Element) rewind() { el.roots(func(root *Element) { root.lane.Rewind() }) }
+// The others are stopping, and must not finish what they have queued behind it.
+func (el *Element) rewind() {
+	el.roots(func(root *Element) {
+		root.lane.Rewind()
+		root.lane.givenUp.Store(true)
+	})
+}
 
 // AwaitStart runs the wait of an element that is queued behind the given steps. wait returns false
 // once ctx has ended. A stop ends the wait, unless the element has to be finished first. stop is

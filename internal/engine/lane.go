@@ -30,6 +30,7 @@ type Lane struct {
 
 	revoked atomic.Bool // by a revocation or a rewind: the queued elements are given up at once
 	aborted atomic.Bool // a checkpoint has failed, so the listeners no longer agree with the acks
+	givenUp atomic.Bool // it has lost an element together with another lane, and nothing may pass that
 	sealed  atomic.Bool // nothing more is pushed, so drained can close
 	closed  atomic.Bool // whatever is settled from now on counts as abandoned
 
@@ -84,7 +85,7 @@ func (l *Lane) stopping() bool {
 }
 
 // lost reports whether the lane's messages are no longer ours to start.
-func (l *Lane) lost() bool { return l.revoked.Load() || l.closed.Load() }
+func (l *Lane) lost() bool { return l.revoked.Load() || l.givenUp.Load() || l.closed.Load() }
 
 // mustFinish reports whether an element that is queued behind the given steps should still start
 // after a stop: so that their work is not repeated, or because it came before the one that

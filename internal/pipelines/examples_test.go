@@ -55,6 +55,13 @@ func TestChosenPipelinesKeepTheGuarantees(t *testing.T) {
 			stages:   []*stage{plain("Sequential"), sized("Batch", 2, 10*ms), sized("ConsumeBatches", 5, time.Second)},
 			timeline: []disruption{{kind: rebalance, at: 100 * ms, length: 2 * time.Second}},
 		},
+		"a revocation during a stop lets nothing pass an element of two lanes": {
+			inputs: []input{{lane: 0, key: 2}, {lane: 1, key: 0, arrival: ms}, {lane: 2, key: 0, arrival: 2 * ms}, {lane: 1, key: 1, arrival: 3 * ms}},
+			stages: []*stage{sized("Deduplicate", 5, 10*ms), sized("Deduplicate", 5, 10*ms), plain("Consume").with(slow)},
+			timeline: []disruption{
+				{kind: restart, at: 100 * ms, patience: lastGrace}, {kind: rebalance, lane: 2, at: 200 * ms, length: time.Second},
+			},
+		},
 		"only a nacked child is passed": {
 			inputs: []input{{}, {}},
 			stages: []*stage{sized("Batch", 2, 10*ms), plain("Consume").with(faults{flaky: map[int]int{0: 1}}), plain("OnErrorDelegate")},
