@@ -51,14 +51,14 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 				return false
 			}
 		}
-		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+		return s.subscribe(e, engine.OffPool(e, func(seq *engine.Sequence, v T, el *engine.Element) {
 			j := job[T]{value: v, el: el}
 			buffer.Begin()
 			if !el.AwaitStart(s.facts, func(ctx, _ context.Context) bool { return hand(ctx, j) }) {
 				seq.Abandon(el)
 				buffer.End()
 			}
-		})
+		}))
 	}).require(n > 0, "Concurrent: the number of goroutines, %d, is not positive", n)
 }
 
@@ -68,7 +68,7 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 func (s Stream[T]) Sequential() Stream[T] {
 	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
 		only, turn := new(engine.Sequence), syncx.NewTurn()
-		return s.subscribe(e, func(seq *engine.Sequence, v T, el *engine.Element) {
+		return s.subscribe(e, engine.OffPool(e, func(seq *engine.Sequence, v T, el *engine.Element) {
 			if !el.AwaitStart(s.facts, func(ctx, _ context.Context) bool { return turn.Take(ctx) }) {
 				seq.Abandon(el)
 				return
@@ -79,6 +79,6 @@ func (s Stream[T]) Sequential() Stream[T] {
 			} else {
 				seq.Abandon(el)
 			}
-		})
+		}))
 	})
 }

@@ -20,6 +20,7 @@ import (
 type Buffer struct {
 	sub       *Subscription
 	flushNext func(lane.Reason)
+	inBranch  bool
 
 	busy    atomic.Int64 // the bins that are not empty, and whatever else the operator has counted
 	pending atomic.Pointer[lane.Reason]
@@ -31,7 +32,7 @@ type Buffer struct {
 // NewBuffer returns the buffer of an operator, and the env for the operators before it.
 // onFlush, if not nil, is told of each flush and must not block.
 func NewBuffer(e Env, onFlush func(lane.Reason)) (*Buffer, Env) {
-	b := &Buffer{sub: e.Sub, flushNext: e.flush, bins: map[*Bin]struct{}{}}
+	b := &Buffer{sub: e.Sub, flushNext: e.flush, inBranch: e.Branch != nil, bins: map[*Bin]struct{}{}}
 	e.inline = false
 	e.flush = func(reason lane.Reason) {
 		b.Begin()
@@ -152,12 +153,29 @@ func (bin *Bin) Admit(seq *Sequence, el *Element, full func() bool) bool {
 		if full == nil || !full() {
 			return true
 		}
-		bin.room.Wait()
+		bin.awaitRoom(seq, el, full)
 	}
 	bin.Release(1)
 	bin.Unlock()
 	seq.Abandon(el)
 	return false
+}
+
+// awaitRoom waits for a call of MakeRoom. In a branch it lends its worker, as [OffPool] does.
+func (bin *Bin) awaitRoom(seq *Sequence, el *Element, full func() bool) {
+	if !bin.buffer.inBranch {
+		bin.room.Wait()
+		return
+	}
+	bin.Unlock()
+	defer bin.Lock()
+	seq.park(func() {
+		bin.Lock()
+		defer bin.Unlock()
+		if !el.lost() && full() {
+			bin.room.Wait()
+		}
+	})
 }
 
 // MakeRoom has those who wait in Admit look again.

@@ -66,6 +66,16 @@ func (seq *Sequence) park(wait func()) {
 	wait()
 }
 
+// OffPool returns the sink of an operator that continues elements on sequences of its own. In a
+// branch, the caller lends its worker meanwhile. The later steps are shared with the other branches,
+// whose elements may need that worker to probe a hold in which this one waits.
+func OffPool[T any](e Env, sink Sink[T]) Sink[T] {
+	if e.Branch == nil {
+		return sink
+	}
+	return func(seq *Sequence, v T, el *Element) { seq.park(func() { sink(seq, v, el) }) }
+}
+
 // Forward passes on an element whose work has begun, unless it may no longer run on seq.
 func Forward[T any](seq *Sequence, next Sink[T], v T, el *Element) {
 	if seq.Blocks(el) || el.lane.closed.Load() {

@@ -24,6 +24,15 @@ func (st *stage) into(branches ...[]*stage) *stage {
 // These plans have shown faults. Most are too rare for a short random run to draw.
 func TestChosenPipelinesKeepTheGuarantees(t *testing.T) {
 	slow := faults{latency: 300 * ms}
+	heldAfter := func(branch *stage) *plan {
+		return &plan{
+			inputs: []input{{key: 0}, {key: 1}, {key: 3}, {key: 5}, {key: 1}, {key: 3}, {key: 5}},
+			stages: []*stage{
+				sized("ConcurrentByKey", 1, 0), plain("Route").into(nil, []*stage{branch}),
+				plain("Consume").with(faults{downFor: 8 * time.Second}), plain("Hold"),
+			},
+		}
+	}
 	for name, p := range map[string]*plan{
 		"steps after a batch stay in the pool": {
 			inputs: []input{{key: 0}, {key: 1}},
@@ -40,6 +49,9 @@ func TestChosenPipelinesKeepTheGuarantees(t *testing.T) {
 				plain("Consume").with(faults{latency: 2 * time.Second, poison: only(0)}), plain("Hold"),
 			},
 		},
+		"a branch with Sequential leaves a worker for the probe":  heldAfter(plain("Sequential")),
+		"a branch with Concurrent leaves a worker for the probe":  heldAfter(sized("Concurrent", 1, 0)),
+		"a branch with Deduplicate leaves a worker for the probe": heldAfter(sized("Deduplicate", 1, 10*ms)),
 		"Deduplicate keeps the order through a rebalance": {
 			inputs:   []input{{lane: 1, key: 0}, {key: 1, arrival: 10 * ms}, {key: 0, arrival: 10 * ms}},
 			stages:   []*stage{sized("Deduplicate", 5, time.Second), plain("Consume")},
