@@ -15,3 +15,12 @@ import (
 // An adapter marks a broker's verdict on one very message with delegate.BadData. A stream takes
 // every error of a sender or an endpoint that has no mark for unavailable.
 func Denied(err error, worked time.Time) error { return fault.Deny(err, worked) }
+
+// CodedError is an error that carries a broker's own code. An adapter may wrap one in any error that
+// it returns, and telemetry then reports the code, as OpenTelemetry's error.type.
+type CodedError interface {
+	error
+	// ErrorType returns the name of the code, such as "TOPIC_AUTHORIZATION_FAILED", or "" if there
+	// is none. It becomes a metric label, so it comes from a fixed list and never from a message.
+	ErrorType() string
+}

@@ -3,11 +3,14 @@ package streamotel_test
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"go.opentelemetry.io/otel/codes"
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/testenv"
@@ -93,4 +96,43 @@ func TestATracePassesThroughKafka(t *testing.T) {
 	assert.EqualValues(t, 2, tm.sum("aloe.outcomes", "aloe.outcome=moved", "messaging.destination.name="+in))
 	assert.NotContains(t, fmt.Sprint(tm.collect()), "offset")
 	assert.NotContains(t, fmt.Sprint(tm.collect()), "secret")
+}
+
+func TestKafkaHasTheAttributesThatTheConventionsRequire(t *testing.T) {
+	tm, k := newTelemetry(t), newKafka(t)
+	in, out, dlq := k.topic(1), testenv.Name(t, "small"), k.topic(1)
+	require.NoError(t, k.CreateTopic(out, 1, map[string]string{"max.message.bytes": "2000"}))
+	large := make([]byte, 10_000)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(large) // so that it cannot be compressed
+	require.NoError(t, k.Produce(&kafka.Record{Topic: in, Key: []byte("tombstone")}, &kafka.Record{Topic: in, Value: large}))
+	require.NoError(t, kafka.Send(k.receive(in), k.sender, forwardTo(out)).OnError(delegate.MoveTo(k.sender.Endpoint(dlq))).
+		Run(t.Context(), tm.options...))
+
+	const code, tombstone = "error.type=MESSAGE_TOO_LARGE", "messaging.kafka.message.tombstone=true"
+	required := func(operation, kind, topic string) []string {
+		return []string{
+			"messaging.system=kafka", "messaging.operation.name=" + operation, "messaging.operation.type=" + kind, "messaging.destination.name=" + topic,
+		}
+	}
+	process, send, move := required("process", "process", in), required("send", "send", out), required("move", "send", dlq)
+	for name, want := range map[string][]string{"process": process, "send": send, "move": move} {
+		require.NotEmpty(t, tm.ended(name))
+		for _, span := range tm.ended(name) {
+			labels := describe(span.Attributes())
+			assert.Subset(t, labels, want)
+			assert.Equal(t, span.Status().Code == codes.Error, slices.Contains(labels, code), labels)
+			if name == "process" {
+				assert.Equal(t, slices.Contains(labels, "messaging.kafka.offset=0"), slices.Contains(labels, tombstone), labels)
+			}
+		}
+	}
+	assert.EqualValues(t, 2, tm.sum("messaging.client.consumed.messages", process...))
+	assert.EqualValues(t, 1, tm.sum("messaging.process.duration", append(process, code)...))
+	for _, name := range []string{"messaging.client.sent.messages", "messaging.client.operation.duration"} {
+		assert.Positive(t, tm.sum(name, append(send, code)...))
+		assert.EqualValues(t, 1, tm.sum(name, move...))
+	}
+	for _, name := range []string{"messaging.client.consumed.messages", "messaging.process.duration"} {
+		assert.Contains(t, fmt.Sprint(tm.collect()[name]), "messaging.consumer.group.name=")
+	}
 }

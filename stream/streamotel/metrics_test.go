@@ -3,6 +3,7 @@ package streamotel_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -56,6 +57,78 @@ func TestOutcomesAreDistinct(t *testing.T) {
 		assert.EqualValues(t, 1, tm.sum("messaging.client.sent.messages", "messaging.operation.name=move", "messaging.destination.name=dlq"))
 		assert.EqualValues(t, 2, tm.sum("messaging.client.operation.duration", "messaging.operation.type=send"))
 	})
+}
+
+func TestOutcomesNameTheStepAndTheFaultAcrossRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tm := newTelemetry(t, metricsOnly)
+		for run := int64(1); run <= 3; run++ {
+			outage := true
+			require.NoError(t, streamtest.NewSource("invalid", "bad", "good").Stream().
+				Check(func(v string) error { return map[string]error{"invalid": delegate.BadData(errDown)}[v] }, stream.Named("check")).
+				Consume(func(ctx context.Context, v string) error {
+					if v == "good" && outage {
+						outage = false
+						return delegate.Unavailable(errDown)
+					}
+					return refuseBad(ctx, v)
+				}, stream.Named("save")).
+				OnError(delegate.Retry(1).ApplyTo(delegate.Is(delegate.ErrUnavailable)), delegate.MoveTo(streamtest.NewEndpoint("dlq"))).
+				Run(t.Context(), tm.options...))
+			assert.Equal(t, run, tm.sum("aloe.outcomes", "aloe.outcome=moved", "aloe.step=check", "aloe.fault=message"))
+			assert.Equal(t, run, tm.sum("aloe.outcomes", "aloe.outcome=moved", "aloe.step=save", "aloe.fault=unknown"))
+			assert.Equal(t, run, tm.sum("aloe.outcomes", "aloe.outcome=retried", "aloe.step=save", "aloe.fault=dependency"))
+			assert.Equal(t, 2*run, tm.sum("aloe.outcomes", "aloe.outcome=moved"))
+			assert.Equal(t, 4*run, tm.sum("aloe.outcomes"))
+		}
+	})
+}
+
+// totals keeps the last status of a run.
+type totals struct {
+	observe.Observer
+	last observe.Status
+}
+
+func (o *totals) Watch(status func() observe.Status) func() {
+	stop := o.Observer.Watch(status)
+	return func() { o.last = status(); stop() }
+}
+
+func TestOutcomesAddUpToTheTotalsOfEveryShape(t *testing.T) {
+	type values = stream.Stream[string]
+	refuseAnyBad := func(ctx context.Context, batch []string) error {
+		if slices.Contains(batch, "bad") {
+			return badError{}
+		}
+		return nil
+	}
+	shapes := map[string]func(values) values{
+		"step":  func(s values) values { return s.Consume(refuseBad) },
+		"batch": func(s values) values { return stream.ConsumeBatches(s, 4, time.Second, refuseAnyBad) },
+		"send": func(s values) values {
+			sender := streamtest.NewSender[string]("out")
+			sender.Refuse(func(v string) error { return delegate.BadData(refuseBad(t.Context(), v)) })
+			return stream.Send(s, sender, same)
+		},
+	}
+	for shape, build := range shapes {
+		for name, last := range map[string]delegate.Policy{"skip": delegate.Skip(), "move": delegate.MoveTo(streamtest.NewEndpoint("dlq")), "stop": delegate.Stop()} {
+			t.Run(shape+"/"+name, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					tm := newTelemetry(t, metricsOnly)
+					observer := &totals{Observer: tm.observer}
+					_ = build(streamtest.NewSource("a", "bad", "b", "bad", "c").Stream()).OnError(delegate.Retry(2), last).
+						Run(t.Context(), quiet, stream.WithObserver(observer))
+					in := observer.last.Inputs[0]
+					assert.Positive(t, in.Skipped+in.Moved+in.Failed)
+					for outcome, want := range map[string]int64{"retried": in.Retried, "skipped": in.Skipped, "moved": in.Moved, "failed": in.Failed} {
+						assert.Equal(t, want, tm.sum("aloe.outcomes", "aloe.outcome="+outcome), outcome)
+					}
+				})
+			})
+		}
+	}
 }
 
 func TestRefusedSendsAreCountedByErrorType(t *testing.T) {

@@ -8,7 +8,6 @@ package streamotel
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -22,7 +21,10 @@ import (
 	"github.com/aloestream/aloe/stream/observe"
 )
 
-const scopeName = "github.com/aloestream/aloe/stream/streamotel"
+const (
+	modulePath = "github.com/aloestream/aloe"
+	scopeName  = modulePath + "/stream/streamotel"
+)
 
 // Config says what to report. It needs at least one provider. For the global ones, pass
 // otel.GetMeterProvider() and otel.GetTracerProvider().
@@ -86,6 +88,7 @@ const (
 	streamKey  = attribute.Key("aloe.stream")
 	stepKey    = attribute.Key("aloe.step")
 	outcomeKey = attribute.Key("aloe.outcome")
+	faultKey   = attribute.Key("aloe.fault")
 	policyKey  = attribute.Key("aloe.policy")
 	stateKey   = attribute.Key("aloe.state")
 )
@@ -122,19 +125,11 @@ func boundedTopic(system, topic string) string {
 	return topic
 }
 
-// errorType names the type of the step's own error, and not that of the engine's wrapping.
-func errorType(err error) string {
-	if step, ok := errors.AsType[*stream.StepError](err); ok {
-		err = step.Err
-	}
-	return semconv.ErrorType(err).Value.AsString()
-}
-
 // labels are the attributes of a metric or a span. The empty ones are left out.
 type labels struct {
 	stream, system, topic, group, partition string
 	operation, step, policy                 string
-	outcome, errorType, state               string
+	outcome, fault, errorType, state        string
 }
 
 func (l labels) attributes() []attribute.KeyValue {
@@ -154,6 +149,7 @@ func (l labels) attributes() []attribute.KeyValue {
 		stepKey.String(l.step),
 		policyKey.String(l.policy),
 		outcomeKey.String(l.outcome),
+		faultKey.String(l.fault),
 		semconv.ErrorTypeKey.String(l.errorType),
 		stateKey.String(l.state),
 	} {

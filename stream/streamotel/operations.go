@@ -21,6 +21,8 @@ const (
 	timedPerSecond = 250
 	// maxSeries bounds the series with a topic, for programs that compute their topics.
 	maxSeries = 1000
+	// maxErrorTypes bounds the values of error.type in one series, for errors that compute theirs.
+	maxErrorTypes = 50
 )
 
 // operations has a series for each kind of operation on each topic of each stream.
@@ -50,7 +52,7 @@ func (o *operations) of(op observe.Operation) *series {
 		key.topic = ""
 	}
 	if o.all[key] == nil {
-		s := &series{seriesKey: key, duration: o.processing, refused: map[string]int64{}}
+		s := &series{seriesKey: key, duration: o.processing, errorTypes: map[string]bool{}, refused: map[string]int64{}}
 		if key.kind != observe.OperationProcess {
 			s.duration, s.count = o.sending, s.countSend
 		}
@@ -75,10 +77,11 @@ type series struct {
 	_         [64]byte // sends begin and end on different cores
 	confirmed atomic.Int64
 
-	mu      sync.Mutex
-	refused map[string]int64 // by type of error
-	window  time.Time
-	timed   int // since window
+	mu         sync.Mutex
+	errorTypes map[string]bool
+	refused    map[string]int64 // by type of error
+	window     time.Time
+	timed      int // since window
 }
 
 func (s *series) labels() labels {
@@ -101,7 +104,7 @@ func (s *series) time(ctx context.Context) reporter {
 		}
 		l := s.labels()
 		if err != nil {
-			l.errorType = errorType(err)
+			l.errorType = s.errorType(err)
 		}
 		if s.count != nil {
 			s.count(outcome, err)
@@ -136,12 +139,24 @@ func (s *series) pace(now time.Time) {
 	s.window, s.timed = now, 0
 }
 
+// errorType returns the label for err.
+func (s *series) errorType(err error) string {
+	name := errorType(err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.errorTypes[name] && len(s.errorTypes) >= maxErrorTypes {
+		return otherError
+	}
+	s.errorTypes[name] = true
+	return name
+}
+
 func (s *series) countSend(outcome alo.Outcome, err error) {
 	if outcome == alo.Processed {
 		s.confirmed.Add(1)
 		return
 	}
-	kind := errorType(err)
+	kind := s.errorType(err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.refused[kind]++

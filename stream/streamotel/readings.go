@@ -34,14 +34,19 @@ func (r readings) addCounts(s observe.Status) {
 	}
 	for _, in := range s.Inputs {
 		l := inputLabels(s.Name, in.Input)
+		// The failures are counted by their causes. Their zeros here give each outcome a sum from the start.
 		for outcome, n := range map[alo.Outcome]int64{
-			alo.Processed: in.Processed, alo.Retried: in.Retried, alo.Skipped: in.Skipped,
-			alo.Moved: in.Moved, alo.Failed: in.Failed, alo.Abandoned: in.Abandoned,
+			alo.Processed: in.Processed, alo.Abandoned: in.Abandoned, alo.Retried: 0, alo.Skipped: 0, alo.Moved: 0, alo.Failed: 0,
 		} {
 			l.outcome = outcome.String()
 			r.add(outcomes, l, n)
 		}
-		l.outcome, l.operation = "", operationName(observe.OperationProcess)
+		for _, f := range in.Failures {
+			l.outcome, l.step, l.fault = f.Outcome.String(), f.Step, string(f.Fault)
+			r.add(outcomes, l, f.Count)
+		}
+		l = inputLabels(s.Name, in.Input)
+		l.operation = operationName(observe.OperationProcess)
 		r.add(consumed, l, in.Received)
 	}
 }

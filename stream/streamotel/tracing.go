@@ -59,6 +59,9 @@ func (t *tracing) Begin(ctx context.Context, op observe.Operation) (context.Cont
 			}
 			if m.System == "kafka" {
 				options = append(options, trace.WithAttributes(semconv.MessagingKafkaOffsetKey.Int64(m.Offset)))
+				if m.Value == nil {
+					options = append(options, trace.WithAttributes(semconv.MessagingKafkaMessageTombstone(true)))
+				}
 			}
 		}
 	}

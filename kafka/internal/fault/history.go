@@ -73,7 +73,7 @@ func DeniedBy(err error) Resource {
 // Mark returns err marked as a denial or as unavailable. An error that has a mark already keeps it,
 // unless it comes from the user's token source, whose errors are never about a record.
 func (h *History) Mark(err error) error {
-	switch {
+	switch err = withCode(err); {
 	case err == nil:
 		return nil
 	case IsAny(err, stream.ErrConfig, broker.ErrSharedRefusal, delegate.ErrBadData) && !Has[*credentialError](err):

@@ -18,7 +18,7 @@ import (
 
 // Package mqtt publishes and explains these.
 var (
-	ErrNoSubscribers  = errors.New("no subscription matches the topic, so the broker discarded the message")
+	ErrNoSubscribers  = error(&refusal{cause: right, name: "No matching subscribers", text: "no subscription matches the topic, so the broker discarded the message"})
 	ErrInvalidMessage = errors.New("invalid message")
 	ErrTakenOver      = errors.New("another client connected with the same client ID")
 )
@@ -110,8 +110,6 @@ func causeOf(err error) cause {
 	switch {
 	case errors.Is(err, ErrInvalidMessage), errors.Is(err, broker.ErrTooLarge):
 		return content
-	case errors.Is(err, ErrNoSubscribers):
-		return right
 	case broker.CertificateRejected(err):
 		return login
 	case errors.Is(err, errSilent), errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, errMalformed), errors.Is(err, ErrTakenOver):
@@ -159,11 +157,15 @@ func NoSuchQoS(level int) error {
 // refusal is an error that the broker has sent as a reason code, or that follows from its CONNACK.
 type refusal struct {
 	cause cause
-	code  byte // 0 if there was none
+	code  byte   // 0 if there was none
+	name  string // of the code, as in [reasons]
 	text  string
 }
 
 func (r *refusal) Error() string { return r.text }
+
+// ErrorType implements [broker.CodedError], with names such as NOT_AUTHORIZED.
+func (r *refusal) ErrorType() string { return strings.ToUpper(strings.ReplaceAll(r.name, " ", "_")) }
 
 func refuse(c cause, format string, args ...any) error {
 	return &refusal{cause: c, text: fmt.Sprintf(format, args...)}
@@ -172,7 +174,7 @@ func refuse(c cause, format string, args ...any) error {
 // refusalOf returns the error for a reason code in the given kind of packet. p may be nil.
 func refusalOf(kind, code byte, p *packets.Properties) error {
 	meaning := reasons[code]
-	r := &refusal{cause: meaning.ack, code: code, text: strings.TrimSpace(fmt.Sprintf("%s (code 0x%02X)", meaning.name, code))}
+	r := &refusal{cause: meaning.ack, code: code, name: meaning.name, text: strings.TrimSpace(fmt.Sprintf("%s (code 0x%02X)", meaning.name, code))}
 	switch kind {
 	case packets.CONNACK:
 		r.cause = meaning.connack
@@ -193,7 +195,7 @@ func refusalOf(kind, code byte, p *packets.Properties) error {
 // refusalOf311 returns the error for a CONNACK code of MQTT 3.1.1.
 func refusalOf311(code byte) error {
 	if same, ok := connackCodes311[code]; ok {
-		return refuse(reasons[same].connack, "%s (code %d)", reasons[same].name, code)
+		return &refusal{cause: reasons[same].connack, name: reasons[same].name, text: fmt.Sprintf("%s (code %d)", reasons[same].name, code)}
 	}
 	return refusalOf(packets.CONNACK, code, nil)
 }
