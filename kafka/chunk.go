@@ -16,14 +16,14 @@ import (
 type ChunkLimits struct {
 	// MaxMessageBytes is the largest value that is joined. The default is 16 MiB.
 	MaxMessageBytes int `env:"MAX_MESSAGE_BYTES"`
-	// MaxOpenBytes bounds the memory of the chunks of all open messages. The default is
-	// 24 MiB, or one and a half times MaxMessageBytes if that is more. The chunks count
-	// towards [Subscription.MaxBufferedBytes], so keep that at 2.5 times this or more.
+	// MaxOpenBytes is the room for the chunks of all open messages, apart from
+	// [Subscription.MaxBufferedBytes]. If messages interleave, one partition at a time can take as
+	// much again. The default is 24 MiB, or one and a half times MaxMessageBytes if that is more.
 	MaxOpenBytes int `env:"MAX_OPEN_BYTES"`
-	// MaxOpen bounds the number of open messages. The default is 256.
+	// MaxOpen bounds the number of open messages in the same way. The default is 256.
 	MaxOpen int `env:"MAX_OPEN"`
-	// Timeout is how long a message waits for its next chunk. Time in which later steps hold
-	// its partition up does not count. The default is 1 min.
+	// Timeout is how long a message waits for its next chunk. A backlog, a slow step, a pause
+	// or an outage does not count. The default is 1 min.
 	Timeout time.Duration `env:"TIMEOUT"`
 }
 
@@ -32,9 +32,9 @@ type ChunkLimits struct {
 // with the position and the headers of its first. Other records pass through.
 //
 // A joined message settles all of its chunks, so nothing is committed past an open one, and
-// a move sends every chunk as it was received. A repeated chunk is dropped, and index 0 starts
-// a message again. A message that cannot be joined is a failure of this step: see
-// [ErrChunkMissing] and [ErrChunkLimit].
+// a move sends every chunk as it was received. A chunk is dropped only if another has the same
+// bytes, as when a producer sends a message again. Whatever else cannot be joined is a failure of
+// this step: see [ErrChunkMissing] and [ErrChunkLimit].
 func JoinChunks(records stream.Stream[*Record], limits ChunkLimits, opts ...stream.StepOption) stream.Stream[*Record] {
 	limits.MaxMessageBytes = cmp.Or(limits.MaxMessageBytes, 16<<20)
 	limits.MaxOpenBytes = cmp.Or(limits.MaxOpenBytes, max(24<<20, limits.MaxMessageBytes, limits.MaxMessageBytes/2*3))

@@ -110,8 +110,19 @@ func TestChunkRules(t *testing.T) {
 		"producers interleave":    {script: "a#1:0=x a#2:0=p a#1:1!=y a#2:1!=q", joined: "xy pq"},
 		"repeats":                 {script: "a:0=x a:0=x a:1=y a:1=y a:2!=z a:1=y a:2!=z", joined: "xyz"},
 		"the same message twice":  {script: "a:0=x a:1!=y a:0=x a:1!=y", joined: "xy xy"},
-		"index 0 restarts":        {script: "a:0=x a:1=y a:0=p a:1!=q", joined: "pq"},
-		"a producer restarts":     {script: "a#1:0=x a#1:1=y a#2:0=p a#2:1!=q", joined: "pq"},
+		"a retry":                 {script: "a:0=x a:1=y a:0=x a:1=y a:2!=z", joined: "xyz"},
+		"a retry after a gap":     {script: "a:0=x a:2!=z a:0=x a:1=y a:2!=z", joined: "xyz"},
+		"a retry after no start":  {script: "a:1=y a:2!=z a:0=x a:1=y a:2!=z", joined: "xyz"},
+		"a producer restarts":     {script: "a#1:0=x a#1:1=y a#2:0=x a#2:1=y a#2:2!=z", joined: "xyz"},
+		"a producer stalls":       {script: "a#1:0=x a#2:0=x a#2:1!=q a#1:1!=y", joined: "xq xy"},
+		"a producer dies":         {script: "a#1:0=x a#1:1=y a#2:0=p a#2:1!=q", joined: "pq", moved: "x y", failures: "missing"},
+		"another message begins":  {script: "a:0=x a:1=y a:0=p a:1!=q", joined: "pq", moved: "x y", failures: "missing"},
+		"one that begins alike":   {script: "a:0=x a:1=y a:0=x a:1!=q", joined: "xq", moved: "y", failures: "missing"},
+		"a repeat that says last": {script: "a:0/3=x a:1=y a:1!=y a:2=z", joined: "xyz"},
+		"no room for two attempts": {
+			script: "a#1:0=x a#1:1=y a#1:2=z a#2:0=x a#2:1=y a#2:2=z a#2:3!=w", joined: "xyzw",
+			limits: kafka.ChunkLimits{MaxMessageBytes: 10, MaxOpenBytes: 2000},
+		},
 		"a gap":                   {script: "a:0=x a:2=y a:3!=z b=ok", joined: "ok", moved: "x y z", failures: "missing"},
 		"no start":                {script: "a:1=y a:2!=z", moved: "y z", failures: "missing"},
 		"no start, after a whole": {script: "a:0=x a:1!=y a:1!=q", joined: "xy", moved: "q", failures: "missing"},
@@ -200,6 +211,43 @@ func TestChunksDoNotTimeOutBehindASlowStep(t *testing.T) {
 	})
 }
 
+func TestChunksDoNotFailForTheRoomThatOtherLanesTake(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, limits := newChunkBench(), kafka.ChunkLimits{MaxOpen: 2}
+		b.add(0, chunkScript("a:0/2=x")...)
+		b.add(1, chunkScript("a:0/2=p")...)
+		stop := b.start(t, limits, failing())
+		b.add(0, chunkScript("b:0/2=y")...)
+		synctest.Wait()
+		b.add(1, chunkScript("b:0/2=q a:1/2=p b:1/2=q")...)
+		synctest.Wait()
+		assert.Zero(t, b.joined.count(), "only one lane may go beyond the limit")
+		b.add(0, chunkScript("a:1/2=x b:1/2=y")...)
+		synctest.Wait()
+		require.NoError(t, stop())
+		assert.ElementsMatch(t, []string{"xx", "yy", "pp", "qq"}, b.joined.values())
+		assert.Empty(t, b.moved())
+	})
+}
+
+func TestStalledChunksAreNotTakenForDuplicatesAtAStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newChunkBench()
+		b.add(0, chunkScript("a#1:0=x a#2:0=x a#2:1!=q")...)
+		require.NoError(t, b.start(t, kafka.ChunkLimits{}, failing())())
+		assert.Equal(t, alo.Abandoned, b.source.Elements()[0].Outcome)
+	})
+}
+
+func TestJoinChunksKeepsTheLaws(t *testing.T) {
+	scripts := []string{"k=N", "k:0!=N", "k#N:0/2=N k#N:1/2=", "k#N:0= k#N:1=N k#N:0= k#N:1=N k#N:1=N k#N:2!="}
+	streamtest.CheckLaws(t, func(s stream.Stream[int]) stream.Stream[*kafka.Record] {
+		return kafka.JoinChunks(stream.FlatMap(s, func(_ context.Context, n int) ([]*kafka.Record, error) {
+			return chunkScript(strings.ReplaceAll(scripts[n%len(scripts)], "N", strconv.Itoa(n))), nil
+		}), kafka.ChunkLimits{MaxOpen: 2})
+	}, streamtest.Laws[int, *kafka.Record]{Input: func(n int) int { return n }})
+}
+
 func TestChunksSurviveShutdownAndRevocation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, began := newChunkBench(), time.Now()
@@ -236,8 +284,8 @@ func TestChunkMistakesInConfiguration(t *testing.T) {
 	assert.ErrorIs(t, kafka.SendChunks(records, nil, 1, forwardTo("t")).Run(t.Context()), stream.ErrConfig)
 }
 
-// FuzzChunkJoiner makes a chunk of every three bytes, with its offset as its value. Each must
-// be settled as one of: part of a well-formed message, moved, or superseded by a later start.
+// FuzzChunkJoiner makes a chunk of every three bytes, with its offset as its value. Since none
+// repeats another, each must be part of a well-formed message, or else moved.
 func FuzzChunkJoiner(f *testing.F) {
 	f.Add([]byte{0, 0, 0, 0, 1, 0, 64, 2, 0})
 	f.Add([]byte{0, 0, 2, 1, 0, 2, 2, 0, 0, 0, 1, 2, 65, 3, 7, 64, 7, 0})
@@ -282,10 +330,6 @@ func FuzzChunkJoiner(f *testing.F) {
 			claim(value, alo.Moved)
 		}
 		for n, element := range b.source.Elements() {
-			if _, ok := want[n]; !ok {
-				want[n] = alo.Skipped
-				require.Contains(t, " "+strings.Join(words[n+1:], " ")+" ", " "+string(records[n].Key)+"#")
-			}
 			require.Equal(t, want[n], element.Outcome, words[n])
 		}
 	})

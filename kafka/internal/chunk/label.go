@@ -19,12 +19,18 @@ const (
 	headerChunkID = "x-chunk-id"
 )
 
+// These are kafka.ErrChunkMissing and kafka.ErrChunkLimit.
+var (
+	ErrMissing = fmt.Errorf("%w: a chunk is missing", codec.ErrMalformed)
+	ErrLimit   = fmt.Errorf("%w: a chunked message is over a limit", codec.ErrMalformed)
+)
+
 // Label is what a chunk's headers say about it.
 type Label struct {
-	Id    string
+	ID    string
 	Index int
 	count int // 0 if it is not given
-	last  bool
+	Last  bool
 }
 
 // Is reports whether r is a chunk of a larger message.
@@ -41,11 +47,11 @@ func withoutChunkHeaders(headers []kgo.RecordHeader) []kgo.RecordHeader {
 // headers returns a message's own headers, followed by the label.
 func (l Label) headers(own []kgo.RecordHeader) []kgo.RecordHeader {
 	headers := slices.Concat(own, []kgo.RecordHeader{
-		{Key: headerChunkID, Value: []byte(l.Id)},
+		{Key: headerChunkID, Value: []byte(l.ID)},
 		{Key: headerChunkIndex, Value: []byte(strconv.Itoa(l.Index))},
 		{Key: headerChunkCount, Value: []byte(strconv.Itoa(l.count))},
 	})
-	if l.last {
+	if l.Last {
 		headers = append(headers, kgo.RecordHeader{Key: headerChunkLast, Value: []byte("True")})
 	}
 	return headers
@@ -56,22 +62,22 @@ func ReadLabel(headers []kgo.RecordHeader) (l Label, err error) {
 	for _, h := range headers {
 		switch h.Key {
 		case headerChunkID:
-			l.Id = string(h.Value)
+			l.ID = string(h.Value)
 		case headerChunkIndex:
 			l.Index, err = chunkNumber(h.Value, 0)
 		case headerChunkCount:
 			l.count, err = chunkNumber(h.Value, 1)
 		case headerChunkLast:
-			l.last, err = strconv.ParseBool(string(h.Value))
+			l.Last, err = strconv.ParseBool(string(h.Value))
 		}
 		if err != nil {
 			return l, fmt.Errorf("%w: the header %s cannot be %.32q", codec.ErrMalformed, h.Key, h.Value)
 		}
 	}
-	if l.count > 0 && (l.Index >= l.count || l.last && l.Index != l.count-1) {
+	if l.count > 0 && (l.Index >= l.count || l.Last && l.Index != l.count-1) {
 		return l, fmt.Errorf("%w: %s is %d, which does not go with the other headers of chunk %d", codec.ErrMalformed, headerChunkCount, l.count, l.Index)
 	}
-	l.last = l.last || l.Index == l.count-1
+	l.Last = l.Last || l.Index == l.count-1
 	return l, nil
 }
 

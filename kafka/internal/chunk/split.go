@@ -24,10 +24,10 @@ func Split(r *kgo.Record, size int) ([]*kgo.Record, error) {
 	if key == nil {
 		key = []byte(randomHex())
 	}
-	label := Label{Id: randomHex(), count: (len(r.Value)-1)/size + 1}
+	label := Label{ID: randomHex(), count: (len(r.Value)-1)/size + 1}
 	chunks := make([]*kgo.Record, 0, label.count)
 	for value := range slices.Chunk(r.Value, size) {
-		label.Index, label.last = len(chunks), len(chunks) == label.count-1
+		label.Index, label.Last = len(chunks), len(chunks) == label.count-1
 		chunk := *r
 		chunk.Key, chunk.Value, chunk.Headers = key, value, label.headers(own)
 		chunks = append(chunks, &chunk)

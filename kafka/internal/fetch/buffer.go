@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -41,7 +42,6 @@ type Buffer struct {
 	blocked  map[*Queue]struct{} // waiting for room in flight
 	queued   int
 	inFlight int
-	finished bool // nothing more will be added
 }
 
 // Queue is one partition's part of the buffer. The buffer's lock guards it.
@@ -50,9 +50,13 @@ type Queue struct {
 	wake broker.Signal
 
 	fetches  []partitionFetch
-	tail     int64 // the offset after the last record added, or 0
+	tail     int64            // the offset after the last record added, or else where the partition starts
+	end      int64            // of the partition at the broker, as far as it is known
+	lowest   int64            // the lowest offset that has been fetched
+	seek     *kgo.EpochOffset // where to fetch from after a rewind, until the poll loop has seen it
 	bytes    int
 	inFlight int
+	exempt   int // the bytes that are in the stream, but left out of inFlight
 	paused   bool
 	slow     bool // it has been paused, and has not run dry since
 	stopped  bool
@@ -89,11 +93,11 @@ func NewBuffer(budget int) *Buffer {
 // Attach gives the buffer the client whose partitions it pauses. It comes before any other call.
 func (b *Buffer) Attach(client *kgo.Client) { b.client = client }
 
-// Open returns the queue of a newly assigned partition.
-func (b *Buffer) Open(id cluster.PartitionID) *Queue {
+// Open returns the queue of a newly assigned partition, which is fetched from start on.
+func (b *Buffer) Open(id cluster.PartitionID, start int64) *Queue {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	q := &Queue{id: id, wake: broker.NewSignal()}
+	q := &Queue{id: id, tail: start, lowest: math.MaxInt64, wake: broker.NewSignal()}
 	b.queues[q] = struct{}{}
 	b.room.Raise()
 	return q
@@ -111,23 +115,53 @@ func (b *Buffer) Close(q *Queue) {
 	delete(b.blocked, q)
 }
 
-// Stop stops fetching for a partition whose lane will take nothing more.
+// Stop stops fetching for a partition whose lane will take nothing more, unless it is rewound.
 func (b *Buffer) Stop(q *Queue) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !q.closed {
-		q.stopped = true
+		q.stopped, q.seek = true, nil
 		b.clear(q)
 		b.setPaused(q, true)
 	}
 }
 
-// Finish tells the lanes that nothing more will come.
-func (b *Buffer) Finish() {
+// Rewind asks for a stopped queue to be fetched again from a position. It stays stopped until the
+// poll loop has called Seeks.
+func (b *Buffer) Rewind(q *Queue, to kgo.EpochOffset) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.finished = true
+	q.seek = &to
+}
+
+// Seeks restarts the queues that have been rewound, and returns where to fetch them from. The caller
+// must move the client there before it polls again.
+func (b *Buffer) Seeks() map[string]map[int32]kgo.EpochOffset {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	seeks := map[string]map[int32]kgo.EpochOffset{}
 	for q := range b.queues {
+		if q.seek == nil {
+			continue
+		}
+		// A partition without a commit may start below the log, so it never seeks below what was fetched.
+		if q.lowest != math.MaxInt64 {
+			q.tail = max(q.seek.Offset, q.lowest)
+			cluster.SetPosition(seeks, q.id, kgo.EpochOffset{Offset: q.tail, Epoch: q.seek.Epoch})
+		}
+		q.seek, q.stopped = nil, false
+		b.setPaused(q, false)
+		q.wake.Raise()
+	}
+	return seeks
+}
+
+// SetEnd notes where the partition ends at the broker.
+func (b *Buffer) SetEnd(q *Queue, end int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if q.end != end {
+		q.end = end
 		q.wake.Raise()
 	}
 }
@@ -152,6 +186,7 @@ func (b *Buffer) Offer(q *Queue, tail int64, r *kgo.Record) {
 }
 
 func (b *Buffer) enqueue(q *Queue, records []*kgo.Record, bytes int, shared *pollMemory) {
+	q.lowest = min(q.lowest, records[0].Offset)
 	if q.stopped { // it was fetched before the pause
 		b.unref(shared)
 		return
@@ -235,7 +270,7 @@ func (b *Buffer) allMoving() bool {
 func (b *Buffer) Trim(recycle bool) map[string]map[int32]kgo.EpochOffset {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	rewinds := map[string]map[int32]kgo.EpochOffset{}
+	seeks := map[string]map[int32]kgo.EpochOffset{}
 	for q := range b.queues {
 		if len(q.fetches) == 0 {
 			continue
@@ -254,13 +289,13 @@ func (b *Buffer) Trim(recycle bool) map[string]map[int32]kgo.EpochOffset {
 			b.queued += bytes
 		}
 		if n < len(all) {
-			cluster.SetPosition(rewinds, q.id, kgo.EpochOffset{Epoch: all[n].LeaderEpoch, Offset: all[n].Offset})
+			cluster.SetPosition(seeks, q.id, kgo.EpochOffset{Epoch: all[n].LeaderEpoch, Offset: all[n].Offset})
 			q.tail = all[n].Offset
 			b.setPaused(q, true)
 			q.wake.Raise()
 		}
 	}
-	return rewinds
+	return seeks
 }
 
 func (b *Buffer) pop(q *Queue) {

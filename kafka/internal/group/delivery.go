@@ -73,7 +73,7 @@ func (d *delivery) nack(cause error) error {
 		key, value, headers := d.original()
 		return &kgo.Record{
 			Topic: p.id.Topic, Partition: p.id.Partition, Offset: d.offset, Timestamp: time.UnixMilli(d.timestamp),
-			Key: key, Value: value, Headers: slices.Clone(headers), Context: record.ReceivedContext,
+			Key: key, Value: value, Headers: slices.Clone(headers), Context: p.context,
 		}
 	}, cause)
 }

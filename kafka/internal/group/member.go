@@ -49,9 +49,11 @@ type member struct {
 	endsChanged broker.Signal // a partition has come to the end of a bounded read, or the assignment has changed
 
 	endIntake context.CancelCauseFunc
+	endPoll   atomic.Pointer[context.CancelFunc] // has the poll loop look for rewinds
 
 	mu         sync.Mutex
 	partitions map[cluster.PartitionID]*partition
+	unopened   map[cluster.PartitionID]bool // assigned, but their commits have not been read yet
 	stopping   bool
 	id         string // the member ID under which the partitions are owned
 }
@@ -59,7 +61,8 @@ type member struct {
 func newMember(p *Settings, found clusterInfo, lease *lease.Lease, out *broker.Outlet[*kgo.Record]) *member {
 	m := &member{
 		Settings: p, clusterInfo: found, lease: lease, out: out,
-		ready: make(chan struct{}), endsChanged: broker.NewSignal(), partitions: map[cluster.PartitionID]*partition{},
+		ready: make(chan struct{}), endsChanged: broker.NewSignal(),
+		partitions: map[cluster.PartitionID]*partition{}, unopened: map[cluster.PartitionID]bool{},
 		buffer: fetch.NewBuffer(p.MaxBufferedBytes), sizer: fetch.NewSizer(p.MaxBufferedBytes, found.brokers, found.decompressor, found.pool),
 	}
 	m.commits.member, m.commits.soon, m.commits.turn = m, broker.NewSignal(), make(chan struct{}, 1)
@@ -86,19 +89,23 @@ func (m *member) run(ctx context.Context) (err error) {
 	drained := make(chan struct{})
 	background.Go(func() { m.commits.run(alive, drained) })
 	background.Go(func() { m.probe(intake) })
+	var polling sync.WaitGroup
+	polling.Go(func() { m.poll(intake) })
 	if m.Bounded {
-		background.Go(func() { m.awaitEnds(intake); endIntake(nil) })
+		m.awaitEnds(intake) // the poll loop goes on, since a lane may be rewound during Drain
+	} else {
+		<-intake.Done()
 	}
-	m.poll(intake)
 	interrupted, expelled := ctx.Err(), errors.Is(context.Cause(intake), errExpelled)
 
 	m.mu.Lock()
 	m.stopping = true
 	m.mu.Unlock()
-	m.buffer.Finish()
 	if !expelled && m.out.Drain() {
 		m.lease.Recall()
 	}
+	endIntake(nil)
+	polling.Wait()
 	close(drained)
 	err = m.commits.commitAndRemove(alive, m.owned())
 	defer time.AfterFunc(leaveTimeout, kill).Stop()
@@ -159,32 +166,29 @@ func (m *member) lookup(id cluster.PartitionID) *partition {
 	return m.partitions[id]
 }
 
-// fetched is called with the commits of newly assigned partitions. It starts each one from its
+// fetched is called with the commits of newly assigned partitions. It opens each one at its
 // commit, or else from the subscription's Start.
 func (m *member) fetched(ctx context.Context, _ *kgo.Client, response *kmsg.OffsetFetchResponse) error {
 	for _, t := range response.Topics {
 		for _, found := range t.Partitions {
-			p := m.lookup(cluster.PartitionID{Topic: t.Topic, Partition: found.Partition})
-			if p == nil {
-				continue
-			}
+			id := cluster.PartitionID{Topic: t.Topic, Partition: found.Partition}
 			// franz-go would go on without the partition until the next rebalance. An error
 			// from here makes it join again.
 			if err := kerr.ErrorForCode(found.ErrorCode); err != nil {
-				return fault.AboutTopic(p.id.Topic, fmt.Errorf("read the commit of %v: %w", p.id, err))
+				return fault.AboutTopic(id.Topic, fmt.Errorf("read the commit of %v: %w", id, err))
 			}
-			start, resolved := m.starts[p.id]
-			switch {
-			case found.Offset >= 0 && m.Bounded && found.Offset > m.ends[p.id] && m.beyondEnd(ctx, p.id, found.Offset):
-				// It is not finished but out of range, which its first fetch will show.
-			case found.Offset >= 0:
-				p.tracker.Begin(progress.Commit{Offset: found.Offset, Epoch: found.LeaderEpoch, Metadata: cluster.Text(found.Metadata)}, true)
-			case resolved:
-				p.tracker.Begin(progress.Commit{Offset: start, Epoch: progress.NoEpoch}, false)
+			// A bounded read would take a commit beyond the log for finished, and never fetch from it.
+			outOfRange := m.Bounded && found.Offset > m.ends[id] && m.beyondEnd(ctx, id, found.Offset)
+			switch start, resolved := m.starts[id]; {
+			case outOfRange && !m.ResetOutOfRange:
+				m.failed(id, kerr.OffsetOutOfRange)
+			case found.Offset >= 0 && !outOfRange:
+				m.open(id, progress.Commit{Offset: found.Offset, Epoch: found.LeaderEpoch, Metadata: cluster.Text(found.Metadata)}, true, false)
+			case found.Offset < 0 && resolved:
+				m.open(id, progress.Commit{Offset: start, Epoch: progress.NoEpoch}, false, false)
 				m.commits.soon.Raise()
 			default:
-				p.uncommitted.Store(true)
-				p.tracker.Begin(progress.Commit{Offset: m.earliest[p.id], Epoch: progress.NoEpoch}, true)
+				m.open(id, progress.Commit{Offset: m.earliest[id], Epoch: progress.NoEpoch}, true, true)
 			}
 		}
 	}

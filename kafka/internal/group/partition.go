@@ -1,6 +1,7 @@
 package group
 
 import (
+	"context"
 	"hash/maphash"
 	"math"
 	"sync/atomic"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fetch"
@@ -27,9 +29,15 @@ type partition struct {
 	tracker *progress.Tracker
 	delay   time.Duration // positive on a retry topic
 
-	uncommitted atomic.Bool // it had no commit, so it starts wherever the log does
-	probed      int64       // where the last probe found it; only the prober's
-	topicID     *[16]byte   // set by its first commit; only the committer's
+	context context.Context // of its records
+
+	// guessedStart is where the log began at the start-up check, if the partition has neither a commit
+	// nor a resolved start. The log may begin later by now. Otherwise it is -1.
+	guessedStart int64
+	fed          bool        // feed has been called before; only feed's
+	allPushed    atomic.Bool // every record of a bounded read has entered the stream
+	probed       int64       // where the last probe found it; only the prober's
+	topicID      *[16]byte   // set by its first commit; only the committer's
 }
 
 // slab is some consecutive records of a partition, which share their memory and are released
@@ -41,37 +49,82 @@ type slab struct {
 	entry     progress.Entry
 }
 
-func (m *member) open(id cluster.PartitionID) *partition {
-	p := &partition{member: m, id: id, queue: m.buffer.Open(id), delay: m.RetryTopics[id.Topic], probed: -1}
+// open starts the lane of an assigned partition, now that its start is known. stored says that the
+// start need not be committed, and guessed that the log may begin later.
+func (m *member) open(id cluster.PartitionID, start progress.Commit, stored, guessed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.unopened[id] || m.stopping {
+		return
+	}
 	bound := int64(math.MaxInt64)
 	if m.Bounded {
 		bound = m.ends[id]
 	}
-	p.tracker = progress.NewTracker(bound)
+	p := &partition{
+		member: m, id: id, queue: m.buffer.Open(id, start.Offset), tracker: progress.NewTracker(start, stored, bound),
+		delay: m.RetryTopics[id.Topic], guessedStart: -1, probed: -1,
+	}
+	if p.context = record.From(p); guessed {
+		p.guessedStart = start.Offset
+	}
 	p.lane = m.out.Open(lane.Info{
 		System: cluster.System, Topic: id.Topic, Group: m.Group, Partition: id.Partition, Progress: p.tracker.Progress, KeepsNacked: true,
 	})
-	m.out.Go(p.feed)
-	return p
+	delete(m.unopened, id)
+	m.partitions[id] = p
+	p.lane.Feed(p.feed)
 }
 
-// feed pushes the partition's records through the stream, until there will be no more.
+// feed pushes the partition's records through the stream, from the first unfinished one until there
+// will be no more. It is called again after each rewind.
+//
+// The lane counts as stalled all the while, except when it has had every record that the broker has.
+// That covers a lack of memory, a paused or slow fetch, and the wait for a record to be due.
 func (p *partition) feed() {
 	m := p.member
-	flush := m.out.Flush
+	if p.fed {
+		p.allPushed.Store(false)
+		m.buffer.Rewind(p.queue, p.tracker.Rewind())
+		m.interruptPoll()
+	}
+	p.fed = true
 	defer m.buffer.Stop(p.queue)
-	for {
-		next, ok := m.buffer.Take(p.queue, p.lane.Done(), flush)
-		if !ok || !p.push(p.newSlab(next), next.Fetched) {
-			return
+	done, flush, resume := p.lane.Done(), m.out.Flush, p.lane.Stall()
+	defer func() { resume() }()
+	for !m.Bounded || !p.tracker.AtBound() {
+		next, ok := m.buffer.Take(p.queue, done, flush)
+		switch {
+		case !ok:
+		case next.Records != nil:
+			ok = p.push(p.newSlab(next), next.Fetched)
+		default:
+			resume()
+			ok = p.queue.Await(done)
+			resume = p.lane.Stall()
 		}
-		if m.Bounded && p.tracker.AtBound() {
-			p.tracker.MarkPushed()
-			m.endsChanged.Raise()
+		if !ok {
 			return
 		}
 	}
+	p.allPushed.Store(true)
+	m.endsChanged.Raise()
 }
+
+// observe notes the end of what can be read, and of the log, which is -1 if it is not known.
+func (p *partition) observe(end, logEnd int64) {
+	p.tracker.Observe(end, logEnd)
+	p.member.buffer.SetEnd(p.queue, end)
+}
+
+// ExpectChunks implements record.Partition.
+func (p *partition) ExpectChunks() { p.tracker.ExpectChunks() }
+
+// Exempt implements record.Partition.
+func (p *partition) Exempt(bytes int) { p.member.buffer.Exempt(p.queue, bytes) }
+
+// KeepWhole implements record.Partition.
+func (p *partition) KeepWhole(offsets []int64) { p.tracker.KeepWhole(offsets) }
 
 // newSlab enters the records in the tracker, and returns copies of those to be delivered.
 func (p *partition) newSlab(next fetch.Slab) []delivery {
@@ -96,7 +149,7 @@ func (p *partition) newSlab(next fetch.Slab) []delivery {
 		a.CopyRecord(&d.record, from)
 		d.start, d.keyLength, d.valueLength = int32(start), record.LengthOf(from.Key), record.LengthOf(from.Value)
 		d.checksum = uint32(maphash.Bytes(checksumSeed, a.Bytes[start:]))
-		record.MarkReceived(&d.record, !recycle)
+		record.MarkReceived(&d.record, p.context, !recycle)
 		d.slab, d.offset, d.timestamp = s, from.Offset, from.Timestamp.UnixMilli()
 		d.headers = record.Span{Start: int32(len(a.Headers)), Length: record.LengthOf(d.record.Headers)}
 		a.CopyHeaders(d.record.Headers)
@@ -104,10 +157,15 @@ func (p *partition) newSlab(next fetch.Slab) []delivery {
 	return deliveries
 }
 
+// push reports whether the lane has taken all of the records. It settles those that it has not, so
+// that their slab is released.
 func (p *partition) push(deliveries []delivery, fetched time.Time) bool {
 	for i := range deliveries {
 		d := &deliveries[i]
 		if p.delay > 0 && !p.awaitDue(d, fetched) || !p.lane.Push(&d.record, &d.Delivery, d) {
+			for rest := i; rest < len(deliveries); rest++ {
+				deliveries[rest].Settled(alo.Abandoned, nil)
+			}
 			return false
 		}
 	}

@@ -23,22 +23,41 @@ const refusalPause = 500 * time.Millisecond
 // each poll until AllowRebalance, so records always reach the assignment that fetched them.
 func (m *member) poll(ctx context.Context) {
 	for ctx.Err() == nil {
-		if m.buffer.AwaitRoom(ctx) {
-			m.deliver(ctx, m.client.PollFetches(ctx))
-			m.sizer.Polled()
-		} else if ctx.Err() == nil {
-			m.client.PollFetches(wait.Ended) // takes nothing, but keeps rebalances out
-			m.client.SetOffsets(m.buffer.Trim(m.recycle))
+		untilRewind, cancel := context.WithCancel(ctx)
+		m.endPoll.Store(&cancel)
+		m.seek(m.buffer.Seeks)
+		for untilRewind.Err() == nil {
+			if m.buffer.AwaitRoom(untilRewind) {
+				m.deliver(ctx, m.client.PollFetches(untilRewind))
+				m.sizer.Polled()
+				m.client.AllowRebalance()
+			} else if untilRewind.Err() == nil {
+				m.seek(func() map[string]map[int32]kgo.EpochOffset { return m.buffer.Trim(m.recycle) })
+			}
 		}
-		m.client.AllowRebalance()
 	}
+}
+
+// interruptPoll has the poll loop carry out the rewinds that the buffer has been told of.
+func (m *member) interruptPoll() {
+	if cancel := m.endPoll.Load(); cancel != nil {
+		(*cancel)()
+	}
+}
+
+// seek moves the client to the given positions. It keeps rebalances out meanwhile, so a position
+// never reaches a later assignment of its partition.
+func (m *member) seek(positions func() map[string]map[int32]kgo.EpochOffset) {
+	m.client.PollFetches(wait.Ended) // takes nothing
+	m.client.SetOffsets(positions())
+	m.client.AllowRebalance()
 }
 
 func (m *member) deliver(ctx context.Context, fetches kgo.Fetches) {
 	var arrivals []fetch.Arrival
 	fetches.EachPartition(func(f kgo.FetchTopicPartition) {
 		id := cluster.PartitionID{Topic: f.Topic, Partition: f.Partition}
-		if f.Err != nil && ctx.Err() == nil {
+		if f.Err != nil && ctx.Err() == nil && !errors.Is(f.Err, context.Canceled) {
 			m.failed(id, f.Err)
 		}
 		p := m.lookup(id)
@@ -50,19 +69,13 @@ func (m *member) deliver(ctx context.Context, fetches kgo.Fetches) {
 		if m.Isolation != 0 && f.LastStableOffset >= 0 {
 			end = f.LastStableOffset
 		}
-		p.tracker.Observe(end, f.HighWatermark)
-		if m.ResetOutOfRange && f.LogStartOffset > m.fetchedTo(p) {
+		p.observe(end, f.HighWatermark)
+		if tail, _ := m.buffer.Idle(p.queue); m.ResetOutOfRange && f.LogStartOffset > tail {
 			m.logReset(id)
 		}
 		arrivals = append(arrivals, fetch.Arrival{Queue: p.queue, Records: f.Records})
 	})
 	m.buffer.Add(arrivals)
-}
-
-func (m *member) fetchedTo(p *partition) int64 {
-	tail, _ := m.buffer.Idle(p.queue)
-	next, _ := p.tracker.Position()
-	return max(tail, next)
 }
 
 // failed deals with an error from a poll. franz-go has already retried what it can.

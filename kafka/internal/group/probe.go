@@ -37,7 +37,7 @@ func (m *member) probe(ctx context.Context) {
 		}
 		for _, p := range partitions {
 			if end, ok := ends[p.id]; ok {
-				p.tracker.Observe(end, -1)
+				p.observe(end, -1)
 				m.skipGap(attempt, p, end)
 			}
 		}
@@ -55,17 +55,15 @@ func (m *member) probe(ctx context.Context) {
 // deletion can leave them. franz-go passes them without telling, so the lag would never reach zero,
 // and a bounded read would never end.
 func (m *member) skipGap(ctx context.Context, p *partition, end int64) {
-	tail, idle := m.buffer.Idle(p.queue)
-	next, begun := p.tracker.Position()
-	from := max(tail, next)
-	stalled := idle && begun && from < end && from == p.probed
-	if p.probed = from; !stalled {
+	from, idle := m.buffer.Idle(p.queue)
+	stuck := idle && from < end && from == p.probed
+	if p.probed = from; !stuck {
 		return
 	}
-	mayJump := m.ResetOutOfRange || tail == 0 && p.uncommitted.Load()
+	mayJump := m.ResetOutOfRange || from == p.guessedStart
 	if to := m.gapEnd(ctx, p.id, from, mayJump); to > from {
 		marker := kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Control: true})
-		m.buffer.Offer(p.queue, tail, &kgo.Record{Offset: to - 1, LeaderEpoch: progress.NoEpoch, Attrs: marker})
+		m.buffer.Offer(p.queue, from, &kgo.Record{Offset: to - 1, LeaderEpoch: progress.NoEpoch, Attrs: marker})
 	}
 }
 
@@ -114,8 +112,11 @@ func (m *member) awaitEnds(ctx context.Context) {
 		case <-m.endsChanged:
 		case <-time.After(m.CommitInterval):
 		}
+		m.mu.Lock()
+		opening := len(m.unopened) > 0
+		m.mu.Unlock()
 		partitions := m.owned()
-		if slices.ContainsFunc(partitions, func(p *partition) bool { return !p.tracker.AllPushed() }) {
+		if opening || slices.ContainsFunc(partitions, func(p *partition) bool { return !p.allPushed.Load() }) {
 			continue
 		}
 		others := maps.Clone(m.ends)

@@ -27,14 +27,16 @@ func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]i
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.id, _ = m.client.GroupMetadata()
+	if m.stopping { // a bounded read still polls while it drains
+		m.client.PauseFetchPartitions(added)
+	}
 	for topic, partitions := range added {
 		for _, n := range partitions {
-			if id := (cluster.PartitionID{Topic: topic, Partition: n}); !m.stopping && m.partitions[id] == nil {
-				m.partitions[id] = m.open(id)
+			if id := (cluster.PartitionID{Topic: topic, Partition: n}); m.partitions[id] == nil {
+				m.unopened[id] = true
 			}
 		}
 	}
-	m.endsChanged.Raise()
 }
 
 // identity returns what the member commits as, or errExpelled if it has had to join under
@@ -69,7 +71,7 @@ func (m *member) noticeExpulsion() {
 
 func (m *member) revoked(ctx context.Context, _ *kgo.Client, taken map[string][]int32) {
 	m.noticeExpulsion()
-	partitions := m.ownedOf(taken)
+	partitions := m.giveUp(taken)
 	if m.revoke(partitions, m.RevokeTimeout) {
 		m.lease.Recall()
 	}
@@ -79,7 +81,12 @@ func (m *member) revoked(ctx context.Context, _ *kgo.Client, taken map[string][]
 }
 
 // lost takes all of the member's partitions, since it is out of the group.
-func (m *member) lost(context.Context, *kgo.Client, map[string][]int32) { m.lose(m.owned()) }
+func (m *member) lost(context.Context, *kgo.Client, map[string][]int32) {
+	m.mu.Lock()
+	clear(m.unopened)
+	m.mu.Unlock()
+	m.lose(m.owned())
+}
 
 // lose commits nothing, since another member may own the partitions already.
 func (m *member) lose(partitions []*partition) {
@@ -88,12 +95,15 @@ func (m *member) lose(partitions []*partition) {
 	m.commits.remove(partitions)
 }
 
-// ownedOf returns those of the named partitions that the member owns.
-func (m *member) ownedOf(named map[string][]int32) (owned []*partition) {
+// giveUp returns those of the named partitions that are open, and keeps the others from opening.
+func (m *member) giveUp(named map[string][]int32) (owned []*partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	for topic, partitions := range named {
 		for _, n := range partitions {
-			if p := m.lookup(cluster.PartitionID{Topic: topic, Partition: n}); p != nil {
-				owned = append(owned, p)
+			id := cluster.PartitionID{Topic: topic, Partition: n}
+			if delete(m.unopened, id); m.partitions[id] != nil {
+				owned = append(owned, m.partitions[id])
 			}
 		}
 	}

@@ -107,7 +107,7 @@ func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, 
 	}
 	to.Timestamp = time.Now()
 	p.expiry = s.expiry(to.Timestamp)
-	if r.Context != record.ReceivedContext {
+	if !record.IsAsReceived(r) {
 		if !r.Timestamp.IsZero() && !record.WasReceived(r) {
 			to.Timestamp, p.dated = r.Timestamp, true
 		}

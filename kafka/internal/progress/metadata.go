@@ -16,8 +16,6 @@ import (
 const (
 	MetadataPrefix   = "aloe1:"
 	MaxMetadataBytes = 4096
-	// maxRedeliveredKeys bounds the memory of a skip list. Beyond it nothing more is skipped.
-	maxRedeliveredKeys = 1 << 18
 )
 
 var metadataEncoding = base64.RawURLEncoding

@@ -33,22 +33,21 @@ type epochStart struct {
 
 // Tracker knows which records of one assignment are finished, and so what may be committed.
 type Tracker struct {
+	bound int64 // the end of a bounded read
+
 	mu          sync.Mutex
-	begun       bool
-	admitted    bool
 	newest      int32 // the highest leader epoch seen
 	ledger      ledger.Ledger
 	next        int64 // the offset after the last record admitted
 	done        int64 // the offset after the last record that is finished, by this owner or an earlier one
-	acked       bool  // this owner has finished a record
+	acked       bool  // a record has been finished since the skip list was made
 	end         int64 // the broker's end, or -1
-	bound       int64 // the end of a bounded read
-	pushed      bool  // every record before bound has entered the stream
 	epochs      []epochStart
 	truncations []int64   // where the log has been cut back to, in turn
 	unacked     int       // records settled without an ack
-	skips       *skipList // set until the ranges saved in the first commit have been passed
+	skips       *skipList // set until the records that were finished before have been passed
 	committed   Commit
+	chunks      chunkedMessages
 }
 
 // Entry is what a tracker knows of some records that were admitted together. The tracker's lock
@@ -58,27 +57,38 @@ type Entry struct {
 	unsettled   int
 }
 
-// NewTracker returns a tracker that admits nothing from bound on.
-func NewTracker(bound int64) *Tracker { return &Tracker{end: -1, bound: bound} }
-
-// Begin sets where the partition starts. stored says that this position need not be committed.
-func (t *Tracker) Begin(from Commit, stored bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.admitted {
-		return
-	}
-	t.begun, t.next, t.ledger = true, from.Offset, ledger.Ledger{}
-	t.ledger.Add(ledger.Range{From: from.Offset, To: from.Offset})
-	t.epochs, t.newest = []epochStart{{-1, from.Epoch}}, NoEpoch
-	t.pushed = from.Offset >= t.bound
-	t.committed, t.skips = Commit{Offset: -1}, nil
+// NewTracker returns the tracker of a partition that starts at from, and admits nothing from bound
+// on. stored says that the start need not be committed.
+func NewTracker(from Commit, stored bool, bound int64) *Tracker {
+	t := &Tracker{bound: bound, end: -1, newest: NoEpoch, committed: Commit{Offset: -1}}
 	if stored {
 		t.committed = Commit{Offset: from.Offset, Epoch: from.Epoch}
 	}
-	if saved, ok := decodeMetadata(from.Offset, from.Metadata); ok {
-		t.committed.Metadata, t.skips = from.Metadata, newSkipList(saved)
+	saved, ok := decodeMetadata(from.Offset, from.Metadata)
+	if ok {
+		t.committed.Metadata = from.Metadata
 	}
+	t.start(from, saved)
+	return t
+}
+
+func (t *Tracker) start(from Commit, finished savedRanges) {
+	t.next, t.ledger, t.epochs = from.Offset, ledger.Ledger{}, []epochStart{{-1, from.Epoch}}
+	t.ledger.Add(ledger.Range{From: from.Offset, To: from.Offset})
+	t.done, t.acked, t.unacked, t.skips, t.chunks.lastSkipped = 0, false, 0, newSkipList(finished), 0
+}
+
+// Rewind starts again from the first unfinished record, which it returns. The records that are
+// finished beyond that one will be skipped. No admitted record may still be unsettled.
+func (t *Tracker) Rewind() kgo.EpochOffset {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	head, old, unread, acked := t.head(), t.skips, t.next, t.acked
+	t.start(head, t.finished(true))
+	if acked && old != nil && t.skips != nil {
+		t.acked = t.skips.inherit(old, unread)
+	}
+	return kgo.EpochOffset{Offset: head.Offset, Epoch: head.Epoch}
 }
 
 // Observe notes the end of what can be read, and of the log.
@@ -100,7 +110,6 @@ func (t *Tracker) Admit(r *Entry, records []*kgo.Record) []*kgo.Record {
 	if first := records[0].Offset; first < t.next {
 		t.truncate(first)
 	}
-	t.begun, t.admitted = true, true
 	deliver, tracking := records[:0], t.unacked < maxUnacked
 	for i, rec := range records {
 		open := ledger.Range{From: rec.Offset, To: rec.Offset + 1}
@@ -111,6 +120,7 @@ func (t *Tracker) Admit(r *Entry, records []*kgo.Record) []*kgo.Record {
 			open.From = open.To
 		case t.skips != nil && t.skips.contains(rec):
 			open.From, t.done = open.To, open.To
+			t.chunks.noteSkipped(rec)
 		default:
 			records[i] = records[len(deliver)]
 			deliver = append(deliver, rec)
@@ -143,7 +153,7 @@ func (t *Tracker) truncate(offset int64) {
 	}
 	kept.Add(ledger.Range{From: min(from, offset), To: min(t.ledger.End(), offset)})
 	t.ledger, t.next, t.skips, t.truncations = kept, offset, nil, append(t.truncations, offset)
-	t.done = min(t.done, offset)
+	t.done, t.chunks.offsets, t.chunks.lastSkipped = min(t.done, offset), nil, 0
 	t.epochs = slices.DeleteFunc(t.epochs, func(e epochStart) bool { return e.offset >= offset || e.offset < 0 })
 }
 
@@ -164,18 +174,28 @@ func (t *Tracker) Settle(r *Entry, offset int64, finished bool) bool {
 	return last
 }
 
-// Pending returns what to commit, or false if that would say nothing new.
+// Pending returns what to commit, or false if that would say nothing new or is not safe.
 //
 // While a skip list is in use, it is not yet known which of its records have to be repeated after a
-// redelivered record with the same key. So nothing is committed then, unless this is the last commit
-// or no more will be read. If the partition has chunks, not even that is committed, since the commit
-// could lie between two chunks of a finished message.
+// redelivered record with the same key. So once a record has been finished, nothing is committed
+// until the list has been passed, unless this is the last commit or no more will be read. If chunks
+// are being joined, not even that is committed, since the list may hold the end of a finished message.
 func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.begun || t.skips != nil && (t.skips.chunked || !last && t.next < t.bound) {
+	if t.skips != nil && (t.chunks.joined.Load() || t.acked && !last && t.next < t.bound) {
 		return Commit{}, false
 	}
+	// The unread part of the skip list is dropped once a redelivered record may have been finished.
+	// It could hold a newer record with the same key, which must then be repeated too.
+	c, saved := t.head(), t.finished(t.skips != nil && (!t.acked || len(t.skips.redelivered) == 0))
+	c.Metadata = encodeMetadata(c.Offset, saved.epoch, slices.Values(saved.ranges), metadataLimit)
+	t.chunks.forgetWhole(c.Offset, saved.ranges)
+	return c, c != t.committed && !t.chunks.splitBy(c)
+}
+
+// head returns the position of the first unfinished record.
+func (t *Tracker) head() Commit {
 	c := Commit{Offset: t.ledger.Head(), Epoch: NoEpoch}
 	for len(t.epochs) > 1 && t.epochs[1].offset <= c.Offset {
 		t.epochs = t.epochs[1:]
@@ -183,24 +203,20 @@ func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
 	if len(t.epochs) > 0 && t.epochs[0].offset <= c.Offset {
 		c.Epoch = t.epochs[0].epoch
 	}
-	saved := t.toSave()
-	c.Metadata = encodeMetadata(c.Offset, saved.epoch, slices.Values(saved.ranges), metadataLimit)
-	return c, c != t.committed
+	return c
 }
 
-// toSave returns the finished ranges that the next owner should skip.
-func (t *Tracker) toSave() savedRanges {
+// finished returns the finished ranges beyond the head. unread adds the rest of the skip list.
+func (t *Tracker) finished(unread bool) savedRanges {
 	saved := savedRanges{epoch: t.newest}
 	for r := range t.ledger.Finished() {
 		// Beyond done there are only markers and gaps, which would make a skip list for nothing.
-		if r.From >= t.done || len(saved.ranges) == maxUnacked {
+		if r.From >= t.done {
 			break
 		}
 		saved.ranges = append(saved.ranges, ledger.Range{From: r.From, To: min(r.To, t.done)})
 	}
-	// The rest of the skip list is dropped once a redelivered record may have been finished. It
-	// could hold a newer record with the same key, which must then be repeated too.
-	if t.skips == nil || t.acked && len(t.skips.redelivered) > 0 {
+	if t.skips == nil || !unread {
 		return saved
 	}
 	for _, r := range t.skips.ranges {
@@ -229,35 +245,15 @@ func (t *Tracker) Progress() observe.Progress {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := observe.Progress{Head: t.ledger.Head(), Lag: -1}
-	if t.begun && t.end >= 0 {
+	if t.end >= 0 {
 		p.Lag = max(t.end-p.Head, 0)
 	}
 	return p
 }
 
-// Position returns the next offset to admit, or false before that is known.
-func (t *Tracker) Position() (int64, bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.next, t.begun
-}
-
 // AtBound reports whether all records of a bounded read have been admitted.
 func (t *Tracker) AtBound() bool {
-	next, _ := t.Position()
-	return next >= t.bound
-}
-
-// MarkPushed notes that all records of a bounded read have entered the stream.
-func (t *Tracker) MarkPushed() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.pushed = true
-}
-
-// AllPushed reports whether a bounded read has no record left to push.
-func (t *Tracker) AllPushed() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.pushed
+	return t.next >= t.bound
 }

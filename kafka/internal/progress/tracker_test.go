@@ -56,11 +56,7 @@ func FuzzMetadata(f *testing.F) {
 	})
 }
 
-func trackerAt(from Commit) *Tracker {
-	t := &Tracker{bound: math.MaxInt64}
-	t.Begin(from, true)
-	return t
-}
+func trackerAt(from Commit) *Tracker { return NewTracker(from, true, math.MaxInt64) }
 
 func recordsAt(epoch int32, offsets ...int64) (records []*kgo.Record) {
 	for _, offset := range offsets {
@@ -69,7 +65,7 @@ func recordsAt(epoch int32, offsets ...int64) (records []*kgo.Record) {
 	return records
 }
 
-// Members fetch, finish keys in order, commit and crash at random.
+// Members fetch, finish keys in order, commit, rewind and crash at random.
 func TestCrashesLoseNothingAndEndKeysOnTheirNewest(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		var log []*kgo.Record
@@ -82,10 +78,12 @@ func TestCrashesLoseNothingAndEndKeysOnTheirNewest(t *testing.T) {
 		finished, latest := map[int64]bool{}, map[byte]int64{}
 		for lives := 4; lives >= 0; lives-- {
 			tr, r := trackerAt(stored), new(Entry)
-			unfetched := slices.DeleteFunc(slices.Clone(log), func(r *kgo.Record) bool { return r.Offset < stored.Offset })
+			unfetched := from(log, stored.Offset)
 			var open []*kgo.Record
 			for len(unfetched)+len(open) > 0 && (lives == 0 || rapid.IntRange(0, 25).Draw(t, "crash") > 0) {
-				if len(open) == 0 || len(unfetched) > 0 && rapid.Bool().Draw(t, "fetch") {
+				if rapid.IntRange(0, 12).Draw(t, "rewind") == 12 {
+					unfetched, open = from(log, tr.Rewind().Offset), nil
+				} else if len(open) == 0 || len(unfetched) > 0 && rapid.Bool().Draw(t, "fetch") {
 					open, unfetched = append(open, tr.Admit(r, unfetched[:1:1])...), unfetched[1:]
 				} else {
 					key := rapid.SampledFrom(open).Draw(t, "finish").Key[0]
@@ -185,4 +183,46 @@ func TestRecordsLeftForRedeliveryTakeBoundedMemory(t *testing.T) {
 	}
 	assert.EqualValues(t, maxUnacked, tr.ledger.Pending())
 	assert.Zero(t, tr.ledger.Head())
+}
+
+func from(log []*kgo.Record, offset int64) []*kgo.Record {
+	return slices.DeleteFunc(slices.Clone(log), func(r *kgo.Record) bool { return r.Offset < offset })
+}
+
+func offsetsOf(records []*kgo.Record) (offsets []int64) {
+	for _, r := range records {
+		offsets = append(offsets, r.Offset)
+	}
+	return offsets
+}
+
+func TestRewindSkipsMoreRangesThanACommitHolds(t *testing.T) {
+	tr, r := trackerAt(Commit{}), new(Entry)
+	var log []*kgo.Record
+	for offset := range int64(4 * maxUnacked) {
+		log = append(log, recordsAt(3, offset)...)
+	}
+	tr.Admit(r, slices.Clone(log))
+	var unfinished []int64
+	for _, record := range log {
+		if tr.Settle(r, record.Offset, record.Offset%2 == 0); record.Offset%2 == 1 {
+			unfinished = append(unfinished, record.Offset)
+		}
+	}
+	require.Equal(t, kgo.EpochOffset{Offset: 1, Epoch: 3}, tr.Rewind())
+	assert.Equal(t, unfinished, offsetsOf(tr.Admit(r, from(log, 1))))
+}
+
+func TestSecondRewindStillRepeatsTheNewestOfAKey(t *testing.T) {
+	tr, r, log := trackerAt(Commit{}), new(Entry), recordsAt(0, 0, 1, 2, 3, 4)
+	log[1].Key, log[3].Key = []byte("k"), []byte("k")
+	tr.Admit(r, slices.Clone(log))
+	for offset := range int64(5) {
+		tr.Settle(r, offset, offset > 1)
+	}
+	tr.Rewind()
+	tr.Admit(r, slices.Clone(log[:2]))
+	tr.Settle(r, 1, true)
+	tr.Rewind()
+	assert.Equal(t, []int64{0, 3}, offsetsOf(tr.Admit(r, log)))
 }
