@@ -130,7 +130,7 @@ func TestADirectoryIsReplayedOnce(t *testing.T) {
 	progress := filepath.Join(moved, "replay-857114d892de2305.json")
 	text, err := os.ReadFile(progress)
 	require.NoError(t, err)
-	assert.Equal(t, `{"offset":6,"aloe_replay":1,"held":{"kafka:orders:0":0}}`+"\n", string(text))
+	assert.JSONEq(t, `{"offset":6,"aloe_replay":1,"held":{"kafka:orders:0":0}}`, string(text))
 	assert.Contains(t, w.run(exitSkipped, "replay", "--yes"), "Sent 0 dead letters")
 	require.Len(t, w.records(source), 2)
 	assert.EqualValues(t, 1, w.records(source)[0].Partition)

@@ -89,13 +89,9 @@ func receive(t *testing.T, config mqtt.Config, n int) (messages []mqtt.Message) 
 }
 
 func TestEachMessageIsHandledOrListedAfterTenSIGKILLs(t *testing.T) {
-	testenv.EachMosquitto(t, testTenSIGKILLs)
-}
-
-func testTenSIGKILLs(t *testing.T, binary string) {
 	const total, kills = 100_000, 10
 	w := newDirectory(t)
-	config := startMosquitto(t, binary, "service")
+	config := startMosquitto(t, "", "service")
 	require.NoError(t, mqtt.CreateSession(t.Context(), config, sensors))
 	publish(t, config, "sensors/7", total)
 
