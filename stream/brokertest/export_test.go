@@ -1,0 +1,4 @@
+package brokertest
+
+// Check checks one rule.
+var Check = check
