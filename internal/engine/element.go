@@ -130,6 +130,11 @@ func (el *Element) lost() bool {
 	return lost
 }
 
+// awaitsEviction reports whether the element is lost, and a lane's event is going to take it out of its bin.
+func (el *Element) awaitsEviction() bool {
+	return el.lost() && el.anyLane(func(l *Lane) bool { return l.revoked.Load() || l.closed.Load() })
+}
+
 // rewind has the element's messages delivered again, in those of its lanes that are running.
 // The others are stopping, and must not finish what they have queued behind it.
 func (el *Element) rewind() {

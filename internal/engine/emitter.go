@@ -93,7 +93,7 @@ func (e *Emitter[T]) Emit() {
 	e.Lock()
 	e.scheduled = false
 	for {
-		group, ok, wait := e.groups.Take((*Element).lost)
+		group, ok, wait := e.groups.Take((*Element).awaitsEviction)
 		if !ok {
 			if e.alarm.Cancel(); wait > 0 {
 				e.WakeAfter(wait)
