@@ -20,9 +20,6 @@ const (
 	// failurePause is how long a failure also stands for the letters that follow. They would
 	// otherwise overtake the failed one before the stream has stopped to wait for it.
 	failurePause = 250 * time.Millisecond
-	// refusalDelay keeps a failure back until Send has returned. A stream retries a letter that
-	// was refused at once on the spot, and so ahead of the earlier ones that failed.
-	refusalDelay = 25 * time.Millisecond
 )
 
 // queue gathers the letters that arrive during one append, and makes the next append of them.
@@ -103,6 +100,5 @@ func (q *queue) write(letters []letter.Letter) (n int, _ error) {
 		}
 		q.failure, q.failedAt = delegate.Unavailable(fmt.Errorf("write to %s: %w", q.writer.Dir, err)), time.Now()
 	}
-	time.Sleep(refusalDelay)
 	return len(letters), q.failure
 }

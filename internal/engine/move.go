@@ -54,8 +54,14 @@ func (r *retrier) move(d delegate.Decision) {
 		})
 		return err
 	})
-	// A refusal that is already known is dealt with here, before the lane's next element starts.
-	if m.err != nil || m.send() {
+	switch {
+	case m.err == nil && !m.send():
+		// The last answer takes it from here.
+	case m.round > 0 && fault.Of(m.err) == fault.Unavailable && r.step.moves.busy(r.el.lane):
+		// Earlier letters may have failed too, and have to be sent again first.
+		m.answered()
+	default:
+		// A refusal that is already known is dealt with here, before the lane's next element starts.
 		m.finish(r.seq)
 	}
 }
@@ -146,7 +152,7 @@ func (m *move) count(letter *deadLetter, round int, err error) bool {
 	return m.pending == 0
 }
 
-// answered is called on the endpoint's goroutine, with the last answer.
+// answered is called with the last answer, usually on the endpoint's goroutine.
 func (m *move) answered() {
 	if m.resent != nil {
 		m.resent.Raise()

@@ -16,7 +16,8 @@ type Listener interface {
 type Event interface{ event() }
 
 // Opened says that a lane is ours. Its first element waits for the listeners, so that they can
-// load their state. The other lanes flow meanwhile.
+// load their state. The other lanes flow meanwhile. The context of this event ends when the lane
+// stops taking elements, so a listener may keep it to learn of that without polling.
 type Opened struct {
 	Lane Lane
 	// Position is where the lane starts, as its Progress counts. It is 0 if the lane has no Progress.
