@@ -28,13 +28,15 @@ type Config struct {
 	// SendTimeout is how long a send may wait for its confirmation, through reconnections.
 	// Then it fails with [ErrUnconfirmed]. The default is 2 min.
 	SendTimeout time.Duration `env:"SEND_TIMEOUT"`
+	// Partitioner says how a sender turns a key into a partition. The default is [Murmur2].
+	Partitioner Partitioner `env:"PARTITIONER"`
 	// Options go to franz-go after Aloe's defaults, and so override them. One that would
 	// break the guarantee, or that a field of [Subscription] stands for, is refused by name.
 	Options []kgo.Opt `env:"-" json:"-"`
 }
 
 // ClientOptions returns the options of a plain franz-go client of the cluster: the brokers,
-// the timeouts, TLS, SASL and then Options. Its errors wrap [stream.ErrConfig].
+// the timeouts, the partitioner, TLS, SASL and then Options. Its errors wrap [stream.ErrConfig].
 func (c Config) ClientOptions() ([]kgo.Opt, error) {
 	var brokers []string
 	for _, address := range c.Brokers {
@@ -72,7 +74,11 @@ func (c Config) ClientOptions() ([]kgo.Opt, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.Concat(basics, encryption, authentication, c.Options), nil
+	partitioner, err := c.Partitioner.options()
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(basics, partitioner, encryption, authentication, c.Options), nil
 }
 
 func (c Config) check() (*cluster.Options, error) {

@@ -30,7 +30,7 @@ type Result = struct {
 // Sender writes records with idempotence and acks=all. It is safe for concurrent use, and one
 // can serve any number of streams.
 //
-// The key picks the partition, as in Kafka's Java client, unless the record came from
+// The key picks the partition, as [Config.Partitioner] says, unless the record came from
 // [ToPartition]. The timestamp is the time of the send, unless the record is a new one that
 // has its own. A send fails if it is not confirmed within [Config.SendTimeout].
 // The Sender never changes a record, and the record's bytes must not change during its send.
