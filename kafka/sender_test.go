@@ -283,7 +283,7 @@ func TestTopicThatTakesNoWritesHoldsUpOnlyItself(t *testing.T) {
 		large := stream.FromSeq(slices.Values(slices.Repeat([]*kafka.Record{{Topic: full, Value: make([]byte, 512<<10)}}, 1000)))
 		run := start(w, kafka.Send(large.Consume(built.add), sender, forwardTo(full)), stream.WithGrace(time.Second))
 		time.Sleep(5 * time.Second)
-		assert.InDelta(w, 9, built.count(), 2)
+		assert.Equal(w, 2, built.count(), "one fills the window of a topic that has confirmed nothing")
 		assert.NoError(w, sender.SendRecord(w.Context(), &kafka.Record{Topic: open}))
 		assert.ErrorIs(w, run.stop(), stream.ErrGraceExpired)
 	})

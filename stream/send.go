@@ -16,8 +16,9 @@ type Address = broker.Address
 // Programs use it through kafka.Send and mqtt.Send.
 //
 // Building and sending are both steps. When a send is refused, its lane takes nothing more
-// until the policies have dealt with it. If a retry succeeds after later messages with the
-// same key have got through, those are sent again, so that the key ends on its newest message.
+// until the policies have dealt with it, and the sender keeps the later messages back. If some
+// with the same key have got through all the same and a retry succeeds, those are sent again,
+// so that the key ends on its newest message.
 func Send[T, M, R any](s Stream[T], sender Sender[M, R], build func(T) (M, error), opts ...StepOption) Stream[R] {
 	s, config := newPlainStep(s, "Send", build, opts)
 	return derive(s, func(e engine.Env, next engine.Sink[R]) error {

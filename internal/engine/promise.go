@@ -1,8 +1,11 @@
 package engine
 
+import "sync/atomic"
+
 // Promise is broker.Promise.
 type Promise[R any] struct {
 	to     resolver[R]
+	series *Series
 	serial uint32 // tells the uses of one resolver apart
 }
 
@@ -10,8 +13,22 @@ type resolver[R any] interface {
 	resolve(serial uint32, result R, err error)
 }
 
-// Resolve gives the broker's answer. It does not block.
-func (p Promise[R]) Resolve(result R, err error) { p.to.resolve(p.serial, result, err) }
+// Resolve gives the broker's answer. An error breaks the promise's series. It does not block.
+func (p Promise[R]) Resolve(result R, err error) {
+	if err != nil {
+		p.series.Break()
+	}
+	p.to.resolve(p.serial, result, err)
+}
+
+// Series returns the series that the send belongs to, or nil if it has none.
+func (p Promise[R]) Series() *Series { return p.series }
+
+// In returns the same promise as a member of the series.
+func (p Promise[R]) In(series *Series) Promise[R] {
+	p.series = series
+	return p
+}
 
 // NewPromise returns a promise that calls f with every answer.
 func NewPromise[R any](f func(R, error)) Promise[R] { return Promise[R]{to: resolveFunc[R](f)} }
@@ -19,3 +36,16 @@ func NewPromise[R any](f func(R, error)) Promise[R] { return Promise[R]{to: reso
 type resolveFunc[R any] func(R, error)
 
 func (f resolveFunc[R]) resolve(_ uint32, result R, err error) { f(result, err) }
+
+// Series is broker.Series.
+type Series struct{ broken atomic.Bool }
+
+// Break notes that a send of the series has failed.
+func (s *Series) Break() {
+	if s != nil {
+		s.broken.Store(true)
+	}
+}
+
+// Broken reports whether a send of the series has failed.
+func (s *Series) Broken() bool { return s != nil && s.broken.Load() }

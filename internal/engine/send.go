@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/aloestream/aloe/alo"
@@ -12,8 +13,11 @@ import (
 	"github.com/aloestream/aloe/stream/observe"
 )
 
-// ErrSharedRefusal is published and explained by package broker, as are Sender and Address.
-var ErrSharedRefusal = errors.New("refused together with other messages")
+// These are published and explained by package broker, as are Sender and Address.
+var (
+	ErrSharedRefusal = errors.New("refused together with other messages")
+	ErrUnsent        = fmt.Errorf("%w: it was not sent, so as not to overtake one that failed", ErrSharedRefusal)
+)
 
 // Sender is broker.Sender.
 type Sender[M, R any] interface {
@@ -61,12 +65,12 @@ func (op *sending[T, M, R]) push(seq *Sequence, v T, el *Element) {
 		seq.Abandon(el)
 		return
 	}
-	p := w.enter()
+	p := w.enter(el)
 	p.value, p.message, p.el = v, m, el
-	promise := Promise[R]{to: p, serial: p.serial.Load()}
+	promise := Promise[R]{to: p, series: w.series, serial: p.serial.Load()}
 	// While the step is held, the message waits in the window for its turn to probe.
-	if !op.step.clear(el) {
-		promise.Resolve(*new(R), errUnsent)
+	if w.series.Broken() || !op.step.clear(el) {
+		promise.Resolve(*new(R), ErrUnsent)
 	} else {
 		op.start(p, promise)
 	}

@@ -8,9 +8,6 @@ import (
 	"github.com/aloestream/aloe/internal/fault"
 )
 
-// errUnsent is the error of a send that was kept back because its step was held.
-var errUnsent = errors.New("not sent")
-
 // recovery is what a window knows from its first failed send until it is empty again.
 //
 // Many failures are no verdict on their message: a broker refuses a whole batch for one bad
@@ -35,8 +32,7 @@ func (w *sendWindow[T, M, R]) keyOf(p *pendingSend[T, M, R]) (messageKey, bool) 
 // inconclusive reports whether a send has failed in a way that says nothing about its message as
 // things stand now.
 func (w *sendWindow[T, M, R]) inconclusive(p *pendingSend[T, M, R]) bool {
-	return errors.Is(p.err, errUnsent) || errors.Is(p.err, ErrSharedRefusal) ||
-		p.round < w.recovery.worked && fault.Of(p.err).Innocent()
+	return errors.Is(p.err, ErrSharedRefusal) || p.round < w.recovery.worked && fault.Of(p.err).Innocent()
 }
 
 // overtaken reports whether an earlier message with the same key has arrived after this one.
@@ -64,7 +60,11 @@ func (w *sendWindow[T, M, R]) recover(p *pendingSend[T, M, R]) bool {
 		case again:
 			p.err = nil
 		}
-		if !w.op.step.retryOrDispose(w.out, p.el, p.value, p.err, func(ctx context.Context) error { return w.op.sendAlone(ctx, p) }) {
+		if !w.op.step.retryOrDispose(w.out, p.el, p.value, p.err, func(ctx context.Context) (err error) {
+			// It lends its worker, so that a sender can look for a culprit among many keys at once.
+			w.out.park(func() { err = w.op.sendAlone(ctx, p) })
+			return err
+		}) {
 			return false
 		}
 		rec.rounds++
@@ -106,14 +106,17 @@ func (w *sendWindow[T, M, R]) resend(group []*pendingSend[T, M, R]) {
 		result R
 		err    error
 	}
-	answers := make(chan answer, len(group))
+	answers, series, started := make(chan answer, len(group)), new(Series), 0
 	for _, p := range group {
-		p.round, p.err = rec.rounds, errUnsent
+		if p.round, p.err = rec.rounds, ErrUnsent; series.Broken() {
+			continue
+		}
 		var once sync.Once
-		w.op.start(p, NewPromise(func(result R, err error) { once.Do(func() { answers <- answer{p, result, err} }) }))
+		started++
+		w.op.start(p, NewPromise(func(result R, err error) { once.Do(func() { answers <- answer{p, result, err} }) }).In(series))
 	}
 	w.out.park(func() {
-		for range group {
+		for range started {
 			select {
 			case a := <-answers:
 				a.send.record(a.result, a.err)

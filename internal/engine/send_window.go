@@ -59,14 +59,16 @@ type sendWindow[T, M, R any] struct {
 	recovery  recovery
 
 	_      [64]byte
-	tail   *pendingSend[T, M, R] // the sequence's
+	tail   *pendingSend[T, M, R] // the sequence's, like the next two
+	series *Series               // of the sends that enter now
+	first  Series                // is that series until a send fails
 	size   atomic.Int64          // includes the pending sends being delivered
 	failed atomic.Int64          // pending sends that have failed; nothing enters until the window is empty
 }
 
 func newWindow[T, M, R any](op *sending[T, M, R], seq *Sequence) *sendWindow[T, M, R] {
 	w := &sendWindow[T, M, R]{op: op, out: seq.Child(), room: syncx.NewSignal(), tail: op.block(false)}
-	w.start, w.head = w.drain, w.tail
+	w.start, w.head, w.series = w.drain, w.tail, &w.first
 	w.head.stage.Store(awaited)
 	return w
 }
@@ -126,10 +128,14 @@ func (w *sendWindow[T, M, R]) awaitRoom(seq *Sequence, el *Element) (ok bool) {
 }
 
 // enter returns the sequence's next pending send, which must then be answered.
-func (w *sendWindow[T, M, R]) enter() *pendingSend[T, M, R] {
+func (w *sendWindow[T, M, R]) enter(el *Element) *pendingSend[T, M, R] {
 	p, size := w.tail, w.size.Add(1)
 	if size == 1 {
 		w.op.buffer.Begin()
+		// Every failure has been dealt with, but one may have halted the lane since el was admitted.
+		if w.series.Broken() && !w.out.Blocks(el) {
+			w.series = new(Series)
+		}
 	}
 	if p.first != nil {
 		p.next = w.op.block(size >= sendBlock)

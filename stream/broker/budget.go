@@ -32,6 +32,9 @@ func (b *Budget) Take(n int64) { b.taken.Add(n) }
 // Taken returns the sum of all that has been taken, whether or not it has been released.
 func (b *Budget) Taken() int64 { return b.taken.Load() }
 
+// Released returns the sum of all that has been released.
+func (b *Budget) Released() int64 { return b.released.Load() }
+
 // Release counts n fewer.
 func (b *Budget) Release(n int64) {
 	released := b.released.Add(n)

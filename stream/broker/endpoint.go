@@ -15,35 +15,39 @@ import (
 // NewEndpoint returns an endpoint that moves messages through a sender, after convert has
 // made them the sender's kind. destination is the endpoint's Destination method.
 //
-// Letters are sent without waiting for each other. One that fails with [ErrSharedRefusal] or
-// [ErrTooLarge] is sent again alone, with fewer diagnostics for as long as it is too large, and
-// new letters wait for that. So a sender that knows its size limit should fail a letter before
-// Send returns: no later letter can then overtake it.
+// Letters are sent without waiting for each other, in one [Series]. Those that fail with
+// [ErrSharedRefusal] or [ErrTooLarge] are sent again in their order, and new letters wait for
+// that. A letter that is too large even alone is sent with fewer and fewer diagnostics.
 func NewEndpoint[M, R any](sender Sender[M, R], convert func(alo.Message) M, destination func() delegate.Destination) delegate.Endpoint {
-	return &endpoint[M, R]{sender: sender, convert: convert, destination: destination}
+	return &endpoint[M, R]{sender: sender, convert: convert, destination: destination, series: new(Series)}
 }
 
 type endpoint[M, R any] struct {
 	sender      Sender[M, R]
 	convert     func(alo.Message) M
 	destination func() delegate.Destination
+	unanswered  Budget // counts the letters that are with the sender
 
-	count     atomic.Int64
-	pipelined Budget // the letters that await their first answer
-	setAside  Budget // the letters that are to be sent alone, or are being so
-
-	mu       sync.Mutex
-	aside    []*letter
-	draining bool
+	mu        sync.Mutex
+	count     int64
+	series    *Series
+	failed    []*letter
+	recovered chan struct{} // set from a failure until all the failed letters have been seen through
 }
 
 // letter is a message on its way to an endpoint.
 type letter struct {
-	number   int64
-	ctx      context.Context
-	message  alo.Message
-	done     func(error)
-	answered atomic.Bool
+	number  int64
+	ctx     context.Context
+	message alo.Message
+	done    func(error)
+	answers atomic.Int32 // counts its sends that have been answered
+	err     error        // of the last
+}
+
+// inconclusive reports whether the letter is to be sent again.
+func (l *letter) inconclusive() bool {
+	return errors.Is(l.err, ErrSharedRefusal) || errors.Is(l.err, ErrTooLarge)
 }
 
 func (e *endpoint[M, R]) Destination() delegate.Destination { return e.destination() }
@@ -51,69 +55,116 @@ func (e *endpoint[M, R]) Destination() delegate.Destination { return e.destinati
 func (e *endpoint[M, R]) Check(ctx context.Context) error { return e.sender.Check(ctx) }
 
 func (e *endpoint[M, R]) Send(ctx context.Context, m alo.Message, done func(error)) {
-	if err := e.setAside.WaitBelow(ctx, 1); err != nil {
+	l, converted := &letter{ctx: ctx, message: m, done: done}, e.convert(m)
+	series, err := e.admit(l)
+	if err != nil {
 		done(delegate.Unavailable(err))
 		return
 	}
-	l, converted := &letter{number: e.count.Add(1), ctx: ctx, message: m, done: done}, e.convert(m)
-	e.pipelined.Take(1)
-	e.sender.Send(ctx, converted, NewPromise(func(_ R, err error) {
-		if l.answered.Swap(true) {
+	e.send(l, converted, series)
+}
+
+// admit numbers a new letter, once no earlier one is waiting to be sent again.
+func (e *endpoint[M, R]) admit(l *letter) (*Series, error) {
+	for {
+		e.mu.Lock()
+		series, recovered := e.series, e.recovered
+		if recovered == nil {
+			l.number, e.count = e.count, e.count+1
+			e.unanswered.Take(1)
+		}
+		e.mu.Unlock()
+		if recovered == nil {
+			return series, nil
+		}
+		select {
+		case <-recovered:
+		case <-l.ctx.Done():
+			return nil, l.ctx.Err()
+		}
+	}
+}
+
+// send sends a letter that has been counted as unanswered.
+func (e *endpoint[M, R]) send(l *letter, converted M, series *Series) {
+	before := l.answers.Load()
+	e.sender.Send(l.ctx, converted, NewPromise(func(_ R, err error) {
+		if !l.answers.CompareAndSwap(before, before+1) {
 			return
 		}
-		defer e.pipelined.Release(1)
-		if errors.Is(err, ErrSharedRefusal) || errors.Is(err, ErrTooLarge) {
-			e.putAside(l)
-		} else {
+		defer e.unanswered.Release(1)
+		if l.err = err; err != nil {
+			e.noteFailure(l)
+		}
+		if !l.inconclusive() {
 			l.done(err)
 		}
-	}))
+	}).In(series))
 }
 
-func (e *endpoint[M, R]) putAside(l *letter) {
-	e.setAside.Take(1)
+func (e *endpoint[M, R]) noteFailure(l *letter) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.aside = append(e.aside, l)
-	if !e.draining {
-		e.draining = true
-		go e.drain()
+	e.failed = append(e.failed, l)
+	if e.recovered == nil {
+		e.recovered = make(chan struct{})
+		go e.recover()
 	}
 }
 
-// drain sends the letters that were set aside, in their original order.
-func (e *endpoint[M, R]) drain() {
-	for more := true; more; {
-		// An earlier letter that is still on its way may yet be set aside too.
-		_ = e.pipelined.WaitBelow(context.Background(), 1)
-		e.mu.Lock()
-		letters := e.aside
-		e.aside = nil
-		e.mu.Unlock()
-		slices.SortFunc(letters, func(a, b *letter) int { return cmp.Compare(a.number, b.number) })
-		e.sendEachAlone(letters)
-		e.mu.Lock()
-		more = len(e.aside) > 0
-		e.draining = more
-		e.mu.Unlock()
-		e.setAside.Release(int64(len(letters)))
-	}
+// awaitFailed waits until every letter has its answer, and returns the failed ones in their order.
+func (e *endpoint[M, R]) awaitFailed() []*letter {
+	_ = e.unanswered.WaitBelow(context.Background(), 1)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	letters := e.failed
+	e.failed = nil
+	slices.SortFunc(letters, func(a, b *letter) int { return cmp.Compare(a.number, b.number) })
+	return letters
 }
 
-// sendEachAlone stops at an outage, and fails the remaining letters with it. Otherwise each
-// would take as long to find the outage, or would overtake the letter before it.
-func (e *endpoint[M, R]) sendEachAlone(letters []*letter) {
+// recover sends the failed letters again in groups. A group doubles after a success and halves
+// after a failure, so a culprit soon ends up alone. At an outage it fails the remaining letters
+// with it. Otherwise each would take as long to find the outage, or would overtake the letter before it.
+func (e *endpoint[M, R]) recover() {
 	var outage error
-	for _, l := range letters {
-		err := outage
-		if err == nil {
-			err = e.sendAlone(l)
+	for letters, group := e.awaitFailed(), 1; len(letters) > 0; {
+		l := letters[0]
+		switch {
+		case !l.inconclusive(): // it has had its answer
+		case outage != nil:
+			l.done(outage)
+		case group > 1:
+			letters, group = e.resend(letters, group)
+			continue
+		default:
+			l.err, group = e.sendAlone(l), 2
+			l.done(l.err)
 		}
-		if !errors.Is(err, delegate.ErrBadData) && l.ctx.Err() == nil {
-			outage = err
+		if outage == nil && !errors.Is(l.err, delegate.ErrBadData) && l.ctx.Err() == nil {
+			outage = l.err
 		}
-		l.done(err)
+		letters = letters[1:]
 	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	close(e.recovered)
+	e.series, e.recovered = new(Series), nil
+}
+
+// resend sends a group of the first letters. It returns the letters that are left, and the size of the next group.
+func (e *endpoint[M, R]) resend(letters []*letter, group int) ([]*letter, int) {
+	series, sent := new(Series), 0
+	for ; sent < min(group, len(letters)) && letters[sent].inconclusive() && !series.Broken(); sent++ {
+		e.unanswered.Take(1)
+		e.send(letters[sent], e.convert(letters[sent].message), series)
+	}
+	failed := e.awaitFailed()
+	left := letters[sent-len(failed):]
+	if copy(left, failed) > 0 {
+		return left, sent / 2
+	}
+	return left, 2 * sent
 }
 
 func (e *endpoint[M, R]) sendAlone(l *letter) error {

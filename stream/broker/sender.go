@@ -11,6 +11,10 @@ import (
 // and only the verdict on one that was sent alone counts.
 var ErrSharedRefusal = engine.ErrSharedRefusal
 
+// ErrUnsent is the error of a message that was kept back because its [Series] is broken. It
+// matches [ErrSharedRefusal], so the message is sent again in its turn.
+var ErrUnsent = engine.ErrUnsent
+
 // Sender is a broker's side of stream.Send. It sends messages of type M, and its confirmations
 // are of type R. It is used concurrently, and adds the headers of alo.Propagated.
 //
@@ -21,8 +25,8 @@ type Sender[M, R any] interface {
 	Check(ctx context.Context) error
 
 	// Send starts sending m, and resolves the promise, from any goroutine, when the broker has
-	// confirmed or refused it. Messages keep the order of the calls. Send may block while too
-	// much is in flight, until ctx ends.
+	// confirmed or refused it. Messages keep the order of the calls, and through failures too if
+	// the sender heeds the promise's Series. Send may block while too much is in flight, until ctx ends.
 	Send(ctx context.Context, m M, promise Promise[R])
 
 	// SendAlone sends m and waits for a verdict that is about m alone, or until ctx ends.
@@ -32,15 +36,28 @@ type Sender[M, R any] interface {
 	Address(m M) Address
 }
 
-// Promise takes the broker's answer to one send. Its one method,
+// Promise takes the broker's answer to one send. Its methods are:
 //
-//	Resolve(result R, err error)
+//	Resolve(result R, err error) // gives the answer, and breaks the series if that is an error
+//	Series() *Series             // nil if the send is in no series
+//	In(*Series) Promise[R]       // the same promise, in the given series
 //
-// does not block. The stream counts only the first call, so a sender may answer for its own
+// Resolve does not block. The stream counts only its first call, so a sender may answer for its own
 // timeout and then pass on the broker's late answer too. A Promise is a small value, and costs no allocation.
 type Promise[R any] = engine.Promise[R]
 
+// Series stands for sends that must arrive in order, such as those of one lane. The first failure
+// breaks it for good, and what is sent again goes in a new series. Its methods are:
+//
+//	Broken() bool // a send of the series has failed
+//	Break()       // says so before that send's promise is resolved
+//
+// A sender keeps order through a failure by failing the unwritten messages of a broken series with
+// [ErrUnsent]. The zero value is ready, a nil *Series never breaks, and both are safe for concurrent use.
+type Series = engine.Series
+
 // NewPromise returns a promise that calls f with each answer, for a sender that is built on another.
+// Such a sender puts it in the series of the promise that it was given.
 func NewPromise[R any](f func(R, error)) Promise[R] { return engine.NewPromise(f) }
 
 // Address is where a message goes.

@@ -44,6 +44,9 @@ const (
 // DefaultConnectTimeout is the default of kafka.Config.ConnectTimeout.
 const DefaultConnectTimeout = 5 * time.Second
 
+// LargestSize is the most bytes that franz-go allows for a batch, a request or a response.
+const LargestSize = 1 << 30
+
 const defaultDeliveryTimeout = 2 * time.Minute
 
 // refusals lists the franz-go options that must keep their defaults.
@@ -74,6 +77,7 @@ type Options struct {
 
 	// What Aloe has to know of the user's options.
 	Partitioner      kgo.Partitioner
+	MaxBatchBytes    func(topic string) int32 // LargestSize unless the user has set it
 	DefaultTopic     string
 	DeliveryTimeout  time.Duration
 	RebalanceTimeout time.Duration
@@ -125,7 +129,7 @@ func (o *Options) inspect() error {
 		return fault.ConfigError("%w", err)
 	}
 	defer plain.Close()
-	limits := []kgo.Opt{kgo.BrokerMaxReadBytes(1 << 30), kgo.BrokerMaxWriteBytes(1 << 30)}
+	limits := []kgo.Opt{kgo.BrokerMaxReadBytes(LargestSize), kgo.BrokerMaxWriteBytes(LargestSize), kgo.ProducerBatchMaxBytes(LargestSize)}
 	probe, err := kgo.NewClient(slices.Concat(offline, limits, o.Producer, o.Consumer)...)
 	if err != nil {
 		return fault.ConfigError("%w", err)
@@ -137,6 +141,7 @@ func (o *Options) inspect() error {
 		}
 	}
 	o.Partitioner, _ = probe.OptValue(kgo.RecordPartitioner).(kgo.Partitioner)
+	o.MaxBatchBytes, _ = probe.OptValue(kgo.ProducerBatchMaxBytesFn).(func(string) int32)
 	o.DefaultTopic, _ = probe.OptValue(kgo.DefaultProduceTopic).(string)
 	o.DeliveryTimeout, _ = probe.OptValue(kgo.RecordDeliveryTimeout).(time.Duration)
 	o.DeliveryTimeout = cmp.Or(o.DeliveryTimeout, defaultDeliveryTimeout)

@@ -2,14 +2,12 @@ package lease
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/stream/broker"
@@ -70,7 +68,7 @@ func (f *Fence) Options(common []kgo.Opt) ([]kgo.Opt, error) {
 		return nil, err
 	}
 	defer plain.Close()
-	dial := plain.OptValue(kgo.Dialer).(func(context.Context, string, string) (net.Conn, error))
+	dial := plain.OptValue(kgo.Dialer).(cluster.Dialer)
 	return []kgo.Opt{kgo.DialTLSConfig(nil), kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
 		if err != nil {
@@ -85,9 +83,8 @@ type fencedConn struct {
 	fence *Fence
 }
 
-// Write gets one whole request, which begins with its size and its key.
 func (c fencedConn) Write(request []byte) (int, error) {
-	if len(request) >= 6 && kmsg.Key(binary.BigEndian.Uint16(request[4:])) == kmsg.Produce && !c.fence.open() {
+	if cluster.IsProduce(request) && !c.fence.open() {
 		return 0, net.ErrClosed
 	}
 	return c.Conn.Write(request)

@@ -33,7 +33,7 @@ func (s chunkSender) Send(ctx context.Context, chunks []*kgo.Record, done broker
 		if !verdict.expect() {
 			break
 		}
-		s.pipeline.Send(ctx, chunk, broker.NewPromise(verdict.resolve))
+		s.pipeline.Send(ctx, chunk, broker.NewPromise(verdict.resolve).In(done.Series()))
 	}
 	verdict.release()
 }

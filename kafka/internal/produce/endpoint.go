@@ -49,10 +49,10 @@ func (s letterSender) Send(ctx context.Context, r *kgo.Record, done broker.Promi
 		done.Resolve(Result{}, broker.ErrTooLarge)
 		return
 	}
-	p.send(broker.NewPromise(func(result Result, err error) {
+	p.send(ctx, broker.NewPromise(func(result Result, err error) {
 		if err != nil && inconclusive(err) {
 			err = broker.ErrSharedRefusal
 		}
 		done.Resolve(result, err)
-	}))
+	}).In(done.Series()))
 }

@@ -21,11 +21,14 @@ import (
 // pendingSend is a record on its way to the broker. It holds the copy that franz-go gets, since
 // franz-go writes to the record that it is given.
 type pendingSend struct {
-	sender  *Sender
-	slab    *sendSlab                // nil if this is not reused
-	promise func(*kgo.Record, error) // resolve, bound once
+	record kgo.Record // comes first, for pendingSendOf
 
-	record kgo.Record
+	sender     *Sender
+	slab       *sendSlab                // nil if this is not reused
+	promise    func(*kgo.Record, error) // resolve, bound once
+	placements atomic.Uint32            // counts, over all uses, the records that were placed or failed before that
+
+	place  place
 	expiry context.Context
 	client *producerClient
 	topic  *topic
@@ -139,50 +142,29 @@ func (s *Sender) expiry(now time.Time) context.Context {
 	return c.expiry
 }
 
-func (p *pendingSend) send(done broker.Promise[Result]) {
-	p.done = done
-	p.client.Produce(p.expiry, &p.record, p.promise)
-}
-
-// sendAndWait sends without lingering. It calls released once the client is done with the record. If
-// ctx ends first, that is after sendAndWait has returned.
-func (p *pendingSend) sendAndWait(ctx context.Context, released func()) (Result, error) {
-	var (
-		sender, name = p.sender, p.topic.name // p is reused once it is resolved
-		result       Result
-		failure      error
-		finished     = make(chan struct{})
-	)
-	p.done = broker.NewPromise(func(r Result, err error) { result, failure = r, err })
+// sendAndWait sends without lingering. If ctx ends first, the client keeps the record.
+func (p *pendingSend) sendAndWait(ctx context.Context) error {
+	sender, name := p.sender, p.topic.name // p is reused once it is resolved
 	if err := ctx.Err(); err != nil {
 		p.discard()
-		released()
-		return Result{}, sender.mark(err)
+		return sender.mark(err)
 	}
-	go func() {
-		defer close(finished)
-		if p.alone { // it has no neighbours for its own context to fail
-			var cancel context.CancelFunc
-			p.expiry, cancel = context.WithTimeout(ctx, p.sender.DeliveryTimeout)
-			defer cancel()
-		}
-		p.resolve(&p.record, p.client.ProduceSync(p.expiry, &p.record).FirstErr())
-		released()
-	}()
+	answer := make(chan error, 1)
+	p.done = broker.NewPromise(func(_ Result, err error) { answer <- err })
+	go func() { p.resolve(&p.record, p.client.ProduceSync(p.expiry, &p.record).FirstErr()) }()
 	select {
-	case <-finished:
-		if failure == nil { // franz-go calls writeLog later, and the next send may fail before that
-			sender.history.Note(fault.TheTopic(name))
-		}
-		return result, failure
+	case err := <-answer:
+		sender.noteResult(name, err)
+		return err
 	case <-ctx.Done():
-		return Result{}, sender.mark(ctx.Err())
+		return sender.mark(ctx.Err())
 	}
 }
 
 func (p *pendingSend) resolve(r *kgo.Record, err error) {
 	done, result := p.done, Result{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}
-	if err != nil {
+	if p.topic.order.answered(p, err); err != nil {
+		p.topic.pace.failed.Add(p.bytes)
 		result, err = Result{}, p.refused(err)
 	}
 	p.discard()
@@ -191,6 +173,7 @@ func (p *pendingSend) resolve(r *kgo.Record, err error) {
 
 func (p *pendingSend) discard() {
 	p.topic.inFlight.Release(p.bytes)
+	p.place = place{}
 	if p.slab == nil {
 		return
 	}

@@ -25,11 +25,10 @@ var errRenewed = fmt.Errorf("%w: the sender replaced its client", broker.ErrShar
 // made again. Purging the topic from it is not safe: that restarts the sequence numbers under the
 // same producer ID, and a broker that knows them takes new records for duplicates and drops them.
 type producer struct {
-	alive    context.Context // ends when the sender is closed
-	options  []kgo.Opt
-	current  atomic.Pointer[producerClient]
-	renewals atomic.Int64  // counts the clients that have been closed
-	turn     chan struct{} // a lock that is held across requests, during which virtual time must pass
+	alive   context.Context // ends when the sender is closed
+	options func() []kgo.Opt
+	current atomic.Pointer[producerClient]
+	turn    chan struct{} // a lock that is held across requests, during which virtual time must pass
 }
 
 type producerClient struct {
@@ -38,7 +37,7 @@ type producerClient struct {
 	closed atomic.Bool // it is being closed, which fails whatever it still has
 }
 
-func newProducer(alive context.Context, options []kgo.Opt) *producer {
+func newProducer(alive context.Context, options func() []kgo.Opt) *producer {
 	return &producer{alive: alive, options: options, turn: make(chan struct{}, 1)}
 }
 
@@ -58,7 +57,7 @@ func (p *producer) client(ctx context.Context) (*producerClient, error) {
 		return nil, stream.ErrSenderClosed
 	}
 	if p.current.Load() == nil {
-		client, err := cluster.NewClient(p.options)
+		client, err := cluster.NewClient(p.options())
 		if err != nil {
 			return nil, err
 		}
@@ -101,7 +100,8 @@ func (p *producer) renew() {
 	_ = c.Flush(ctx)
 	c.closed.Store(true)
 	c.Close()
-	p.renewals.Add(1)
+	// The series of the records that this has failed must be broken before a new client takes any.
+	_ = c.Flush(p.alive)
 }
 
 // close must follow the end of alive, after which every client counts as stale and none is made.

@@ -51,6 +51,8 @@ func (p *pendingSend) refused(err error) error {
 	switch {
 	case !p.alone && (errors.Is(err, kgo.ErrAborting) || p.sender.fence.InRecall()):
 		err = lease.ErrRecalled
+	case errors.Is(err, broker.ErrUnsent):
+		return err
 	case p.client.closed.Load() && errors.Is(err, kgo.ErrClientClosed):
 		err = errRenewed
 	case errors.Is(err, context.DeadlineExceeded):
@@ -68,6 +70,7 @@ func (p *pendingSend) refused(err error) error {
 func (p *pendingSend) assignFault(err error) error {
 	rule := fault.Classify(err)
 	prepareRecovery(p.client, p.topic, rule)
+	p.topic.batchLimit.noteRefusal(err)
 	partition, missing := fault.MissingPartition(err)
 	switch {
 	case rule.Kind != fault.Record && !missing:

@@ -3,7 +3,6 @@ package produce
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"slices"
 	"sync"
@@ -30,17 +29,18 @@ type Result = struct {
 type Sender struct {
 	*cluster.Options
 	pipelined *producer
-	unbatched *producer // sends records alone
+	unbatched *producer // serves sendAlone
 	// Records travel under these two, since franz-go lets one record's context fail its
 	// neighbours. The second marks a record that names its partition.
-	ctx, pinned context.Context
-	cancel      context.CancelFunc
-	closing     atomic.Bool
-	fence       lease.Fence
-	roundTrip   roundTrip
-	history     fault.History
-	connections connectionErrors
-	recycle     bool // no hook of the user's can be holding a sent record
+	ctx, pinned  context.Context
+	cancel       context.CancelFunc
+	closing      atomic.Bool
+	fence        lease.Fence
+	roundTrip    roundTrip
+	requestLimit requestLimit
+	history      fault.History
+	connections  connectionErrors
+	recycle      bool // no hook of the user's can be holding a sent record
 
 	openSlabs, emptySlabs sync.Pool
 	discoveries           singleflight.Group // of topics
@@ -59,47 +59,82 @@ func NewSender(o *cluster.Options) (*Sender, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Only a client knows the values of the user's options.
+	plain, err := cluster.NewClient(o.Common, fenced, []kgo.Opt{kgo.ProducerBatchMaxBytesFn(func(string) int32 { return minBatchBytes })})
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Close()
+	largest, dial := plain.OptValue(kgo.BrokerMaxWriteBytes).(int32), plain.OptValue(kgo.Dialer).(cluster.Dialer)
+	s.recycle = !seesSentRecords(plain)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.pinned = record.Pin(s.ctx)
-	s.pipelined = newProducer(s.ctx, s.producerOptions(s.batchBytes, append(fenced, kgo.WithHooks(&s.roundTrip))...))
-	client, err := s.pipelined.client(s.ctx)
-	if err != nil {
+	s.requestLimit.bytes.Store(largest)
+	s.requestLimit.lowered = func() {
+		s.pipelined.markStale()
+		go s.pipelined.renew()
+	}
+	s.pipelined = newProducer(s.ctx, func() []kgo.Opt { return s.pipelinedOptions(dial) })
+	// This one leaves it to the broker to judge a record's size, after compression.
+	s.unbatched = newProducer(s.ctx, func() []kgo.Opt {
+		return append(s.producerOptions(fenced...), kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(largest))
+	})
+	if _, err := s.pipelined.client(s.ctx); err != nil {
 		s.cancel()
 		return nil, err
 	}
-	s.recycle = !seesSentRecords(client.Client)
-	// This one leaves it to the broker to judge a record's size, after compression.
-	largest, _ := client.OptValue(kgo.BrokerMaxWriteBytes).(int32)
-	alone := slices.Concat(fenced, []kgo.Opt{kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(largest)})
-	s.unbatched = newProducer(s.ctx, s.producerOptions(func(string) int32 { return largest }, alone...))
 	s.fence.Abort = func() {
 		_ = s.pipelined.request(s.ctx, func(c *producerClient) error { return c.AbortBufferedRecords(s.ctx) })
 	}
 	return s, nil
 }
 
-func (s *Sender) producerOptions(batchBytes func(topic string) int32, overrides ...kgo.Opt) []kgo.Opt {
+// producerOptions returns the options that both clients have, and then more.
+func (s *Sender) producerOptions(more ...kgo.Opt) []kgo.Opt {
 	return slices.Concat(s.Common, []kgo.Opt{
-		kgo.ProducerBatchMaxBytesFn(batchBytes),
 		kgo.MaxBufferedRecords(math.MaxInt32), // each topic has its own limit
-		// Without this the timeout never fires for a batch that has been written once.
+		// Without this the timeout never fires for a batch that has been written once, and
+		// franz-go does not always ask a record's context before it writes.
 		kgo.AllowIdempotentProduceCancellation(),
-		// A dying broker closes new connections too. That must not fail records, which
-		// later ones would then overtake.
+		// A dying broker closes new connections too, which must not fail records.
 		kgo.AlwaysRetryEOF(),
-		kgo.WithHooks(&s.connections, writeLog{&s.history}),
+		kgo.WithHooks(&s.connections, writeLog{s}),
 	}, s.Producer, []kgo.Opt{
 		kgo.RecordPartitioner(partitioner{s.Partitioner}),
 		kgo.RecordDeliveryTimeout(0), // see sharedDeadline
-	}, overrides)
+	}, more)
+}
+
+func (s *Sender) pipelinedOptions(dial cluster.Dialer) []kgo.Opt {
+	requestBytes := s.requestLimit.bytes.Load()
+	options := s.producerOptions(
+		kgo.DialTLSConfig(nil), s.requestLimit.watch(dial), kgo.BrokerMaxWriteBytes(requestBytes),
+		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 { return min(s.batchBytes(topic), s.MaxBatchBytes(topic), requestBytes) }),
+		kgo.WithHooks(&s.roundTrip, &s.requestLimit, placer{}),
+	)
+	if s.recycle {
+		return options
+	}
+	return slices.Insert(options, 0, kgo.WithHooks(contextRestorer{}))
 }
 
 // writeLog notes that a topic works, once for each batch that it takes.
-type writeLog struct{ *fault.History }
+type writeLog struct{ sender *Sender }
 
 // OnProduceBatchWritten implements kgo.HookProduceBatchWritten.
-func (l writeLog) OnProduceBatchWritten(_ kgo.BrokerMetadata, topic string, _ int32, _ kgo.ProduceBatchMetrics) {
-	l.Note(fault.TheTopic(topic))
+func (l writeLog) OnProduceBatchWritten(_ kgo.BrokerMetadata, name string, _ int32, batch kgo.ProduceBatchMetrics) {
+	l.sender.history.Note(fault.TheTopic(name))
+	if t, ok := l.sender.topics.Load(name); ok {
+		t.(*topic).batchLimit.noteTaken(batch.CompressedBytes)
+	}
+}
+
+// noteResult notes the answer to a send that somebody waits for. franz-go calls writeLog later,
+// and the next send may fail before that.
+func (s *Sender) noteResult(topic string, err error) {
+	if err == nil {
+		s.history.Note(fault.TheTopic(topic))
+	}
 }
 
 // Close waits for the pending sends, fails those that take too long, and disconnects.
@@ -123,44 +158,10 @@ func (s *Sender) SendRecord(ctx context.Context, r *kgo.Record) error {
 	if err != nil {
 		return s.mark(err)
 	}
-	if _, err = p.sendAndWait(ctx, func() {}); inconclusive(err) {
+	if err = p.sendAndWait(ctx); inconclusive(err) {
 		_, err = s.sendAlone(ctx, r, anyRecords)
 	}
 	return err
 }
 
 func (s *Sender) topicOf(r *kgo.Record) string { return cmp.Or(r.Topic, s.DefaultTopic) }
-
-// sendAlone sends a record in a batch of its own, so that a refusal is about this record. If the
-// topic seems to have changed, it describes the topic again and tries once more.
-func (s *Sender) sendAlone(ctx context.Context, r *kgo.Record, c content) (Result, error) {
-	for refreshed := false; ; {
-		result, err := s.sendUnbatched(ctx, r, c)
-		switch pause, stale := staleTopic(err); {
-		case errors.Is(err, errRenewed):
-		case stale && !refreshed:
-			refreshed = true
-			broker.Sleep(ctx.Done(), pause)
-		default:
-			return result, err
-		}
-	}
-}
-
-// sendUnbatched sends a record in a batch of its own, through a client that has no other record
-// of its topic.
-func (s *Sender) sendUnbatched(ctx context.Context, r *kgo.Record, c content) (Result, error) {
-	p, err := s.prepare(ctx, s.unbatched, r, c)
-	if err != nil {
-		return Result{}, s.mark(err)
-	}
-	turn := p.topic.turn
-	select {
-	case turn <- struct{}{}:
-	case <-ctx.Done():
-		p.discard()
-		return Result{}, s.mark(ctx.Err())
-	}
-	p.alone = true
-	return p.sendAndWait(ctx, func() { <-turn })
-}

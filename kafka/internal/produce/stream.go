@@ -39,18 +39,15 @@ func (s pipeline) Check(ctx context.Context) error {
 }
 
 func (s pipeline) Send(ctx context.Context, r *kgo.Record, done broker.Promise[Result]) {
-	recalls, renewals := s.fence.RecallCount(), s.pipelined.renewals.Load()
+	recalls := s.fence.RecallCount()
 	switch p, err := s.prepare(ctx, s.pipelined, r, s.content); {
 	case err != nil:
 		done.Resolve(Result{}, s.mark(err))
 	case s.fence.RecallCount() != recalls: // while it waited for room
 		p.discard()
 		done.Resolve(Result{}, lease.ErrRecalled)
-	case s.pipelined.renewals.Load() != renewals: // it would overtake what the old client has failed
-		p.discard()
-		done.Resolve(Result{}, errRenewed)
 	default:
-		p.send(done)
+		p.send(ctx, done)
 	}
 }
 

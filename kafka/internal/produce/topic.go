@@ -19,13 +19,8 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 )
 
-const (
-	// defaultBatchBytes is for a topic whose configuration the client may not read.
-	defaultBatchBytes = 1_000_012
-	minBatchBytes     = 512 // franz-go's least
-	// creationWait is how long a broker may take to create a topic on demand.
-	creationWait = 5 * time.Second
-)
+// creationWait is how long a broker may take to create a topic on demand.
+const creationWait = 5 * time.Second
 
 // content says what is sent to a topic, if it is something that compaction would destroy.
 type content string
@@ -40,10 +35,13 @@ const (
 type topic struct {
 	name        string
 	description atomic.Pointer[description]
-	outdated    atomic.Bool   // a send has failed, so the next one describes the topic again
-	turn        chan struct{} // held by the record that is being sent alone
-	flushedAt   atomic.Int64  // the bytes sent when lingering was last cut short
+	outdated    atomic.Bool  // a send has failed, so the next one describes the topic again
+	flushedAt   atomic.Int64 // the bytes sent when lingering was last cut short
+	pace        pace
 	inFlight    broker.Budget
+	order       order
+	trials      trialQueue
+	batchLimit  batchLimit
 
 	mu             sync.Mutex
 	mostPartitions int       // that it had before it was made again with fewer
@@ -88,11 +86,13 @@ func (t *topic) update(next *description, worked time.Time) (changed bool) {
 	return *next != *old
 }
 
+// batchBytes returns the size of the largest batch that the topic takes and that fits in a request.
 func (s *Sender) batchBytes(name string) int32 {
+	limit := int32(defaultBatchBytes)
 	if t, ok := s.topics.Load(name); ok {
-		return t.(*topic).description.Load().batchBytes
+		limit = t.(*topic).description.Load().batchBytes
 	}
-	return defaultBatchBytes
+	return min(limit, s.requestLimit.bytes.Load())
 }
 
 // topic describes a topic on its first use, and again after a failure has put it in doubt.
@@ -151,7 +151,8 @@ func (s *Sender) refresh(ctx context.Context, name string) (*topic, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &topic{name: name, turn: make(chan struct{}, 1)}
+	t := &topic{name: name}
+	t.order.init()
 	t.description.Store(found)
 	known, _ := s.topics.LoadOrStore(name, t)
 	t = known.(*topic)
@@ -184,7 +185,7 @@ func (s *Sender) describe(ctx context.Context, client *kgo.Client, name string) 
 		return nil, err
 	}
 	s.cluster.Store(new(cluster.Identify(metadata)))
-	d := &description{batchBytes: defaultBatchBytes}
+	d := new(description)
 	for _, found := range metadata.Topics {
 		if err := cluster.CheckRight(found, kmsg.ACLOperationWrite); err != nil {
 			return nil, err
@@ -195,9 +196,15 @@ func (s *Sender) describe(ctx context.Context, client *kgo.Client, name string) 
 	if errors.Is(err, kgo.ErrClientClosed) {
 		return nil, fmt.Errorf("kafka: describe topic %q: %w", name, err)
 	}
-	if n, err := strconv.Atoi(configs[cluster.MaxMessageBytesKey]); err == nil {
-		d.batchBytes = int32(min(max(n, minBatchBytes), 1<<30))
+	limit, err := strconv.Atoi(configs[cluster.MaxMessageBytesKey])
+	if err != nil {
+		if limit = int(s.MaxBatchBytes(name)); limit == cluster.LargestSize {
+			limit = defaultBatchBytes
+		}
+		if known, ok := s.topics.Load(name); ok {
+			limit = known.(*topic).batchLimit.estimate(limit)
+		}
 	}
-	d.compacted = configs.Compacted()
+	d.batchBytes, d.compacted = int32(min(max(limit, minBatchBytes), cluster.LargestSize)), configs.Compacted()
 	return d, nil
 }

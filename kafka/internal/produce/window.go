@@ -30,6 +30,11 @@ const (
 	windowParts = 8
 	// roundTripMemory is how long a quick round trip counts for, at most twice over.
 	roundTripMemory = time.Second
+
+	// A window must also drain well within the delivery timeout, under a quota or on a slow network.
+	// So it holds no more than the topic has lately confirmed in a quarter of that time, and starts small.
+	timeoutParts  = 4
+	initialWindow = 256 << 10
 )
 
 // roundTrip measures the quickest recent produce request. A mean would include the time
@@ -65,19 +70,46 @@ func (r *roundTrip) window(partitions int) int64 {
 	return min(max(minWindow, forNetwork, int64(partitions)*windowPerPartition), maxWindow)
 }
 
+// pace measures how many bytes a topic confirms in a period. The zero value is ready.
+type pace struct {
+	bytes  atomic.Int64
+	failed atomic.Int64 // the bytes that have left the window unconfirmed
+
+	mu       sync.Mutex
+	since    time.Time // when this period began
+	before   int64     // the bytes confirmed by then
+	previous int64     // and those of the last period
+}
+
+// update takes the sum of all the bytes that have left the window.
+func (p *pace) update(released int64, period time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	confirmed := released - p.failed.Load()
+	if elapsed := time.Since(p.since); elapsed >= period {
+		p.previous = int64(float64(confirmed-p.before) * float64(period) / float64(elapsed))
+		p.since, p.before = time.Now(), confirmed
+	}
+	p.bytes.Store(max(p.previous, confirmed-p.before))
+}
+
+// window returns how much of the given window the pace allows.
+func (p *pace) window(most int64) int64 { return min(most, max(p.bytes.Load(), initialWindow)) }
+
 // awaitRoom returns once the topic can take another record.
 func (s *Sender) awaitRoom(ctx context.Context, t *topic) error {
-	window := s.roundTrip.window(t.description.Load().partitions)
-	part := window / windowParts
-	full := !t.inFlight.Below(window)
-	if sent := t.inFlight.Taken(); full || sent-t.flushedAt.Load() >= part {
-		t.flushedAt.Store(sent)
-		if c := s.pipelined.current.Load(); c != nil {
-			_ = c.Flush(wait.Ended) // ends the lingering
-		}
+	most := s.roundTrip.window(t.description.Load().partitions)
+	sent := t.inFlight.Taken()
+	if t.inFlight.Below(t.pace.window(most)) && sent-t.flushedAt.Load() < most/windowParts {
+		return nil
 	}
-	if full {
-		return t.inFlight.WaitBelow(ctx, window-part)
+	t.flushedAt.Store(sent)
+	if c := s.pipelined.current.Load(); c != nil {
+		_ = c.Flush(wait.Ended) // ends the lingering
+	}
+	t.pace.update(t.inFlight.Released(), s.DeliveryTimeout/timeoutParts)
+	if window := t.pace.window(most); !t.inFlight.Below(window) {
+		return t.inFlight.WaitBelow(ctx, window-window/windowParts)
 	}
 	return nil
 }
