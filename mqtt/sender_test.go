@@ -66,6 +66,18 @@ func TestRetriedSendLeavesTheTopicOnItsNewestMessage(t *testing.T) {
 	})
 }
 
+func TestQueuedSendsWaitForARefusedOne(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		r := start(t, mqtt.Send(stream.FromSeq(slices.Values(upTo(3))), newSender(t, s.config()), toOut).OnError(delegate.Retry(1)))
+		p := s.accept(terms(packets.Properties{ReceiveMaximum: new(uint16(1))}))
+		p.send(&packets.Puback{PacketID: p.heard()[0].PacketID(), ReasonCode: packets.PubackQuotaExceeded})
+		for _, want := range []string{"1", "2", "3"} {
+			assert.Equal(t, want, string(p.confirm(0).Payload))
+		}
+		require.NoError(t, r.wait())
+	})
+}
+
 func TestSendersHaveCleanSessionsOfTheirOwn(t *testing.T) {
 	scriptedBoth(t, func(t *testing.T, s *script) {
 		ids := map[string]bool{"client": true}

@@ -114,6 +114,11 @@ func (q *sendQueue) transmit() {
 			q.finish(s, context.Canceled)
 			continue
 		}
+		// Only the later messages can show whether a suspect is at fault, so they do not wait for one.
+		if s.Promise.Series().Broken() && len(q.suspects) == 0 {
+			q.finish(s, broker.ErrUnsent)
+			continue
+		}
 		if err := s.fit(q.conn.connack); err != nil {
 			q.finish(s, q.history.classify(s, err))
 			continue
@@ -180,6 +185,9 @@ func (s *PendingSend) fit(limits connack) error {
 
 // finish records the outcome of a send that is neither queued nor in flight any more.
 func (q *sendQueue) finish(s *PendingSend, err error) {
+	if err != nil {
+		s.Promise.Series().Break() // its promise is resolved only after more has been transmitted
+	}
 	s.result.Topic, s.err = s.Topic, sendError(s.Topic, err)
 	q.finished = append(q.finished, s)
 	q.bytes.Release(s.cost)
