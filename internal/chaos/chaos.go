@@ -180,9 +180,10 @@ func (r *run) process(ctx context.Context, fail context.CancelCauseFunc) bool {
 }
 
 func (r *run) setUp(ctx context.Context) (err error) {
-	for _, topic := range []string{topics.Input, topics.Output, topics.DeadLetters} {
+	for _, topic := range []string{topics.Input, topics.DeadLetters} {
 		err = errors.Join(err, r.CreateTopic(topic, partitions, nil))
 	}
+	err = errors.Join(err, testenv.CreateStrictTopic(r.Cluster, topics.Output, partitions))
 	err = errors.Join(err, r.access.SetPassword(ctx, user, password), r.access.Grant(ctx, user, rights...))
 	for range firstWorkers {
 		err = errors.Join(err, r.fleet.start())

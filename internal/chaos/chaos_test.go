@@ -123,4 +123,5 @@ func TestInputMix(t *testing.T) {
 	}
 	assert.InDelta(t, 200, counts["poison"], 50)
 	assert.InDelta(t, 400, counts[failsOnce], 50)
+	assert.InDelta(t, 20, counts[refused], 10)
 }

@@ -17,6 +17,7 @@ import (
 const (
 	good      = "good"
 	failsOnce = "fails-once"
+	refused   = check.Poison + "-for-the-output" // it passes every step, and the broker refuses its batch
 
 	// Keys end all through the run. If each lived to the end, later records would cover up
 	// every key that a fault had left on an old one.
@@ -49,11 +50,13 @@ func (f *feeder) next() *kgo.Record {
 	if f.random.IntN(recordsPerKey) == 0 {
 		f.keys[place]++
 	}
-	switch f.random.IntN(100) {
-	case 0:
+	switch n := f.random.IntN(1000); {
+	case n < 10:
 		kind = check.Poison
-	case 1, 2:
+	case n < 30:
 		kind = failsOnce
+	case n == 30:
+		kind = refused
 	}
 	return &kgo.Record{
 		Topic: topics.Input,

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/internal/chaos/check"
+	"github.com/aloestream/aloe/internal/testenv"
 )
 
 // toggle makes a fault of the output begin, or end.
@@ -48,7 +49,7 @@ func (r *run) setRevoked(ctx context.Context, revoked bool) error {
 // that a broker has confirmed reaches the checker, which has no loss to excuse.
 func (r *run) setDeleted(ctx context.Context, deleted bool) error {
 	if !deleted {
-		return r.CreateTopic(topics.Output, partitions, nil)
+		return testenv.CreateStrictTopic(r.Cluster, topics.Output, partitions)
 	}
 	if err := r.setRevoked(ctx, true); err != nil {
 		return err

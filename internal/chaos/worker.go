@@ -21,6 +21,7 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/chaos/check"
+	"github.com/aloestream/aloe/internal/testenv"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
 )
@@ -112,7 +113,7 @@ func (w *worker) ackEarly(ctx context.Context, valid stream.Stream[*kafka.Record
 	later := stream.ConcurrentByKey(stream.FromChannel(queue), poolSize, keyOf).Consume(w.work)
 	// Nobody would start this stream again, so it also outlasts an output that it has never reached.
 	retry := delegate.RetryForever().WithInterval(time.Second).ApplyTo(delegate.Is(delegate.ErrUnavailable, stream.ErrConfig))
-	sent := kafka.Send(later, sender, w.toOutput).OnError(retry)
+	sent := kafka.Send(later, sender, w.toOutput).OnError(retry, delegate.Skip())
 	go func() { _ = sent.Run(context.WithoutCancel(ctx), stream.WithObserver(w.witness)) }()
 	return valid.Consume(func(_ context.Context, r *kafka.Record) error {
 		queue <- r
@@ -163,5 +164,9 @@ func (w *worker) work(ctx context.Context, r *kafka.Record) error {
 
 func (w *worker) toOutput(r *kafka.Record) (*kafka.Record, error) {
 	writer := kgo.RecordHeader{Key: check.WriterHeader, Value: []byte(w.witness.writer().String())}
-	return &kafka.Record{Topic: topics.Output, Key: r.Key, Value: r.Value, Headers: []kgo.RecordHeader{writer}}, nil
+	out := &kafka.Record{Topic: topics.Output, Key: r.Key, Value: r.Value, Headers: []kgo.RecordHeader{writer}}
+	if kind, _ := parseValue(r.Value); kind == refused {
+		out.Timestamp = testenv.RefusedTimestamp()
+	}
+	return out, nil
 }
