@@ -50,7 +50,7 @@ func (w *world) assertInOrder(topic string, n int) (repeats int) {
 		}
 		newest[keyOf(r)] = max(newest[keyOf(r)], number)
 	}
-	assert.Equal(w, n, len(seen), "records that have arrived")
+	assert.Zero(w, n-len(seen), "records that are missing")
 	assert.Zero(w, overtaken, "records that first arrived after a later one of their key")
 	return repeats
 }

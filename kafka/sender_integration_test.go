@@ -47,7 +47,10 @@ func TestCRC32AgreesWithKcat(t *testing.T) {
 
 func TestABrokersRequestLimitAndQuota(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, testenv.NewApacheKafka(t, testenv.KafkaConfig{Properties: []string{"socket.request.max.bytes=300000"}}).Cluster())
+	w := newWorld(t, testenv.NewApacheKafka(t, testenv.KafkaConfig{Properties: []string{
+		"socket.request.max.bytes=300000",
+		"quota.window.num=2", // or the broker's own pauses of 11 s would outlast the test's short timeout
+	}}).Cluster())
 	w.assertRequestsShrink()
 
 	const clientID = "throttled"
@@ -57,5 +60,5 @@ func TestABrokersRequestLimitAndQuota(t *testing.T) {
 	}})
 	require.NoError(t, err)
 	require.NoError(t, altered[0].Err)
-	w.with(kgo.ClientID(clientID), kgo.BrokerMaxWriteBytes(1<<20), kgo.ProducerBatchMaxBytes(250_000)).assertWindowShrinks(w.topic(1))
+	w.with(kgo.ClientID(clientID), kgo.ProducerBatchMaxBytes(250_000)).assertWindowShrinks(w.topic(1))
 }

@@ -1,7 +1,6 @@
 package lease
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"sync"
@@ -69,13 +68,7 @@ func (f *Fence) Options(common []kgo.Opt) ([]kgo.Opt, error) {
 	}
 	defer plain.Close()
 	dial := plain.OptValue(kgo.Dialer).(cluster.Dialer)
-	return []kgo.Opt{kgo.DialTLSConfig(nil), kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return fencedConn{conn, f}, nil
-	})}, nil
+	return []kgo.Opt{kgo.DialTLSConfig(nil), kgo.Dialer(cluster.WrapConns(dial, func(conn net.Conn) net.Conn { return fencedConn{conn, f} }))}, nil
 }
 
 type fencedConn struct {

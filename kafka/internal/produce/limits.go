@@ -2,7 +2,6 @@ package produce
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -125,18 +124,8 @@ func (l *requestLimit) noteHangUp(size int) {
 	}
 }
 
-// watch returns the option that makes a client report its hang-ups. A hook would not do, since it
-// does not learn the size of a request that was cut short.
-func (l *requestLimit) watch(dial cluster.Dialer) kgo.Opt {
-	return kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return &watchedConn{Conn: conn, limit: l}, nil
-	})
-}
-
+// watchedConn reports hang-ups. A hook would not do, since it does not learn the size of a request
+// that was cut short.
 type watchedConn struct {
 	net.Conn
 	limit      *requestLimit

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -65,7 +66,8 @@ func NewSender(o *cluster.Options) (*Sender, error) {
 		return nil, err
 	}
 	defer plain.Close()
-	largest, dial := plain.OptValue(kgo.BrokerMaxWriteBytes).(int32), plain.OptValue(kgo.Dialer).(cluster.Dialer)
+	largest := plain.OptValue(kgo.BrokerMaxWriteBytes).(int32)
+	dial := cluster.WrapConns(plain.OptValue(kgo.Dialer).(cluster.Dialer), func(conn net.Conn) net.Conn { return mendingConn{conn} })
 	s.recycle = !seesSentRecords(plain)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.pinned = record.Pin(s.ctx)
@@ -77,7 +79,7 @@ func NewSender(o *cluster.Options) (*Sender, error) {
 	s.pipelined = newProducer(s.ctx, func() []kgo.Opt { return s.pipelinedOptions(dial) })
 	// This one leaves it to the broker to judge a record's size, after compression.
 	s.unbatched = newProducer(s.ctx, func() []kgo.Opt {
-		return append(s.producerOptions(fenced...), kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(largest))
+		return s.producerOptions(kgo.Dialer(dial), kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(largest))
 	})
 	if _, err := s.pipelined.client(s.ctx); err != nil {
 		s.cancel()
@@ -102,13 +104,15 @@ func (s *Sender) producerOptions(more ...kgo.Opt) []kgo.Opt {
 	}, s.Producer, []kgo.Opt{
 		kgo.RecordPartitioner(partitioner{s.Partitioner}),
 		kgo.RecordDeliveryTimeout(0), // see sharedDeadline
+		kgo.DialTLSConfig(nil),       // the sender's dialers have it
 	}, more)
 }
 
 func (s *Sender) pipelinedOptions(dial cluster.Dialer) []kgo.Opt {
 	requestBytes := s.requestLimit.bytes.Load()
 	options := s.producerOptions(
-		kgo.DialTLSConfig(nil), s.requestLimit.watch(dial), kgo.BrokerMaxWriteBytes(requestBytes),
+		kgo.Dialer(cluster.WrapConns(dial, func(conn net.Conn) net.Conn { return &watchedConn{Conn: conn, limit: &s.requestLimit} })),
+		kgo.BrokerMaxWriteBytes(requestBytes),
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 { return min(s.batchBytes(topic), s.MaxBatchBytes(topic), requestBytes) }),
 		kgo.WithHooks(&s.roundTrip, &s.requestLimit, placer{}),
 	)
