@@ -4,7 +4,6 @@ import (
 	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // codedError is a broker.CodedError. It adds no text.
@@ -17,13 +16,10 @@ func (e *codedError) ErrorType() string { return e.code }
 
 func (e *codedError) Unwrap() error { return e.error }
 
-// withCode lets telemetry name the error code of Kafka that err wraps, or its timeout.
+// withCode lets telemetry name the error code of Kafka that err wraps.
 func withCode(err error) error {
 	if refusal, ok := errors.AsType[*kerr.Error](err); ok {
 		return &codedError{err, refusal.Message}
-	}
-	if errors.Is(err, kgo.ErrRecordTimeout) {
-		return &codedError{err, "unconfirmed"}
 	}
 	return err
 }

@@ -1,7 +1,9 @@
 package group
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/fetch"
 	"github.com/aloestream/aloe/kafka/internal/progress"
 	"github.com/aloestream/aloe/stream/broker"
@@ -33,7 +36,9 @@ func (m *member) probe(ctx context.Context) {
 		attempt, cancel := context.WithTimeout(ctx, probeTimeout)
 		ends, err := m.ListOffsets(attempt, m.client, ids, cluster.AtEnd)
 		if len(ids) == 0 {
-			err = m.Reach(attempt, m.client)
+			if err = m.Reach(attempt, m.client); err == nil {
+				err = m.findCoordinator(attempt)
+			}
 		}
 		for _, p := range partitions {
 			if end, ok := ends[p.id]; ok {
@@ -49,6 +54,21 @@ func (m *member) probe(ctx context.Context) {
 			m.problems.set(fetchProblem, nil)
 		}
 	}
+}
+
+// findCoordinator returns the cluster's reason, if it has no coordinator for the group. franz-go
+// keeps asking in silence.
+func (m *member) findCoordinator(ctx context.Context) error {
+	request := kmsg.NewPtrFindCoordinatorRequest()
+	request.CoordinatorKey = m.Group
+	response, err := request.RequestWith(ctx, m.client)
+	if response != nil {
+		err = cmp.Or(kerr.ErrorForCode(response.ErrorCode), err)
+	}
+	if err != nil {
+		return fault.Explain(fmt.Sprintf("find the coordinator of group %q", m.Group), err)
+	}
+	return nil
 }
 
 // skipGap moves an idle partition over offsets at its end that hold no record, as compaction or a
@@ -90,6 +110,10 @@ func (m *member) gapEnd(ctx context.Context, id cluster.PartitionID, from int64,
 	if answer.ErrorCode == kerr.OffsetOutOfRange.Code && mayJump {
 		starts, _ := m.ListOffsets(ctx, m.client, []cluster.PartitionID{id}, cluster.AtStart)
 		return starts[id]
+	}
+	if refusal := kerr.ErrorForCode(answer.ErrorCode); kerr.IsRetriable(refusal) { // franz-go retries these in silence
+		m.fetchFailed.Store(true)
+		m.problems.set(fetchProblem, fault.Explain(fmt.Sprintf("fetch %v", id), refusal))
 	}
 	how := kgo.ProcessFetchPartitionOpts{Topic: id.Topic, Partition: id.Partition, Offset: from, KeepControlRecords: true}
 	if m.Isolation != 0 {
