@@ -26,6 +26,10 @@ type Limits struct {
 	// CrashLoop is how many subscriptions must fail, with no period of healthy running
 	// between them, for the stream to be crash-looping. The default is 3.
 	CrashLoop int
+	// FloodShare is the share of the last minute's messages that must have been moved or skipped
+	// for the stream to be degraded. Fewer than 10 such messages are never a flood. The default
+	// is 0.25, and more than 1 turns the check off.
+	FloodShare float64
 }
 
 func (l Limits) withDefaults() Limits {
@@ -33,12 +37,14 @@ func (l Limits) withDefaults() Limits {
 		SlowAfter:  cmp.Or(max(l.SlowAfter, 0), 10*time.Second),
 		StallAfter: cmp.Or(max(l.StallAfter, 0), time.Minute),
 		CrashLoop:  cmp.Or(max(l.CrashLoop, 0), 3),
+		FloodShare: cmp.Or(max(l.FloodShare, 0), 0.25),
 	}
 }
 
 // Health returns a handler that judges every stream and names whatever is stuck. It answers
 // 503 if any is stalled, crash-looping or failed, and otherwise 200: a degraded stream waits
-// for something that restarting the process would not mend.
+// for something that restarting the process would not mend. It is meant for people and alerts;
+// an orchestrator should ask [Readiness] and [Liveness].
 func Health(supervisor *stream.Supervisor, limits Limits) http.Handler {
 	limits = limits.withDefaults()
 	return readOnly(func(w http.ResponseWriter) {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -97,9 +98,9 @@ func TestAStepThatNeverReturnsIsNamedAndLoggedOnce(t *testing.T) {
 				<-ctx.Done()
 			}
 			return nil
-		})), stream.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		}, stream.Named("save"))), stream.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
 		time.Sleep(5*time.Minute + time.Second)
-		assert.Equal(t, []finding{{Kind: "unfinished", Topic: "source", Partition: new(3), Offset: new(1), Age: 300}},
+		assert.Equal(t, []finding{{Kind: "unfinished", Step: "save", Topic: "source", Partition: new(3), Offset: new(1), Age: 300}},
 			expect(t, s, unavailable, "stalled"))
 		assert.Equal(t, 1, strings.Count(log.String(), "partition=3 offset=1 age=1m0s"), log.String())
 	})
@@ -213,11 +214,54 @@ func TestFindingsAreBounded(t *testing.T) {
 	})
 }
 
+func TestAmongManyHeldElementsTheFindingsStayUseful(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source := streamtest.NewOpenSource("bad", "bad")
+		s := supervise(t, define(saving(source, errDown).OnError(delegate.Skip().WithBudget(1, time.Hour), delegate.Hold().WithInterval(20*time.Second))))
+		for lane := range int32(50) {
+			source.AddMessages(streamtest.Message[string]{Value: "bad", Lane: 1 + lane})
+			time.Sleep(time.Second)
+		}
+		found := expect(t, s, ok, "degraded")
+		require.Len(t, found, 20)
+		explained := slices.IndexFunc(found, func(f finding) bool { return f.Error == "" })
+		require.Positive(t, explained)
+		assert.Equal(t, "budget", found[explained].Kind, "it comes before the elements that only wait")
+		assert.False(t, slices.ContainsFunc(found[explained:], func(f finding) bool { return f.Error != "" }), found)
+
+		time.Sleep(time.Hour / 2) // by now every element has had its turn to probe, and has an error
+		found = expect(t, s, ok, "degraded")
+		require.Len(t, found, 20)
+		assert.NotEmpty(t, found[18].Error)
+		assert.Equal(t, "budget", found[19].Kind)
+	})
+}
+
+func TestAFloodOfDeadLettersDegradesUntilItEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source := streamtest.NewOpenSource[string]()
+		s := supervise(t, define(saving(source, errDown).OnError(delegate.MoveTo(streamtest.NewEndpoint("dlq")))))
+		add := func(good, bad int) {
+			source.Add(append(slices.Repeat([]string{"good"}, good), slices.Repeat([]string{"bad"}, bad)...)...)
+		}
+		add(0, 9)
+		assert.Empty(t, expect(t, s, ok, "ok"), "a handful is no flood")
+		add(100, 11)
+		assert.Empty(t, expect(t, s, ok, "ok"), "nor is a small share")
+		add(0, 80)
+		assert.Equal(t, []finding{{Kind: "flood", Count: 100, Of: 200}}, expect(t, s, ok, "degraded"))
+		assert.NotContains(t, get(streamhttp.Health(s, streamhttp.Limits{FloodShare: 0.6})).Body.String(), "flood")
+		time.Sleep(62 * time.Second)
+		assert.Empty(t, expect(t, s, ok, "idle"))
+	})
+}
+
 func TestStreamsListsTotalsAndLanes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := supervise(t, define(saving(streamtest.NewOpenSource("good", "bad"), errDown).OnError(delegate.Retry(2), delegate.Skip())))
 		assert.JSONEq(t, `[{"name": "orders", "state": "running", "since": "2000-01-01T00:00:00Z", "copies": [{"resubscriptions": 0,
-			"inputs": [{"system": "streamtest", "topic": "source", "received": 2, "processed": 1, "retried": 2, "skipped": 1, "moved": 0, "failed": 0, "abandoned": 0}],
+			"inputs": [{"system": "streamtest", "topic": "source", "received": 2, "processed": 1, "retried": 2, "skipped": 1, "moved": 0, "failed": 0, "abandoned": 0,
+				"failures": [{"step": "save", "fault": "unknown", "outcome": "skipped", "count": 1}, {"step": "save", "fault": "unknown", "outcome": "retried", "count": 2}]}],
 			"lanes": [{"topic": "source", "partition": 0, "offset": 2, "lag": 0, "in_flight": 0, "age_seconds": 0}]}]}]`,
 			get(streamhttp.Streams(s)).Body.String())
 	})

@@ -57,7 +57,7 @@ type finding struct {
 	Kind, Step, Policy, Topic, Error string
 	Partition, Offset                *int
 	Age                              float64 `json:"age_seconds"`
-	Attempts, Count                  int
+	Attempts, Count, Of              int
 }
 
 // expect checks the verdict and the status code, and returns the findings.

@@ -1,7 +1,6 @@
 package streamhttp
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,7 +15,7 @@ import (
 const (
 	idleAfter    = 10 * time.Second // with nothing received for this long, a stream is idle
 	budgetMemory = time.Minute      // a budget counts as spent for this long after it was passed over
-	maxFindings  = 20               // of one stream
+	minFlood     = 10               // messages given up in a minute; fewer are no flood, whatever their share
 	maxErrorText = 1024             // bytes
 )
 
@@ -55,6 +54,7 @@ type finding struct {
 	Age      float64 `json:"age_seconds,omitempty"`
 	Attempts int     `json:"attempts,omitempty"`
 	Count    int64   `json:"count,omitempty"`
+	Of       int64   `json:"of,omitempty"`
 	Error    string  `json:"error,omitempty"`
 
 	health health
@@ -90,22 +90,26 @@ func (l Limits) judge(s stream.DefinitionStatus) streamHealth {
 		found = append(found, failure("signal", degraded, s.SignalErr))
 	}
 	if age := time.Since(s.Since); s.State == stream.StateStarting && age >= l.SlowAfter {
-		outage := slices.ContainsFunc(s.Copies, func(c observe.Status) bool { return len(c.Problems) > 0 })
+		outage := slices.ContainsFunc(s.Copies, hasProblem)
 		found = append(found, finding{Kind: "starting", Age: seconds(age), health: l.byAge(age, outage)})
 	}
-	hung := !s.StoppingSince.IsZero() && time.Since(s.StoppingSince) >= l.StallAfter
+	hung := l.stopHangs(s)
 	if hung {
 		found = append(found, finding{Kind: "stopping", Age: seconds(time.Since(s.StoppingSince)), health: stalled})
 	}
+	found = append(found, l.flood(s.Copies)...)
 	active := false
 	for _, c := range s.Copies {
 		found = append(found, l.inspect(c)...)
 		active = active || time.Since(c.LastReceived) < idleAfter ||
 			slices.ContainsFunc(c.Lanes, func(lane observe.LaneStatus) bool { return lane.InFlight > 0 || lane.Lag > 0 })
 	}
-	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Or(cmp.Compare(b.health, a.health), cmp.Compare(b.Age, a.Age)) })
+	worst := healthy
+	for _, f := range found {
+		worst = max(worst, f.health)
+	}
 
-	h := streamHealth{Name: s.Name, State: s.State, Findings: found[:min(len(found), maxFindings)], Omitted: max(len(found)-maxFindings, 0)}
+	h := streamHealth{Name: s.Name, State: s.State, Findings: mostUseful(found), Omitted: max(len(found)-maxFindings, 0)}
 	switch {
 	case s.State == stream.StateFailed || s.State == stream.StateStopping && s.Err != nil:
 		h.Health = failed
@@ -115,12 +119,36 @@ func (l Limits) judge(s stream.DefinitionStatus) streamHealth {
 		h.Health = paused
 	case s.State == stream.StateStopping, s.State == stream.StateStopped && s.SignalErr == nil:
 		h.Health = stopped
-	case len(found) > 0 && found[0].health >= degraded:
-		h.Health = found[0].health
+	case worst >= degraded:
+		h.Health = worst
 	case !active && s.State == stream.StateRunning:
 		h.Health = idle
 	}
 	return h
+}
+
+func (l Limits) stopHangs(s stream.DefinitionStatus) bool {
+	return !s.StoppingSince.IsZero() && time.Since(s.StoppingSince) >= l.StallAfter
+}
+
+// flood returns a finding if the copies together give up too much of their input.
+func (l Limits) flood(copies []observe.Status) []finding {
+	f := finding{Kind: "flood", health: degraded}
+	for _, c := range copies {
+		f.Count += c.Recent.GivenUp
+		f.Of += c.Recent.Finished
+	}
+	if f.Count < minFlood || float64(f.Count) < l.FloodShare*float64(f.Of) {
+		return nil
+	}
+	return []finding{f}
+}
+
+func hasProblem(c observe.Status) bool { return len(c.Problems) > 0 }
+
+// inOutage reports whether every lane of a copy stands still, through no fault of the stream's.
+func inOutage(c observe.Status) bool {
+	return hasProblem(c) || slices.ContainsFunc(c.Troubles, func(t observe.Trouble) bool { return t.Held && !t.Aside })
 }
 
 // inspect returns the findings of one copy.
@@ -145,8 +173,7 @@ func (l Limits) inspect(c observe.Status) (found []finding) {
 		}
 	}
 
-	// In an outage every lane stands still, and through no fault of the stream's.
-	outage := len(c.Problems) > 0 || slices.ContainsFunc(c.Troubles, func(t observe.Trouble) bool { return t.Held && !t.Aside })
+	outage := inOutage(c)
 	for _, t := range c.Troubles {
 		age := time.Since(t.Since)
 		f := finding{
@@ -165,7 +192,7 @@ func (l Limits) inspect(c observe.Status) (found []finding) {
 			return isHead(t.Position, head) && l.byAge(time.Since(t.Since), outage) >= l.byAge(lane.Age, outage)
 		})
 		if h := l.byAge(lane.Age, outage); h >= degraded && !listed {
-			found = append(found, finding{Kind: "unfinished", place: placeOf(head), Age: seconds(lane.Age), health: h})
+			found = append(found, finding{Kind: "unfinished", Step: lane.Step, place: placeOf(head), Age: seconds(lane.Age), health: h})
 		}
 		// This is no fault in itself: the record may be on a retry topic, and not yet due.
 		if lane.Waiting >= l.SlowAfter && !c.Paused {

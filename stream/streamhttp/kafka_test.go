@@ -11,7 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
@@ -114,6 +117,32 @@ func TestKafkaLostBroker(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		assert.Empty(t, expect(t, s, ok, "idle"))
 	})
+}
+
+func TestKafkaMemberThatNeverGetsGoing(t *testing.T) {
+	for name, fault := range map[string]kfake.Fault{
+		"no coordinator":  {Keys: []kmsg.Key{kmsg.FindCoordinator}, Err: kerr.CoordinatorNotAvailable, Count: -1},
+		"fetches refused": {Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.KafkaStorageError, Count: -1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				k := newKafka(t)
+				k.produce(t, "waiting")
+				refusal := k.Fake().Fault(fault)
+				s := supervise(t, define(k.orders))
+				time.Sleep(7 * time.Second)
+				for range 100 {
+					time.Sleep(time.Second)
+					assert.Contains(t, expect(t, s, ok, "degraded")[0].Error, fault.Err.Message)
+					expectProbes(t, s, unavailable, ok)
+				}
+				refusal.Remove()
+				time.Sleep(time.Minute)
+				assert.Empty(t, expect(t, s, ok, "idle"))
+				expectProbes(t, s, ok, ok)
+			})
+		})
+	}
 }
 
 func TestKafkaPauseKeepsTheMembership(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // Streams returns a handler that lists every stream with its state, its totals since it was
@@ -47,6 +48,15 @@ type inputView struct {
 	Moved     int64  `json:"moved"`
 	Failed    int64  `json:"failed"`
 	Abandoned int64  `json:"abandoned"`
+
+	Failures []failureView `json:"failures,omitempty"`
+}
+
+type failureView struct {
+	Step    string        `json:"step,omitempty"`
+	Fault   observe.Fault `json:"fault"`
+	Outcome string        `json:"outcome"`
+	Count   int64         `json:"count"`
 }
 
 type laneView struct {
@@ -64,9 +74,13 @@ func viewOf(s stream.DefinitionStatus) streamView {
 	for _, c := range s.Copies {
 		v := copyView{Resubscriptions: c.Resubscriptions, LastError: text(c.LastError), Inputs: []inputView{}, Lanes: []laneView{}}
 		for _, in := range c.Inputs {
+			var failures []failureView
+			for _, f := range in.Failures {
+				failures = append(failures, failureView{f.Step, f.Fault, f.Outcome.String(), f.Count})
+			}
 			v.Inputs = append(v.Inputs, inputView{
 				System: in.System, Topic: in.Topic, Group: in.Group, Received: in.Received, Processed: in.Processed,
-				Retried: in.Retried, Skipped: in.Skipped, Moved: in.Moved, Failed: in.Failed, Abandoned: in.Abandoned,
+				Retried: in.Retried, Skipped: in.Skipped, Moved: in.Moved, Failed: in.Failed, Abandoned: in.Abandoned, Failures: failures,
 			})
 		}
 		for _, lane := range c.Lanes {

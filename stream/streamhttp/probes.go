@@ -1,0 +1,99 @@
+package streamhttp
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
+)
+
+// Readiness returns a handler that tells whether the process has taken up its work, as a rolling
+// deploy wants to know. It answers 503, with the reasons, while a stream is starting, restarting,
+// failed or unable to read from its broker, and while none is running or paused, as in a drain.
+func Readiness(supervisor *stream.Supervisor) http.Handler {
+	return probe(func() (reasons []string) {
+		working := false
+		for _, s := range supervisor.Status() {
+			switch s.State {
+			case stream.StateStarting, stream.StateRestarting, stream.StateFailed:
+				reasons = append(reasons, fmt.Sprintf("stream %s: its state is %s", s.Name, s.State))
+			case stream.StateRunning, stream.StatePaused:
+				working = true
+				if i := slices.IndexFunc(s.Copies, hasProblem); i >= 0 {
+					reasons = append(reasons, fmt.Sprintf("stream %s: %s", s.Name, text(s.Copies[i].Problems[0])))
+				}
+			}
+		}
+		if !working && reasons == nil {
+			return []string{"no stream is running"}
+		}
+		return reasons
+	})
+}
+
+// Liveness returns a handler that answers 503, with the reasons, only for what restarting the
+// process can cure: a step, a start or a stop that has hung for StallAfter, or a stream that has
+// ended with an error of unknown cause. It does not fail for an outage, an element that is being
+// retried or held, bad data, a mistake in the configuration, or a Stop policy.
+func Liveness(supervisor *stream.Supervisor, limits Limits) http.Handler {
+	limits = limits.withDefaults()
+	return probe(func() (reasons []string) {
+		for _, s := range supervisor.Status() {
+			if reason := limits.reasonToRestart(s); reason != "" {
+				reasons = append(reasons, fmt.Sprintf("stream %s: %s", s.Name, reason))
+			}
+		}
+		return reasons
+	})
+}
+
+// reasonToRestart returns "" if a restart would do the stream no good.
+func (l Limits) reasonToRestart(s stream.DefinitionStatus) string {
+	switch {
+	case s.State == stream.StateFailed && !outlastsRestart(s.Err):
+		return "it has failed: " + text(s.Err)
+	case l.stopHangs(s):
+		return "its stop hangs"
+	case s.Paused, s.State == stream.StateStopping: // a restart would undo what was asked for
+		return ""
+	case s.State == stream.StateStarting && time.Since(s.Since) >= l.StallAfter && !slices.ContainsFunc(s.Copies, hasProblem):
+		return "its start hangs"
+	}
+	for _, c := range s.Copies {
+		for _, lane := range c.Lanes {
+			if lane.Step == "" || lane.Age < l.StallAfter || inOutage(c) {
+				continue
+			}
+			// A step that is retrying or holding does return, with an error.
+			if !slices.ContainsFunc(c.Troubles, func(t observe.Trouble) bool { return t.Step == lane.Step }) {
+				return fmt.Sprintf("step %s hangs at %v", lane.Step, headOf(lane))
+			}
+		}
+	}
+	return ""
+}
+
+// outlastsRestart reports whether a new process would meet the same error.
+func outlastsRestart(err error) bool {
+	return slices.ContainsFunc([]error{stream.ErrConfig, stream.ErrStopped, delegate.ErrBadData, delegate.ErrUnavailable},
+		func(mark error) bool { return errors.Is(err, mark) })
+}
+
+// probe answers 200 if there is no reason not to.
+func probe(check func() (reasons []string)) http.Handler {
+	return readOnly(func(w http.ResponseWriter) {
+		reasons, code := check(), http.StatusOK
+		if len(reasons) > 0 {
+			code = http.StatusServiceUnavailable
+		}
+		respond(w, code, struct {
+			OK      bool     `json:"ok"`
+			Reasons []string `json:"reasons,omitempty"`
+		}{len(reasons) == 0, reasons})
+	})
+}
