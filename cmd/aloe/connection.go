@@ -85,24 +85,25 @@ func (c *connection) resolve() (brokers, error) {
 		*setting = cmp.Or(flag, *setting)
 	}
 	if b.PasswordFile != "" {
-		k.SASL.Password, err = readPassword(b.PasswordFile)
+		k.SASL.Password, err = readSecret("--sasl-password-file", "password", b.PasswordFile)
 	}
 	return b, err
 }
 
-func readPassword(name string) (string, error) {
+// readSecret returns the one line of the named file. Its errors mention the flag and the kind of secret.
+func readSecret(flag, kind, name string) (string, error) {
 	text, err := os.ReadFile(name)
 	if err == nil {
 		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	}
 	if err != nil {
-		return "", fmt.Errorf("--sasl-password-file: %w", err)
+		return "", fmt.Errorf("%s: %w", flag, err)
 	}
-	password := strings.TrimSpace(string(text))
-	if password == "" || strings.ContainsAny(password, "\r\n") {
-		return "", fmt.Errorf("--sasl-password-file: %s must hold the password alone, on one line", name)
+	secret := strings.TrimSpace(string(text))
+	if secret == "" || strings.ContainsAny(secret, "\r\n") {
+		return "", fmt.Errorf("%s: %s must hold the %s alone, on one line", flag, name, kind)
 	}
-	return password, nil
+	return secret, nil
 }
 
 func (c *connection) completeQueue(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {

@@ -3,7 +3,8 @@
 //	aloe dlq summary orders.dlq --brokers localhost:9092
 //	aloe dlq replay orders.dlq --brokers localhost:9092 --yes
 //
-// See "aloe dlq --help", and docs/dlq.md.
+// See "aloe dlq --help", and docs/dlq.md. "aloe evict" removes a stuck element from a running
+// service; see docs/operating.md.
 package main
 
 import (
@@ -77,6 +78,6 @@ func newRoot() *cobra.Command {
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		root.Version = info.Main.Version
 	}
-	root.AddCommand(newDLQ())
+	root.AddCommand(newDLQ(), newEvict())
 	return root
 }
