@@ -138,8 +138,10 @@ linters:
         telemetry:
           files:
             - "!${config-path}/stream/*{otel,telemetry}*/**"
+            - "!${config-path}/stream/service/**"
             - "!${config-path}/{bench,cmd,examples}/**"
             - "!$test"
           deny:
-            - {pkg: go.opentelemetry.io, desc: only the telemetry adapter links OpenTelemetry}
-            - {pkg: github.com/prometheus, desc: only the telemetry adapter links Prometheus}
+            - {pkg: go.opentelemetry.io, desc: only streamotel and service link OpenTelemetry}
+            - {pkg: github.com/prometheus, desc: only service links Prometheus}
+            - {pkg: github.com/aloestream/aloe/stream/service, desc: only programs import the service runner}

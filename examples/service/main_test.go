@@ -46,7 +46,7 @@ func TestServesThenDrainsOnSIGTERM(t *testing.T) {
 	log := bufio.NewReader(stderr)
 	first, err := log.ReadString('\n')
 	require.NoError(t, err)
-	_, url, found := strings.Cut(strings.TrimSpace(first), "url=")
+	_, address, found := strings.Cut(strings.TrimSpace(first), "address=")
 	require.True(t, found, first)
 	rest := make(chan []byte, 1)
 	go func() {
@@ -55,7 +55,7 @@ func TestServesThenDrainsOnSIGTERM(t *testing.T) {
 	}()
 
 	request := func(method, path, token string) (int, string) {
-		r, err := http.NewRequestWithContext(t.Context(), method, url+path, nil)
+		r, err := http.NewRequestWithContext(t.Context(), method, "http://"+address+path, nil)
 		require.NoError(t, err)
 		r.Header.Set("Authorization", "Bearer "+token)
 		response, err := http.DefaultClient.Do(r)
@@ -67,7 +67,7 @@ func TestServesThenDrainsOnSIGTERM(t *testing.T) {
 	}
 	for _, pattern := range []string{
 		`aloe_outcomes_total{aloe_outcome="processed",aloe_stream="shipping".*} [1-9]`,
-		`aloe_outcomes_total{aloe_outcome="moved",aloe_stream="pricing".*} [1-9]`,
+		`aloe_outcomes_total{aloe_fault="message",aloe_outcome="moved",aloe_step=".*price.*",aloe_stream="pricing".*} [1-9]`,
 		`aloe_definition_state{aloe_state="running",aloe_stream="pricing"} 1`,
 		`messaging_client_sent_messages_total{.*"orders.priced".*} [1-9]`,
 		`messaging_process_duration_seconds_count{.*} [1-9]`,

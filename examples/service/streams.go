@@ -100,22 +100,3 @@ func shippingOn(cluster kafka.Config) shippingConfig {
 		},
 	}
 }
-
-// placeOrders places 50 orders a second until ctx ends. One in 200 has no quantity.
-func placeOrders(ctx context.Context, cluster kafka.Config) error {
-	sender, err := kafka.NewSender(cluster)
-	if err != nil {
-		return err
-	}
-	defer sender.Close()
-	orders := stream.FromSeq(func(yield func(order) bool) {
-		for id := 0; yield(order{ID: id, Quantity: id % 200}); id++ {
-			time.Sleep(20 * time.Millisecond)
-		}
-	})
-	err = kafka.Send(orders, sender, kafka.Encode("orders", codec.ToJSON[order], order.key)).Run(ctx)
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
-}

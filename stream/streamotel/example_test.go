@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
@@ -26,4 +27,19 @@ func ExampleNew() {
 
 	fmt.Println(spans.Ended()[0].Name(), err)
 	// Output: process source <nil>
+}
+
+func ExampleNew_metrics() {
+	exporter := sdkmetric.NewManualReader()
+	var supervisor *stream.Supervisor // optional
+
+	observer, err := streamotel.New(streamotel.Config{
+		MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter)),
+		Supervisor:    supervisor,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(streamtest.NewSource("an order").Stream().Run(context.Background(), stream.WithObserver(observer)))
+	// Output: <nil>
 }
