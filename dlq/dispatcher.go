@@ -54,7 +54,9 @@ func newDispatcher(from store, r Replay) (_ *dispatcher, err error) {
 		d.cluster = t.cluster
 	}
 	if r.MQTT.URL != "" {
-		d.mqtt, err = mqtt.NewSender(r.MQTT)
+		config := r.MQTT
+		config.AssumeSubscribers = true // A replay leaves its letters where they are, so it can be repeated.
+		d.mqtt, err = mqtt.NewSender(config)
 	}
 	return d, err
 }

@@ -61,10 +61,16 @@ type Config struct {
 	URL string `env:"URL"`
 	// ClientID names the session in which the broker keeps a receiver's messages. Receive
 	// requires it: it must be the same after a restart, and differ between running receivers.
-	// A sender adds a random suffix to it.
+	// A sender adds a random suffix to it, unless SenderID is set.
 	ClientID string `env:"CLIENT_ID"`
+	// SenderID is the whole client ID of a sender, for a broker that allows only certain IDs.
+	// No other running client may have it. The broker keeps an empty session under it.
+	SenderID string `env:"SENDER_ID"`
 	// Version is the protocol. The default is V5.
 	Version Version `env:"VERSION"`
+	// AssumeSubscribers allows [Sender.Endpoint] on MQTT 3.1.1, where the broker confirms a message
+	// that nobody gets. By setting it you vouch that each such topic is allowed and always has a subscriber.
+	AssumeSubscribers bool `env:"ASSUME_SUBSCRIBERS"`
 
 	// Username and Password default to those in the URL, if any.
 	Username string `env:"USERNAME"`
@@ -158,6 +164,10 @@ func (c Config) resolve() (*session.Server, error) {
 		return nil, configError("Config.ConnectTimeout and Config.SendTimeout must not be negative")
 	case !legal(c.ClientID + session.SenderSuffix()):
 		return nil, configError("Config.ClientID %.100q %s", c.ClientID, illegalText)
+	case !legal(c.SenderID):
+		return nil, configError("Config.SenderID %.100q %s", c.SenderID, illegalText)
+	case c.SenderID != "" && c.SenderID == c.ClientID:
+		return nil, configError("Config.SenderID must differ from Config.ClientID, or the sender would displace the receiver")
 	case !legal(c.Username):
 		return nil, configError("Config.Username %s", illegalText)
 	case len(c.Password) > maxString:
@@ -171,7 +181,8 @@ func (c Config) resolve() (*session.Server, error) {
 	return &session.Server{
 		URL: u, Address: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), transport.port)),
 		Secure: transport.tls, WebSocket: transport.websocket, TLS: c.TLS, Dial: c.Dial,
-		V311: c.Version == V311, ClientID: c.ClientID, Username: c.Username, Password: c.Password,
+		V311: c.Version == V311, ClientID: c.ClientID, SenderID: c.SenderID, Username: c.Username, Password: c.Password,
+		Anonymous:      c.Username+c.Password+c.TLS.CertFile+u.RawQuery == "" && c.TLS.Base == nil,
 		KeepAlive:      cmp.Or(c.KeepAlive, 30*time.Second),
 		ConnectTimeout: cmp.Or(c.ConnectTimeout, 10*time.Second),
 		SendTimeout:    cmp.Or(c.SendTimeout, 30*time.Second),

@@ -12,11 +12,19 @@ import (
 // Endpoint returns a topic that messages from any broker can be moved to, at QoS 1 and not
 // retained. It does no work until it is used.
 //
+// A topic stores nothing, so this is for a consumer that is running. Package dlq/directory keeps
+// dead letters.
+//
 // On MQTT 5 the key and the headers travel as user properties, and a move to a topic that
-// nobody subscribes to fails with [ErrNoSubscribers]; see [CreateSession]. On MQTT 3.1.1 only
-// the payload is sent, and the broker confirms it even if it discards it.
+// nobody subscribes to fails with [ErrNoSubscribers]. On MQTT 3.1.1 only the payload is sent, and
+// the broker confirms it even if it discards it, so the endpoint needs [Config.AssumeSubscribers].
 func (s *Sender) Endpoint(topic string) delegate.Endpoint {
-	return endpoint{sender: s, topic: topic, route: s.session.Route(topic), invalid: checkFixedTopic("Endpoint", topic)}
+	invalid := checkFixedTopic("Endpoint", topic)
+	if invalid == nil && !s.mayMove {
+		invalid = configError("a move to topic %q could be lost unseen, since MQTT 3.1.1 confirms a message that nobody gets; "+
+			"move to a directory (package dlq/directory), or set Config.AssumeSubscribers if the topic always has a subscriber", topic)
+	}
+	return endpoint{sender: s, topic: topic, route: s.session.Route(topic), invalid: invalid}
 }
 
 // endpoint is not a broker.NewEndpoint, because the size limit is known only once there is a
@@ -25,7 +33,7 @@ type endpoint struct {
 	sender  *Sender
 	topic   string
 	route   *session.Route
-	invalid error // what is wrong with the topic
+	invalid error // why nothing can be moved to the topic
 }
 
 func (e endpoint) Destination() delegate.Destination {

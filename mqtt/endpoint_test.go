@@ -133,3 +133,23 @@ func TestMovesAreCheckedAtStart(t *testing.T) {
 		})
 	}
 }
+
+func TestMoveOn311IsRefusedUnlessVouchedFor(t *testing.T) {
+	scriptedBoth(t, func(t *testing.T, s *script) {
+		config := s.config()
+		config.AssumeSubscribers = false
+		sender := newSender(t, config)
+		r := start(t, mqtt.Receive(config, in).Consume(failing("")).OnError(delegate.MoveTo(sender.Endpoint("dead"))))
+		source := s.subscribed()
+		source.deliver(1)
+		if s.version == mqtt.V5 {
+			s.accept(packets.Connack{})
+			assert.Equal(t, []uint16{1}, source.acked())
+			return
+		}
+		require.ErrorIs(t, r.wait(), stream.ErrConfig)
+		assert.ErrorContains(t, r.wait(), "AssumeSubscribers")
+		assert.Empty(t, source.acked())
+		assert.ErrorIs(t, <-enqueue(t, sender, "letter"), stream.ErrConfig)
+	})
+}

@@ -58,23 +58,8 @@ func ExampleSend() {
 }
 
 func ExampleCreateSession() {
-	ctx := context.Background()
+	// From here on the broker keeps the readings, even if the recorder starts later than the sensors.
 	broker := mqtt.Config{URL: "mqtt://localhost:1883", ClientID: "recorder"}
-	readings := mqtt.Receive(broker, mqtt.Subscription{Filters: []string{"sensors/#"}})
-	sender, err := mqtt.NewSender(broker)
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer sender.Close()
-
-	keeper := broker
-	keeper.ClientID = "dead-letters"
-	if err := mqtt.CreateSession(ctx, keeper, mqtt.Subscription{Filters: []string{"dead/#"}}); err != nil {
-		log.Fatal(err)
-	}
-
-	err = readings.Consume(store).
-		OnError(delegate.Retry(3), delegate.MoveTo(sender.Endpoint("dead/sensors"))).
-		Run(ctx)
+	err := mqtt.CreateSession(context.Background(), broker, mqtt.Subscription{Filters: []string{"sensors/#"}})
 	log.Println(err)
 }

@@ -55,12 +55,12 @@ type runner interface {
 	Run(context.Context, ...stream.RunOption) error
 }
 
-func start(t *testing.T, s runner) *running {
+func start(t *testing.T, s runner, opts ...stream.RunOption) *running {
 	ctx, cancel := context.WithCancel(t.Context())
 	r := &running{t: t, cancel: cancel, ended: make(chan struct{})}
 	go func() {
 		defer close(r.ended)
-		r.err = s.Run(ctx, stream.WithLogger(slog.New(slog.NewTextHandler(r, nil))))
+		r.err = s.Run(ctx, append(opts, stream.WithLogger(slog.New(slog.NewTextHandler(r, nil))))...)
 	}()
 	t.Cleanup(func() { <-r.ended })
 	return r

@@ -33,7 +33,7 @@ func onMosquitto(t *testing.T, setup testenv.MosquittoConfig, test func(*testing
 		eachVersion(t, func(t *testing.T, version mqtt.Version) {
 			setup.Binary = binary
 			broker := testenv.NewMosquitto(t, setup)
-			test(t, broker, mqtt.Config{URL: broker.URL(), ClientID: "client", Version: version})
+			test(t, broker, mqtt.Config{URL: broker.URL(), ClientID: "client", Version: version, AssumeSubscribers: true})
 		})
 	})
 }
@@ -300,5 +300,41 @@ func TestMosquittoDeadLetterNeedsASession(t *testing.T) {
 		require.NoError(t, next(t, enqueue(t, sender, "kept")))
 		_, seen := listen(t, config, dead)
 		assert.Equal(t, "kept", string(next(t, seen).Payload))
+	})
+}
+
+func TestMosquittoSenderKeepsTheSessionOfItsLogin(t *testing.T) {
+	setup := testenv.MosquittoConfig{ListenerLines: []string{"use_username_as_clientid true"}}
+	onMosquitto(t, setup, func(t *testing.T, _ *testenv.Mosquitto, config mqtt.Config) {
+		device := config
+		config.Username, device.Username = "app", "device"
+		require.NoError(t, mqtt.CreateSession(t.Context(), config, in))
+		publish(t, device, "in", 50, 0)
+		publish(t, device, "in", 50, 0) // in the session that the first sender left
+
+		sender := newSender(t, config)
+		require.ErrorIs(t, sender.SendMessage(t.Context(), &mqtt.Message{Topic: "out", Retain: true}), stream.ErrConfig)
+		sender.Close()
+
+		messages, seen := tap(mqtt.Receive(config, in))
+		r := start(t, messages)
+		for i := range 100 {
+			require.Equal(t, strconv.Itoa(i%50), string(next(t, seen).Payload))
+		}
+		r.stop()
+	})
+}
+
+func TestMosquittoQoS2InAResumedSenderSession(t *testing.T) {
+	onMosquitto(t, withLines(), func(t *testing.T, _ *testenv.Mosquitto, config mqtt.Config) {
+		r, seen := listen(t, config, in)
+		config.SenderID = "sender"
+		for _, payload := range []string{"first", "second"} {
+			sender := newSender(t, config)
+			require.NoError(t, sender.SendMessage(t.Context(), &mqtt.Message{Topic: "in", QoS: mqtt.ExactlyOnce, Payload: []byte(payload)}))
+			sender.Close()
+			assert.Equal(t, payload, string(next(t, seen).Payload))
+		}
+		r.stop()
 	})
 }

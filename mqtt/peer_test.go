@@ -50,7 +50,7 @@ func newScript(t *testing.T, version mqtt.Version) *script {
 }
 
 func (s *script) config() mqtt.Config {
-	return mqtt.Config{URL: "mqtt://127.0.0.1", ClientID: "client", Version: s.version,
+	return mqtt.Config{URL: "mqtt://127.0.0.1", ClientID: "client", Version: s.version, AssumeSubscribers: true,
 		Dial: func(context.Context, string, string) (net.Conn, error) {
 			s.dials.Add(1)
 			if s.down.Load() {

@@ -14,7 +14,8 @@ import (
 type Result = struct {
 	Topic string
 	// NoSubscribers is set if an MQTT 5 broker said that no subscription matched the topic.
-	// Not every broker says so. Add a Check step to treat it as a failure.
+	// Not every broker says so. Unless the message is retained it is gone, which the log and the
+	// metrics show. Add a Check step to treat it as a failure.
 	NoSubscribers bool
 }
 
@@ -67,6 +68,14 @@ func (p pipeline) Send(ctx context.Context, m *Message, done broker.Promise[Resu
 
 func (p pipeline) SendAlone(ctx context.Context, m *Message) (Result, error) {
 	return p.sender.sendAlone(ctx, m, &session.PendingSend{Route: p.route})
+}
+
+// Discarded implements [broker.DiscardReporter].
+func (pipeline) Discarded(m *Message, result Result) error {
+	if result.NoSubscribers && !m.Retain {
+		return ErrNoSubscribers
+	}
+	return nil
 }
 
 // Address gives every message a key, since order on a topic always matters.

@@ -13,13 +13,13 @@ import (
 // Sender publishes messages, in the order in which it is given them. It is safe for
 // concurrent use.
 //
-// It has a connection of its own, with a clean session and a random client ID derived from
-// the Config's. When the connection is lost it reconnects and sends the unconfirmed messages
-// again, which can duplicate them.
+// It has a connection and a client ID of its own, and never erases a session. When the connection
+// is lost it reconnects and sends the unconfirmed messages again, which can duplicate them.
 type Sender struct {
 	server  *session.Server
 	session *session.Sender
 	single  session.Route // of SendMessage
+	mayMove bool          // the broker can say that nobody got a message, or the user vouches that somebody does
 }
 
 // NewSender checks the configuration and returns a sender, which connects on first use.
@@ -29,7 +29,7 @@ func NewSender(config Config) (*Sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Sender{server: srv, session: session.NewSender(srv)}, nil
+	return &Sender{server: srv, session: session.NewSender(srv), mayMove: !srv.V311 || config.AssumeSubscribers}, nil
 }
 
 // SendMessage sends m and waits for the broker's confirmation, or until ctx ends. It fits

@@ -19,6 +19,7 @@ import (
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/codec"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 var toOut = mqtt.Encode("out", codec.ToJSON[uint16], func(n uint16) string { return strconv.Itoa(int(n / 10)) })
@@ -343,5 +344,34 @@ func TestPropagatedHeadersReplaceUserProperties(t *testing.T) {
 		assert.Equal(t, []packets.User{{Key: "a", Value: "b"}, {Key: "traceparent", Value: "new"}}, got.Properties.User)
 		kept, _ := m.UserProperty("traceparent")
 		assert.Equal(t, "old", kept)
+	})
+}
+
+// sendOutcomes is an observer that collects the errors of sends.
+type sendOutcomes chan error
+
+func (sendOutcomes) Watch(func() observe.Status) func() { return func() {} }
+
+func (o sendOutcomes) Begin(ctx context.Context, op observe.Operation) (context.Context, func(alo.Outcome, error)) {
+	if op.Kind != observe.OperationSend {
+		return ctx, nil
+	}
+	return ctx, func(_ alo.Outcome, err error) { o <- err }
+}
+
+func TestDiscardedSendIsLoggedAndObserved(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		messages := stream.FromSeq(slices.Values([]*mqtt.Message{{Topic: "heard"}, {Topic: "kept", Retain: true}, {Topic: "unheard"}}))
+		sends := mqtt.Send(messages, newSender(t, s.config()), func(m *mqtt.Message) (*mqtt.Message, error) { return m, nil })
+		outcomes := make(sendOutcomes, 3)
+		r := start(t, sends, stream.WithObserver(outcomes))
+		p := s.accept(packets.Connack{})
+		p.confirm(0)
+		p.confirm(packets.PubackNoMatchingSubscribers)
+		p.confirm(packets.PubackNoMatchingSubscribers)
+		require.NoError(t, r.wait())
+		assert.Equal(t, []error{nil, nil, mqtt.ErrNoSubscribers}, []error{<-outcomes, <-outcomes, <-outcomes})
+		assert.Regexp(t, `WARN.*discarded a message.*topic=unheard`, r.logged())
+		assert.NotContains(t, r.logged(), "topic=kept")
 	})
 }

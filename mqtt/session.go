@@ -11,9 +11,8 @@ import (
 )
 
 // CreateSession subscribes the session of config.ClientID and disconnects, so that the broker
-// keeps the matching messages until [Receive] reads them under the same client ID. This is how
-// a topic comes to hold dead letters. It acks nothing, and may be called at every start,
-// but it does disconnect a client that is using the session.
+// keeps the matching messages until [Receive] reads them under the same client ID. It acks nothing,
+// and may be called at every start, but it does disconnect a client that is using the session.
 func CreateSession(ctx context.Context, config Config, subscription Subscription) error {
 	srv, s, err := subscription.resolve(config)
 	if err != nil {

@@ -41,7 +41,7 @@ func newMQTT(t *testing.T, mosquitto *testenv.Mosquitto, version mqtt.Version, q
 	m := &mqttBroker{t: t, qos: qos}
 	m.config = mqtt.Config{URL: mosquitto.URL(), Version: version, Dial: m.subscribers.dial}
 	var err error
-	m.sender, err = mqtt.NewSender(mqtt.Config{URL: mosquitto.URL(), Version: version, Dial: m.senders.dial})
+	m.sender, err = mqtt.NewSender(mqtt.Config{URL: mosquitto.URL(), Version: version, AssumeSubscribers: true, Dial: m.senders.dial})
 	require.NoError(t, err)
 	t.Cleanup(m.sender.Close)
 	return m

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"github.com/aloestream/aloe/alo"
@@ -30,14 +31,20 @@ type Sender[M, R any] interface {
 	}
 }
 
+// discardReporter is broker.DiscardReporter.
+type discardReporter[M, R any] interface {
+	Discarded(m M, result R) error
+}
+
 // sending is the Send operator of one subscription.
 type sending[T, M, R any] struct {
-	sender Sender[M, R]
-	build  *Call[T, M]
-	step   *step
-	next   Sink[R]
-	buffer *Buffer      // counts the windows that are not empty
-	blocks [2]sync.Pool // of *pendingSend: the first of a single one, and of a block
+	sender   Sender[M, R]
+	discards discardReporter[M, R] // the sender, or nil
+	build    *Call[T, M]
+	step     *step
+	next     Sink[R]
+	buffer   *Buffer      // counts the windows that are not empty
+	blocks   [2]sync.Pool // of *pendingSend: the first of a single one, and of a block
 }
 
 // Send opens the two steps of stream.Send, and returns the env and the sink for the operators before them.
@@ -48,6 +55,7 @@ func Send[T, M, R any](config StepConfig, e Env, sender Sender[M, R], build func
 		step:   config.open(e),
 		next:   next,
 	}
+	op.discards, _ = sender.(discardReporter[M, R])
 	if listener, ok := sender.(lane.Listener); ok {
 		e = e.Listening(listener)
 	}
@@ -92,12 +100,30 @@ func (op *sending[T, M, R]) begin(ctx context.Context, m M) (context.Context, fu
 
 func (op *sending[T, M, R]) sendAlone(ctx context.Context, p *pendingSend[T, M, R]) (err error) {
 	ctx, report := op.begin(ctx, p.message)
-	if report != nil {
-		defer func() { reportSent(report, err) }()
-	}
+	defer func() { op.reportAnswer(report, p.message, p.result, err) }()
 	defer catch(&err)
 	if p.result, err = op.sender.SendAlone(ctx, p.message); err != nil {
 		return fault.FromAdapter(err)
 	}
 	return nil
+}
+
+// reportAnswer tells the observers, if there are any, how a send has ended. It also logs a message
+// that the broker has confirmed and discarded.
+func (op *sending[T, M, R]) reportAnswer(report func(alo.Outcome, error), m M, result R, err error) {
+	if err == nil && op.discards != nil {
+		if err = op.discards.Discarded(m, result); err != nil {
+			op.logDiscarded(m, err)
+		}
+	}
+	if report != nil {
+		reportSent(report, err)
+	}
+}
+
+func (op *sending[T, M, R]) logDiscarded(m M, why error) {
+	r := op.step.sub.run
+	r.log.Log(r.values, slog.LevelWarn, "the broker discarded a message that was sent", func() []slog.Attr {
+		return []slog.Attr{slog.String("step", op.step.Name), slog.String("topic", op.sender.Address(m).Topic), slog.Any("error", why)}
+	})
 }

@@ -149,9 +149,7 @@ func (p *pendingSend[T, M, R]) record(result R, err error) {
 	if err != nil {
 		err = fault.FromAdapter(err)
 	}
-	if p.report != nil {
-		reportSent(p.report, err)
-	}
+	p.window.op.reportAnswer(p.report, p.message, result, err)
 	p.result, p.err = result, err
 }
 

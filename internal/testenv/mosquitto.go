@@ -31,6 +31,9 @@ type MosquittoConfig struct {
 	// "max_queued_messages 0" or "allow_anonymous false". With "persistence
 	// true", sessions survive a Stop and a Restart.
 	Lines []string
+	// ListenerLines are settings of the TCP listener, such as "max_qos 1". Among
+	// Lines they would open Mosquitto's default port on every interface.
+	ListenerLines []string
 	// WebSocket adds a WebSocket listener, which not every build supports: see
 	// [ErrNoWebSocket].
 	WebSocket bool
@@ -131,7 +134,7 @@ func (m *Mosquitto) start(ctx context.Context, config MosquittoConfig) error {
 		}
 		lines = append(lines, "allow_anonymous false", "password_file "+m.passwordFile(), "acl_file "+m.aclFile())
 	}
-	listeners := map[*string][]string{&m.Addr: nil}
+	listeners := map[*string][]string{&m.Addr: config.ListenerLines}
 	if config.WebSocket {
 		listeners[&m.WebSocketAddr] = []string{"protocol websockets", "socket_domain ipv4"}
 	}

@@ -36,6 +36,13 @@ type Sender[M, R any] interface {
 	Address(m M) Address
 }
 
+// DiscardReporter is a [Sender] whose broker can confirm a message and say that it has discarded it.
+// Such a send succeeds, but the stream logs a warning, and its observers see a failed operation.
+type DiscardReporter[M, R any] interface {
+	// Discarded returns why the broker discarded the confirmed message m, or nil if it did not.
+	Discarded(m M, result R) error
+}
+
 // Promise takes the broker's answer to one send. Its methods are:
 //
 //	Resolve(result R, err error) // gives the answer, and breaks the series if that is an error

@@ -35,6 +35,7 @@ type Conn struct {
 	in          *bufio.Reader
 	disconnect  []byte // the DISCONNECT
 	connectSent bool   // a CONNECT has been sent, and not refused
+	persistent  bool   // the session outlasts the connection
 	connack     connack
 	keepAlive   time.Duration // 0 during the handshake
 

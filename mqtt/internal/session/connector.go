@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -15,12 +14,13 @@ import (
 // connector is the goroutine behind a sender. It connects when there is something to send or
 // to check, and gives up on messages that have waited too long.
 type connector struct {
-	server *Server
-	queue  *sendQueue
-	checks chan chan<- error
-	// clientID is the same for every connection, so that the broker ends the one before.
-	// Otherwise messages that were held up in it could arrive after newer ones.
-	clientID string
+	server   *Server
+	queue    *sendQueue
+	checks   chan chan<- error
+	identity identity
+	// foreign is set for good once the session has turned out to be a receiver's, which each
+	// further connection would displace.
+	foreign error
 
 	conn        *Conn
 	loggedIn    time.Time // when the last connection ended, until which the credentials worked
@@ -29,9 +29,6 @@ type connector struct {
 	nextDial    time.Time
 	checking    []chan<- error // they get the outcome of the next attempt to connect
 }
-
-// SenderSuffix makes a client ID that no other client has.
-func SenderSuffix() string { return "-s" + rand.Text()[:10] }
 
 // run works until closing has ended and the queue is empty, or until closed ends.
 func (c *connector) run(closing, closed context.Context) {
@@ -78,13 +75,18 @@ func (c *connector) run(closing, closed context.Context) {
 
 // dial makes one attempt to connect. If no message needs the connection, closing cuts it short.
 func (c *connector) dial(closing, closed context.Context, patience time.Duration, busy bool) {
+	if c.foreign != nil {
+		c.answerChecks(c.foreign)
+		c.queue.failAll(c.foreign)
+		return
+	}
 	ctx := closing
 	if busy {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(closed, patience)
 		defer cancel()
 	}
-	conn, err := c.server.Connect(ctx, ConnectOptions{ClientID: c.clientID})
+	conn, err := c.identity.connect(ctx, c.server)
 	if err != nil {
 		c.nextDial = time.Now().Add(c.backoff.Next())
 		if ctx.Err() != nil { // The attempt was cut short, so the problem of an earlier one stays on record.
@@ -121,6 +123,9 @@ func (c *connector) answerChecks(err error) {
 // drop disposes of a connection that has ended.
 func (c *connector) drop() {
 	why := c.conn.Wait()
+	if errors.Is(why, errSessionInUse) {
+		c.foreign = broker.ConfigError("mqtt", "%w", why)
+	}
 	c.queue.report(fmt.Errorf("lost the connection to %s: %w", c.server.Address, why))
 	if c.queue.detach(why) {
 		c.backoff.Waits = 0

@@ -34,7 +34,8 @@ type Server struct {
 	Dial              func(ctx context.Context, network, address string) (net.Conn, error)
 
 	V311                                   bool
-	ClientID, Username, Password           string
+	ClientID, SenderID, Username, Password string
+	Anonymous                              bool // there is no login that the broker could name a client after
 	KeepAlive, ConnectTimeout, SendTimeout time.Duration
 }
 
@@ -164,6 +165,7 @@ func (srv *Server) handshake(c *Conn, options ConnectOptions) error {
 		c.connectSent = false
 		return err
 	}
+	c.persistent = options.SessionExpiry > 0
 	c.keepAlive = cmp.Or(c.connack.keepAlive, time.Duration(Seconds(srv.KeepAlive))*time.Second)
 	return nil
 }

@@ -24,6 +24,9 @@ const (
 	// maxInFlight311 is for QoS 2 on MQTT 3.1.1, where a broker cannot state its limit, and
 	// Mosquitto discards what exceeds it.
 	maxInFlight311 = 20
+	// maxPersistentID bounds the identifiers in a session that outlasts its connection, so that
+	// all of them can be released.
+	maxPersistentID = 1024
 )
 
 // PendingSend is one message on its way to the broker.
@@ -59,6 +62,7 @@ type sendQueue struct {
 	lastID   uint16
 	since    time.Time // when the oldest message became the oldest
 	answered bool      // the broker has answered for a message on conn
+	stale    bool      // the session may hold QoS 2 identifiers of an earlier connection
 	closed   bool
 
 	history  history
@@ -126,6 +130,7 @@ func (q *sendQueue) transmit() {
 		s.id, q.lastID = q.nextID(), q.nextID()
 		if s.awaits = packets.PUBACK; s.level() == 2 {
 			s.awaits = packets.PUBREC
+			q.releaseStale()
 		}
 		q.inFlight = append(q.inFlight, s)
 		q.conn.send(s.WithID(s.id))
@@ -147,7 +152,21 @@ func (q *sendQueue) mayTransmit(s *PendingSend) bool {
 }
 
 // nextID returns the next identifier, which is never 0.
-func (q *sendQueue) nextID() uint16 { return q.lastID%math.MaxUint16 + 1 }
+func (q *sendQueue) nextID() uint16 {
+	if q.conn.persistent {
+		return q.lastID%maxPersistentID + 1
+	}
+	return q.lastID%math.MaxUint16 + 1
+}
+
+// releaseStale ends the QoS 2 exchanges that an earlier connection or process left open. The broker
+// would take a new message with one of their identifiers for a repeat, and confirm and discard it.
+func (q *sendQueue) releaseStale() {
+	for id := uint16(1); q.stale && id <= maxPersistentID; id++ {
+		q.conn.Ack(packets.PUBREL, id)
+	}
+	q.stale = false
+}
 
 func (q *sendQueue) find(id uint16) int {
 	return slices.IndexFunc(q.inFlight, func(s *PendingSend) bool { return s.id == id })
@@ -206,6 +225,9 @@ func sendError(topic string, err error) error {
 // handle deals with a packet on the connection's reader.
 func (q *sendQueue) handle(p Packet) error {
 	kind := p.Kind()
+	if kind == packets.PUBLISH || kind == packets.PUBREL {
+		return errSessionInUse
+	}
 	if kind != packets.PUBACK && kind != packets.PUBREC && kind != packets.PUBCOMP {
 		return p.Unexpected()
 	}
@@ -248,7 +270,7 @@ func (q *sendQueue) handle(p Packet) error {
 func (q *sendQueue) attach(c *Conn) {
 	q.mu.Lock()
 	defer q.unlock()
-	q.conn, q.answered = c, false
+	q.conn, q.answered, q.stale = c, false, c.SessionPresent()
 	q.transmit()
 }
 

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -39,7 +38,7 @@ func NewSender(srv *Server) *Sender {
 
 func (s *Sender) start() {
 	s.begin.Do(func() {
-		c := &connector{server: s.server, queue: &s.queue, checks: s.checks, clientID: cmp.Or(s.server.ClientID, "aloe") + SenderSuffix()}
+		c := &connector{server: s.server, queue: &s.queue, checks: s.checks, identity: newIdentity(s.server)}
 		s.running.Go(func() { c.run(s.closing, s.closed) })
 	})
 }
