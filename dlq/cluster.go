@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -36,6 +35,12 @@ type cluster struct {
 
 // dial connects, and fails promptly if it cannot.
 func dial(ctx context.Context, config kafka.Config) (*cluster, error) {
+	limited, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	config, err := config.Reach(limited)
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
 	options, err := config.ClientOptions()
 	if err != nil {
 		return nil, err
@@ -50,29 +55,10 @@ func dial(ctx context.Context, config kafka.Config) (*cluster, error) {
 	if err != nil {
 		return nil, configError("%w", err)
 	}
-	c := &cluster{config: config, client: client, admin: kadm.NewClient(client)}
-	if err := c.ping(ctx); err != nil {
-		c.close()
-		return nil, err
-	}
-	return c, nil
+	return &cluster{config: config, client: client, admin: kadm.NewClient(client)}, nil
 }
 
 func (c *cluster) close() { c.client.Close() }
-
-func (c *cluster) ping(ctx context.Context) error {
-	limited, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	err := c.client.Ping(limited)
-	if err == nil || ctx.Err() != nil {
-		return ctx.Err()
-	}
-	hint := ""
-	if errors.Is(err, io.EOF) || limited.Err() != nil {
-		hint = " (check the address, and whether the broker expects TLS or SASL)"
-	}
-	return fmt.Errorf("cannot connect to Kafka at %s: %w%s", strings.Join(c.config.Brokers, ","), err, hint)
-}
 
 // describe returns a topic's metadata. A missing topic wraps kerr.UnknownTopicOrPartition.
 func (c *cluster) describe(ctx context.Context, topic string) (found kmsg.MetadataResponseTopic, err error) {
@@ -86,7 +72,7 @@ func (c *cluster) describe(ctx context.Context, topic string) (found kmsg.Metada
 			if err != nil {
 				return err
 			}
-			if len(response.Topics) == 0 {
+			if len(response.Topics) == 0 || len(response.Brokers) == 0 { // a broker that has just started knows of neither
 				return kerr.LeaderNotAvailable
 			}
 			found = response.Topics[0]

@@ -79,7 +79,7 @@ func TestOpenNamesTheMistake(t *testing.T) {
 	addr, err := testenv.FreeAddr()
 	require.NoError(t, err)
 	_, err = Open(t.Context(), kafka.Config{Brokers: []string{addr}}, "t")
-	assert.ErrorContains(t, err, "cannot connect to Kafka at "+addr)
+	assert.ErrorContains(t, err, "cannot connect to "+addr)
 	assert.NotErrorIs(t, err, context.DeadlineExceeded)
 }
 

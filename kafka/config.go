@@ -86,7 +86,7 @@ func (c Config) check() (*cluster.Options, error) {
 	if err != nil {
 		return nil, err
 	}
-	return cluster.NewOptions(c.addresses(), all)
+	return cluster.NewOptions(cluster.NewSeeds(c.addresses(), c.encrypted(), all), all)
 }
 
 // String describes the configuration without its secrets.

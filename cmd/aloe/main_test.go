@@ -150,7 +150,7 @@ func TestTLSAndSASL(t *testing.T) {
 	w := newWorld(t, kafkatest.New(t, kafkatest.WithFakeOptions(
 		kfake.TLS(certs.ServerTLS()), kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-256", "ann", password),
 	)).WithClientOptions(kgo.DialTLSConfig(certs.ClientTLS()), kgo.SASL(scram.Auth{User: "ann", Pass: password}.AsSha256Mechanism())))
-	assert.Contains(t, w.run(exitFailed, "summary"), "TLS")
+	assert.Contains(t, w.run(exitUsage, "summary"), "TLS is off")
 
 	t.Setenv("ALOE_TLS_CA_FILE", certs.CAFile)
 	t.Setenv("ALOE_SASL_MECHANISM", "scram-sha-256")

@@ -25,6 +25,8 @@ const (
 	RequestTimeout = 15 * time.Second
 	// TopicWait is how long a new topic may take to become known to every broker.
 	TopicWait = 500 * time.Millisecond
+	// loadWait is how long a broker that has just started may take to learn of the first topic.
+	loadWait = 3 * time.Second
 )
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
@@ -37,16 +39,6 @@ func CheckTopicName(name string) error {
 	return nil
 }
 
-// Reach fails promptly, with the cause, unless some broker answers.
-func (o *Options) Reach(ctx context.Context, client *kgo.Client) error {
-	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
-	defer cancel()
-	if err := client.Ping(ctx); err != nil {
-		return fault.Explain(fmt.Sprintf("cannot connect to %s", strings.Join(o.addresses, ", ")), err)
-	}
-	return nil
-}
-
 // CreatesTopics reports whether the client asks brokers to create missing topics.
 func CreatesTopics(client *kgo.Client) bool {
 	allowed, _ := client.OptValue(kgo.AllowAutoTopicCreation).(bool)
@@ -54,7 +46,7 @@ func CreatesTopics(client *kgo.Client) bool {
 }
 
 // Describe returns the metadata of the named topics, or of all topics if names is nil. It waits for
-// up to maxWait for a missing topic to appear.
+// up to maxWait for a missing topic to appear, and longer if the broker may have just started.
 func Describe(ctx context.Context, client *kgo.Client, names []string, maxWait time.Duration) (*kmsg.MetadataResponse, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = CreatesTopics(client)
@@ -65,8 +57,8 @@ func Describe(ctx context.Context, client *kgo.Client, names []string, maxWait t
 		}
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 	}
-	for deadline := time.Now().Add(maxWait); ; {
-		response, err := request.RequestWith(ctx, client)
+	for began := time.Now(); ; {
+		response, err := requestMetadata(ctx, client, request)
 		if err != nil {
 			return nil, fault.Explain("describe the topics", err)
 		}
@@ -80,12 +72,36 @@ func Describe(ctx context.Context, client *kgo.Client, names []string, maxWait t
 		switch {
 		case !errors.Is(err, kerr.UnknownTopicOrPartition):
 			return nil, fault.AboutTopic(name, fault.Explain(fmt.Sprintf("topic %q", name), err))
-		case !time.Now().Before(deadline):
+		case time.Since(began) < maxWait:
+		case maxWait == 0 || time.Since(began) >= loadWait || knowsOthers(ctx, client, name):
 			return nil, fault.AboutTopic(name, fmt.Errorf("kafka: topic %q %w (%w)", name, fault.ErrMissingTopic, err))
-		case !broker.Sleep(ctx.Done(), wait.RetryPause):
+		}
+		if !broker.Sleep(ctx.Done(), wait.RetryPause) {
 			return nil, ctx.Err()
 		}
 	}
+}
+
+var errStarting = fmt.Errorf("the broker has just started, and does not know its cluster yet (%w)", kerr.BrokerNotAvailable)
+
+// requestMetadata waits out a broker that knows of no broker, not even itself. Such a broker says
+// of every topic that it does not exist.
+func requestMetadata(ctx context.Context, client *kgo.Client, request *kmsg.MetadataRequest) (response *kmsg.MetadataResponse, err error) {
+	err = wait.Persist(ctx, func(err error) bool { return errors.Is(err, errStarting) }, func() error {
+		if response, err = request.RequestWith(ctx, client); err == nil && len(response.Brokers) == 0 {
+			return errStarting
+		}
+		return err
+	})
+	return response, err
+}
+
+// knowsOthers reports whether the cluster lists some topics, but not this one. A broker that has
+// just started learns of the brokers first, and of the topics a moment later.
+func knowsOthers(ctx context.Context, client *kgo.Client, topic string) bool {
+	all, err := requestMetadata(ctx, client, kmsg.NewPtrMetadataRequest())
+	return err == nil && len(all.Topics) > 0 &&
+		!slices.ContainsFunc(all.Topics, func(t kmsg.MetadataResponseTopic) bool { return Text(t.Topic) == topic })
 }
 
 // Identify names a cluster by its ID and its brokers. Neither is enough alone: test clusters share

@@ -72,7 +72,7 @@ var refusals = [][2]string{
 
 // Options is a kafka.Config that has been checked.
 type Options struct {
-	addresses                  []string
+	*Seeds
 	Common, Producer, Consumer []kgo.Opt
 
 	// What Aloe has to know of the user's options.
@@ -85,9 +85,9 @@ type Options struct {
 	Isolation        int8
 }
 
-// NewOptions sorts and checks all of a client's options. addresses name the brokers in errors.
-func NewOptions(addresses []string, all []kgo.Opt) (*Options, error) {
-	o := &Options{addresses: addresses, Common: clientDefaults(), Consumer: []kgo.Opt{kgo.FetchIsolationLevel(kgo.ReadCommitted())}}
+// NewOptions sorts and checks all of a client's options. seeds has the same ones.
+func NewOptions(seeds *Seeds, all []kgo.Opt) (*Options, error) {
+	o := &Options{Seeds: seeds, Common: append(clientDefaults(), seedsOption{kgo.WithHooks(), seeds}), Consumer: []kgo.Opt{kgo.FetchIsolationLevel(kgo.ReadCommitted())}}
 	for _, opt := range all {
 		switch opt.(type) {
 		case kgo.ProducerOpt:
@@ -162,9 +162,17 @@ func refusal(name, why string) error {
 
 // NewClient returns a client with all of the options. Its error is a configuration error.
 func NewClient(opts ...[]kgo.Opt) (*kgo.Client, error) {
-	client, err := kgo.NewClient(slices.Concat(opts...)...)
+	all := slices.Concat(opts...)
+	found := currentSurvey(all)
+	if found != nil {
+		all = append(all, kgo.SeedBrokers(found.responsive...))
+	}
+	client, err := kgo.NewClient(all...)
 	if err != nil {
 		return nil, fault.ConfigError("%w", err)
+	}
+	if found != nil {
+		found.restoreLater(client)
 	}
 	return client, nil
 }

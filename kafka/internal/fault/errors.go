@@ -42,3 +42,17 @@ func WrapCredentialError(err error) error {
 	}
 	return &credentialError{err}
 }
+
+// mismatchError says that a client and a broker's port disagree about TLS or SASL.
+type mismatchError struct {
+	cause   string
+	symptom error
+}
+
+func (e *mismatchError) Error() string { return fmt.Sprintf("%s (%v)", e.cause, e.symptom) }
+
+func (e *mismatchError) Unwrap() error { return e.symptom }
+
+// Mismatch explains a failed connection by a disagreement about TLS or SASL, which counts as a
+// denied credential.
+func Mismatch(cause string, symptom error) error { return &mismatchError{cause, symptom} }

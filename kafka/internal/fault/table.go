@@ -150,7 +150,7 @@ func Classify(err error) Rule {
 		}
 		return Rule{Kind: Credential}
 	}
-	if refusedByTLS(err) {
+	if refusedByTLS(err) || Has[*mismatchError](err) {
 		return Rule{Kind: Credential}
 	}
 	for _, row := range table {
@@ -173,9 +173,13 @@ func Classify(err error) Rule {
 
 // refusedByTLS reports whether either side has rejected the other's certificate or protocol.
 func refusedByTLS(err error) bool {
+	return IsTLSAlert(err) || Has[*tls.CertificateVerificationError](err) || Has[tls.RecordHeaderError](err)
+}
+
+// IsTLSAlert reports whether the peer has sent a TLS alert, for which crypto/tls has no public type.
+func IsTLSAlert(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
-	alert := ok && op.Op == "remote error" // crypto/tls has no public type for the peer's alert
-	return alert || Has[*tls.CertificateVerificationError](err) || Has[tls.RecordHeaderError](err)
+	return ok && op.Op == "remote error"
 }
 
 // MissingPartition returns the partition that a record was to go to, if err says that the client
