@@ -24,9 +24,14 @@ var ErrOutOfRange = group.ErrOutOfRange
 // an error that wraps [stream.ErrConfig]. A right or a credential that has worked in this Run and
 // is then denied is an outage: the stream reports it and keeps trying.
 func Receive(config Config, subscription Subscription) stream.Stream[*Record] {
-	config.Brokers, config.Options = slices.Clone(config.Brokers), slices.Clone(config.Options)
 	subscription = subscription.clone()
+	return consume(config, func(config Config) (*group.Settings, error) { return newPlan(config, subscription) })
+}
+
+// consume returns the stream of a source whose settings plan makes for each subscription.
+func consume(config Config, plan func(Config) (*group.Settings, error)) stream.Stream[*Record] {
+	config.Brokers, config.Options = slices.Clone(config.Brokers), slices.Clone(config.Options)
 	return stream.FromSource(func() broker.Source[*Record] {
-		return group.NewSource(func() (*group.Settings, error) { return newPlan(config, subscription) })
+		return group.NewSource(func() (*group.Settings, error) { return plan(config) })
 	})
 }

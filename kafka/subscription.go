@@ -54,6 +54,13 @@ type Subscription struct {
 	// finished, over all partitions. The default is 64 MiB, and the least is 64 KiB.
 	MaxBufferedBytes int `env:"MAX_BUFFERED_BYTES"`
 
+	// Priorities ranks the topics; one that is left out has 0. A partition waits while this member has a
+	// backlog in a topic of higher priority, unless that backlog has not moved for 5 s.
+	Priorities map[string]int `env:"PRIORITIES"`
+	// GreatestLagFirst makes a partition wait in the same way while another of its priority has a lag
+	// that is greater by 500 records or more.
+	GreatestLagFirst bool `env:"GREATEST_LAG_FIRST"`
+
 	// Nacknowledger, if set, gets each nack that no delegator took, with the record as it
 	// was received. Its error ends the subscription, as a nack does by default. If it returns
 	// nil the stream goes on, but it cannot ack: the partition's commit stays at that record,
@@ -110,10 +117,20 @@ func (s *Start) UnmarshalText(text []byte) error {
 
 func (s Subscription) clone() Subscription {
 	s.Topics, s.Patterns, s.RetryTopics = slices.Clone(s.Topics), slices.Clone(s.Patterns), maps.Clone(s.RetryTopics)
+	s.Priorities = maps.Clone(s.Priorities)
 	return s
 }
 
 func newPlan(config Config, s Subscription) (*group.Settings, error) {
+	p, err := consumerPlan(config, "Subscription", s)
+	if err == nil && strings.TrimSpace(s.Group) == "" {
+		return nil, fault.ConfigError("Subscription.Group is empty; to read without a group, use kafka.Read")
+	}
+	return p, err
+}
+
+// consumerPlan checks what Receive and Read have in common. typeName is what errors call s.
+func consumerPlan(config Config, typeName string, s Subscription) (*group.Settings, error) {
 	o, err := config.check()
 	if err != nil {
 		return nil, err
@@ -143,8 +160,6 @@ func newPlan(config Config, s Subscription) (*group.Settings, error) {
 		}
 	}
 	switch {
-	case strings.TrimSpace(s.Group) == "":
-		return nil, fault.ConfigError("Subscription.Group is empty")
 	case len(p.Named)+len(s.Patterns) == 0:
 		return nil, fault.ConfigError("the Subscription has no Topics, Patterns or RetryTopics")
 	case s.CommitInterval < 0:
@@ -152,9 +167,12 @@ func newPlan(config Config, s Subscription) (*group.Settings, error) {
 	case s.RevokeTimeout < 0 || s.RevokeTimeout >= o.RebalanceTimeout:
 		return nil, fault.ConfigError("Subscription.RevokeTimeout %v is not between 0 and the rebalance timeout, %v", s.RevokeTimeout, o.RebalanceTimeout)
 	case s.MaxBufferedBytes < minBufferBytes:
-		return nil, fault.ConfigError("Subscription.MaxBufferedBytes %d is less than %d", s.MaxBufferedBytes, minBufferBytes)
+		return nil, fault.ConfigError("%s.MaxBufferedBytes %d is less than %d", typeName, s.MaxBufferedBytes, minBufferBytes)
 	}
-	p.Pattern, err = compilePatterns(s.Patterns)
+	if p.Pattern, err = compilePatterns(s.Patterns); err != nil {
+		return nil, err
+	}
+	p.Priority, err = priorityRules(p, typeName, s)
 	return p, err
 }
 

@@ -173,6 +173,13 @@ func (o *Outlet[T]) openLane(in *Inlet[T]) {
 
 // Revoke ends lanes that the source no longer owns.
 func (o *Outlet[T]) Revoke(timeout time.Duration, inlets ...*Inlet[T]) (cancelled bool) {
+	return o.takeAway(lane.Revoked, timeout, inlets)
+}
+
+// Lose ends lanes that may have another owner already.
+func (o *Outlet[T]) Lose(inlets ...*Inlet[T]) { o.takeAway(lane.Lost, 0, inlets) }
+
+func (o *Outlet[T]) takeAway(reason lane.Reason, timeout time.Duration, inlets []*Inlet[T]) (cancelled bool) {
 	o.mu.Lock()
 	for _, in := range inlets {
 		in.revoked = true
@@ -188,7 +195,7 @@ func (o *Outlet[T]) Revoke(timeout time.Duration, inlets ...*Inlet[T]) (cancelle
 	}
 	deadline, cancel := context.WithTimeout(o.env.Sub.all.ctx, timeout)
 	defer cancel()
-	return o.release(deadline, lane.Revoked, lanes)
+	return o.release(deadline, reason, lanes)
 }
 
 func lanesOf[T any](inlets []*Inlet[T]) []*Lane {

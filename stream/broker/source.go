@@ -68,6 +68,10 @@ func (o *Outlet[T]) Revoke(timeout time.Duration, lanes ...*Lane[T]) (cancelled 
 	return o.engine().Revoke(timeout, inlets(lanes)...)
 }
 
+// Lose is [Outlet.Revoke] with no time to finish, for lanes that may have another owner already. The
+// listeners are given the reason [lane.Lost]. After Lose, commit nothing.
+func (o *Outlet[T]) Lose(lanes ...*Lane[T]) { o.engine().Lose(inlets(lanes)...) }
+
 // Checkpoint makes the outputs, the state and the position of some lanes durable together, or not
 // at all. It holds back their intake, flushes the operators and waits until their elements have
 // finished. Then the listeners prepare, save makes the position durable, and the listeners commit.

@@ -26,7 +26,7 @@ type Opened struct {
 
 // Flush asks an operator to pass on what it holds, without waiting for more.
 type Flush struct {
-	// Lanes are the lanes that are being revoked or rewound. For any other reason Lanes is nil:
+	// Lanes are the lanes that are being revoked, lost or rewound. For any other reason Lanes is nil:
 	// the flush is then about all lanes, and may come at the same time as any other event.
 	Lanes  []Lane
 	Reason Reason
@@ -72,6 +72,7 @@ const (
 	Starved    Reason = "starved"    // the source can deliver nothing more until some elements are settled
 	Checkpoint Reason = "checkpoint" // a checkpoint is waiting for the elements to finish
 	Revoked    Reason = "revoked"    // the lanes go to another owner, or their connection is lost
+	Lost       Reason = "lost"       // the lanes may have another owner already, so their work is cancelled at once
 	Rewound    Reason = "rewound"    // the lanes are about to be opened again
 	Ended      Reason = "ended"      // the source has delivered all of its input
 	Stopped    Reason = "stopped"    // the subscription is ending, by a shutdown or a failure

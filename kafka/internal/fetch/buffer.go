@@ -57,6 +57,7 @@ type Queue struct {
 	bytes    int
 	inFlight int
 	exempt   int // the bytes that are in the stream, but left out of inFlight
+	reserved int // the bytes in flight that it leaves to partitions of higher priority
 	paused   bool
 	slow     bool // it has been paused, and has not run dry since
 	stopped  bool

@@ -87,7 +87,14 @@ func (b *Buffer) tryTake(q *Queue) (next Slab, blocked bool) {
 // admits reports whether a partition may take another slab. It may have up to four times what is
 // free in flight, so the more a partition holds, the sooner it has to wait.
 func (b *Buffer) admits(q *Queue) bool {
-	return q.inFlight+q.exempt == 0 || q.inFlight < 4*(b.maxInFlight-b.inFlight)
+	return q.inFlight+q.exempt == 0 || q.inFlight < 4*(b.maxInFlight-q.reserved-b.inFlight)
+}
+
+// Reserve keeps a partition from using a part, from 0 to 1, of the room in flight.
+func (b *Buffer) Reserve(q *Queue, part float64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	q.reserved = int(part * float64(b.maxInFlight))
 }
 
 // Release returns the memory of a slab whose records are all settled.

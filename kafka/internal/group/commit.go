@@ -103,6 +103,10 @@ func (c *committer) commit(ctx context.Context, partitions []*partition, last bo
 		if len(commits) == 0 {
 			return nil
 		}
+		if c.member.standalone != nil {
+			c.member.standalone.commit(commits)
+			return nil
+		}
 		err := c.send(ctx, commits)
 		if err != nil {
 			err = fmt.Errorf("kafka: commit for group %q: %w", c.member.Group, err)

@@ -1,5 +1,6 @@
 // Package group is the source behind kafka.Receive: it joins a consumer group, feeds a lane for each
-// assigned partition, and commits.
+// assigned partition, and commits. It is also behind kafka.Read, for which the type standalone plays the
+// part of the group.
 //
 // Locks are taken in this order: committer.turn, member.mu, fetch.Buffer.mu, progress.Tracker.mu.
 // Apart from those, lease.Lease.mu comes before problems.mu.

@@ -19,6 +19,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/fetch"
 	"github.com/aloestream/aloe/kafka/internal/lease"
+	"github.com/aloestream/aloe/kafka/internal/priority"
 	"github.com/aloestream/aloe/kafka/internal/progress"
 	"github.com/aloestream/aloe/stream/broker"
 )
@@ -43,6 +44,9 @@ type member struct {
 	lease       *lease.Lease
 	buffer      *fetch.Buffer
 	sizer       *fetch.Sizer
+	scheduler   *priority.Scheduler // nil if all partitions deliver at once
+	changes     assignmentLog
+	probeSoon   broker.Signal // the scheduler needs the ends of new partitions
 	commits     committer
 	problems    problems
 	fetchFailed atomic.Bool   // a fetch has failed since the last probe
@@ -65,6 +69,8 @@ func newMember(p *Settings, found clusterInfo, lease *lease.Lease, out *broker.O
 		partitions: map[cluster.PartitionID]*partition{}, unopened: map[cluster.PartitionID]bool{},
 		buffer: fetch.NewBuffer(p.MaxBufferedBytes), sizer: fetch.NewSizer(p.MaxBufferedBytes, found.brokers, found.decompressor, found.pool),
 	}
+	m.scheduler, m.probeSoon = priority.NewScheduler(p.Priority), broker.NewSignal()
+	m.changes = assignmentLog{out: out, group: p.Group, owned: map[cluster.PartitionID]bool{}}
 	m.commits.member, m.commits.soon, m.commits.turn = m, broker.NewSignal(), make(chan struct{}, 1)
 	m.problems.report = func(err error) { out.Report(delegate.Unavailable(err)) }
 	lease.Report = func(err error) { m.problems.set(leaseProblem, err) }
@@ -86,6 +92,10 @@ func (m *member) run(ctx context.Context) (err error) {
 	close(m.ready)
 
 	var background sync.WaitGroup
+	if m.standalone != nil {
+		m.assignSelf(intake, m.standalone.selected)
+		background.Go(func() { m.assignNewPartitions(intake) })
+	}
 	drained := make(chan struct{})
 	background.Go(func() { m.commits.run(alive, drained) })
 	background.Go(func() { m.probe(intake) })
@@ -108,6 +118,7 @@ func (m *member) run(ctx context.Context) (err error) {
 	polling.Wait()
 	close(drained)
 	err = m.commits.commitAndRemove(alive, m.owned())
+	m.changes.revokedAll()
 	defer time.AfterFunc(leaveTimeout, kill).Stop()
 	background.Go(func() { m.abandonJoin(alive) })
 	m.client.CloseAllowingRebalance()
@@ -133,10 +144,15 @@ func (m *member) groupOptions(alive context.Context) []kgo.Opt {
 		kgo.WithContext(alive),
 		kgo.WithHooks(m.lease),
 		kgo.AlwaysRetryEOF(), // the start-up checks have shown that TLS and SASL are right
-		kgo.ConsumerGroup(m.Group),
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
 		kgo.ConsumeResetOffset(reset.AtStart()),
 		kgo.KeepControlRecords(), // so that a commit can pass a transaction's marker
+	}
+	if m.standalone != nil {
+		return opts
+	}
+	opts = append(opts,
+		kgo.ConsumerGroup(m.Group),
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(),
 		kgo.OnPartitionsAssigned(m.assigned),
@@ -144,7 +160,7 @@ func (m *member) groupOptions(alive context.Context) []kgo.Opt {
 		kgo.AdjustFetchOffsetsFn(m.position),
 		kgo.OnPartitionsRevoked(m.revoked),
 		kgo.OnPartitionsLost(m.lost),
-	}
+	)
 	if m.versions != nil {
 		opts = append(opts, kgo.MaxVersions(m.versions))
 	}
@@ -193,6 +209,9 @@ func (m *member) fetched(ctx context.Context, _ *kgo.Client, response *kmsg.Offs
 		}
 	}
 	m.endsChanged.Raise()
+	if m.scheduler != nil {
+		m.probeSoon.Raise()
+	}
 	return nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fetch"
+	"github.com/aloestream/aloe/kafka/internal/priority"
 	"github.com/aloestream/aloe/kafka/internal/progress"
 	"github.com/aloestream/aloe/kafka/internal/record"
 	"github.com/aloestream/aloe/stream/broker"
@@ -27,6 +28,7 @@ type partition struct {
 	lane    *broker.Lane[*kgo.Record]
 	queue   *fetch.Queue
 	tracker *progress.Tracker
+	gate    *priority.Gate
 	delay   time.Duration // positive on a retry topic
 
 	context context.Context // of its records
@@ -65,6 +67,8 @@ func (m *member) open(id cluster.PartitionID, start progress.Commit, stored, gue
 		member: m, id: id, queue: m.buffer.Open(id, start.Offset), tracker: progress.NewTracker(start, stored, bound),
 		delay: m.RetryTopics[id.Topic], guessedStart: -1, probed: -1,
 	}
+	p.gate = m.scheduler.NewGate(id.Topic, start.Offset, bound)
+	m.buffer.Reserve(p.queue, m.Priority.Reserved(id.Topic))
 	if p.context = record.From(p); guessed {
 		p.guessedStart = start.Offset
 	}
@@ -87,9 +91,11 @@ func (p *partition) feed() {
 		p.allPushed.Store(false)
 		m.buffer.Rewind(p.queue, p.tracker.Rewind())
 		m.interruptPoll()
+		p.gate.Join()
 	}
 	p.fed = true
 	defer m.buffer.Stop(p.queue)
+	defer p.gate.Leave()
 	done, flush, resume := p.lane.Done(), m.out.Flush, p.lane.Stall()
 	defer func() { resume() }()
 	for !m.Bounded || !p.tracker.AtBound() {
@@ -97,7 +103,10 @@ func (p *partition) feed() {
 		switch {
 		case !ok:
 		case next.Records != nil:
-			ok = p.push(p.newSlab(next), next.Fetched)
+			end := next.Records[len(next.Records)-1].Offset + 1
+			if ok = p.push(p.newSlab(next), next.Fetched); ok {
+				p.gate.Advance(end)
+			}
 		default:
 			resume()
 			ok = p.queue.Await(done)
@@ -114,6 +123,7 @@ func (p *partition) feed() {
 // observe notes the end of what can be read, and of the log, which is -1 if it is not known.
 func (p *partition) observe(end, logEnd int64) {
 	p.tracker.Observe(end, logEnd)
+	p.gate.SetEnd(end)
 	p.member.buffer.SetEnd(p.queue, end)
 }
 
@@ -160,9 +170,10 @@ func (p *partition) newSlab(next fetch.Slab) []delivery {
 // push reports whether the lane has taken all of the records. It settles those that it has not, so
 // that their slab is released.
 func (p *partition) push(deliveries []delivery, fetched time.Time) bool {
+	done := p.lane.Done()
 	for i := range deliveries {
 		d := &deliveries[i]
-		if p.delay > 0 && !p.awaitDue(d, fetched) || !p.lane.Push(&d.record, &d.Delivery, d) {
+		if p.delay > 0 && !p.awaitDue(d, fetched) || !p.gate.Pass(d.offset, done) || !p.lane.Push(&d.record, &d.Delivery, d) {
 			for rest := i; rest < len(deliveries); rest++ {
 				deliveries[rest].Settled(alo.Abandoned, nil)
 			}
@@ -183,5 +194,10 @@ func (p *partition) awaitDue(d *delivery, fetched time.Time) bool {
 	}
 	written := m.Timestamp.Add(time.Millisecond) // the timestamp was rounded down
 	left := min(time.Until(due), time.Until(written.Add(p.delay)), time.Until(fetched.Add(p.delay)))
-	return left <= 0 || broker.Sleep(p.lane.Done(), left)
+	if left <= 0 {
+		return true
+	}
+	p.gate.Leave() // records that are not due are no backlog
+	defer p.gate.Join()
+	return broker.Sleep(p.lane.Done(), left)
 }

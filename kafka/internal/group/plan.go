@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/priority"
 )
 
 // Settings is a kafka.Subscription that has been checked, with its defaults filled in.
@@ -19,6 +20,8 @@ type Settings struct {
 	Named       []string       // Topics and RetryTopics
 	Pattern     *regexp.Regexp // all of Patterns, or nil
 	RetryTopics map[string]time.Duration
+	Selection   *Selection // set in place of Group, for kafka.Read
+	Priority    priority.Rules
 
 	// If neither is set, a partition without a commit starts at its earliest offset.
 	StartLatest bool
@@ -30,7 +33,8 @@ type Settings struct {
 	Nacknowledger                 func(context.Context, *kgo.Record, error) error
 }
 
-func (p *Settings) reads(topic string) bool {
+// Reads reports whether the topic is named or matched.
+func (p *Settings) Reads(topic string) bool {
 	return slices.Contains(p.Named, topic) || p.Pattern != nil && p.Pattern.MatchString(topic)
 }
 

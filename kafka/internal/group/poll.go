@@ -90,7 +90,11 @@ func (m *member) failed(id cluster.PartitionID, err error) {
 	case fault.Has[*kgo.ErrDataLoss](err) && m.ResetOutOfRange:
 		m.logReset(id)
 	case rule.Kind == fault.Offset:
-		m.out.Fail(m.history.Mark(fmt.Errorf("kafka: %v: %w; move the offsets of group %q, or set Subscription.ResetOutOfRange (%w)", id, ErrOutOfRange, m.Group, err)))
+		remedy := fmt.Sprintf("move the offsets of group %q, or set Subscription.ResetOutOfRange", m.Group)
+		if m.standalone != nil {
+			remedy = "read from another offset, or set Selection.ResetOutOfRange"
+		}
+		m.out.Fail(m.history.Mark(fmt.Errorf("kafka: %v: %w; %s (%w)", id, ErrOutOfRange, remedy, err)))
 	case rule.Fatal, rule.Kind.Denial() && m.history.Last(fault.DeniedBy(failure)).IsZero():
 		m.out.Fail(m.history.Mark(failure))
 	case session:

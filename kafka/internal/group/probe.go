@@ -16,7 +16,6 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/fetch"
 	"github.com/aloestream/aloe/kafka/internal/progress"
-	"github.com/aloestream/aloe/stream/broker"
 )
 
 const (
@@ -27,7 +26,13 @@ const (
 // probe keeps asking the leaders for the ends of the partitions. That keeps the lag of a
 // paused partition true, and it shows a lost broker, which franz-go would wait for in silence.
 func (m *member) probe(ctx context.Context) {
-	for broker.Sleep(ctx.Done(), probeInterval) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.probeSoon:
+		case <-time.After(probeInterval):
+		}
 		partitions := m.owned()
 		ids := make([]cluster.PartitionID, len(partitions))
 		for i, p := range partitions {

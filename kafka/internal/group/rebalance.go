@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -24,6 +23,7 @@ func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]i
 	m.history.Note(fault.TheGroup)
 	m.problems.set(groupProblem, nil)
 	m.noticeExpulsion()
+	m.changes.assigned(added)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.id, _ = m.client.GroupMetadata()
@@ -71,8 +71,9 @@ func (m *member) noticeExpulsion() {
 
 func (m *member) revoked(ctx context.Context, _ *kgo.Client, taken map[string][]int32) {
 	m.noticeExpulsion()
+	m.changes.revoked(taken)
 	partitions := m.giveUp(taken)
-	if m.revoke(partitions, m.RevokeTimeout) {
+	if len(partitions) > 0 && m.out.Revoke(m.RevokeTimeout, lanesOf(partitions)...) {
 		m.lease.Recall()
 	}
 	if err := m.commits.commitAndRemove(ctx, partitions); err != nil {
@@ -90,7 +91,8 @@ func (m *member) lost(context.Context, *kgo.Client, map[string][]int32) {
 
 // lose commits nothing, since another member may own the partitions already.
 func (m *member) lose(partitions []*partition) {
-	m.revoke(partitions, 0)
+	m.changes.lostAll()
+	m.out.Lose(lanesOf(partitions)...)
 	m.lease.Lose(len(partitions) > 0)
 	m.commits.remove(partitions)
 }
@@ -110,13 +112,12 @@ func (m *member) giveUp(named map[string][]int32) (owned []*partition) {
 	return owned
 }
 
-// revoke ends the partitions' lanes, and reports whether that cancelled started work.
-func (m *member) revoke(partitions []*partition, timeout time.Duration) bool {
+func lanesOf(partitions []*partition) []*broker.Lane[*kgo.Record] {
 	lanes := make([]*broker.Lane[*kgo.Record], len(partitions))
 	for i, p := range partitions {
 		lanes[i] = p.lane
 	}
-	return len(lanes) > 0 && m.out.Revoke(timeout, lanes...)
+	return lanes
 }
 
 // remove forgets partitions whose lanes have ended.
@@ -135,7 +136,7 @@ func (m *member) remove(partitions []*partition) {
 // abandonJoin leaves the group for a client that is slow to close. franz-go first waits for the
 // answer to a join, and a member that vanished instead would hold the group up for a session.
 func (m *member) abandonJoin(closing context.Context) {
-	if !broker.Sleep(closing.Done(), leaveWait) || m.instanceID() != nil {
+	if !broker.Sleep(closing.Done(), leaveWait) || m.instanceID() != nil || m.standalone != nil {
 		return
 	}
 	request := kmsg.NewPtrLeaveGroupRequest()

@@ -20,7 +20,7 @@ import (
 )
 
 // ErrOutOfRange is kafka.ErrOutOfRange.
-var ErrOutOfRange = errors.New("the group's offset is out of range")
+var ErrOutOfRange = errors.New("the offset is out of range")
 
 // NewSource returns the source of one Run. It calls settings for each subscription.
 func NewSource(settings func() (*Settings, error)) broker.Source[*kgo.Record] {
@@ -35,6 +35,8 @@ type source struct {
 	resolved bool
 	starts   cluster.Offsets // from Start, for the partitions that do not begin at their earliest
 	ends     cluster.Offsets // of a bounded read
+
+	standalone *standalone // set if there is no group
 }
 
 // clusterInfo is what a subscription learns of the cluster before it joins the group.
@@ -47,6 +49,7 @@ type clusterInfo struct {
 	versions     *kversion.Versions // set if commits must name their topics
 	earliest     cluster.Offsets
 	starts, ends cluster.Offsets
+	standalone   *standalone
 }
 
 func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record]) error {
@@ -59,11 +62,11 @@ func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record])
 	if p.Bounded {
 		out.MarkFinite()
 	}
-	found, clusterID, err := s.inspect(ctx, p)
+	found, clusterID, err := s.inspect(ctx, p, out)
 	if err = s.history.Mark(err); err == nil {
 		err = out.Start(lease.NewContext(ctx), delegate.Subscription{
 			Reads: func(to delegate.Destination) bool {
-				return to.System == cluster.System && cluster.Same(to.Cluster, clusterID) && p.reads(to.Topic)
+				return to.System == cluster.System && cluster.Same(to.Cluster, clusterID) && p.Reads(to.Topic)
 			},
 			Waits: func(to delegate.Destination) bool { return p.RetryTopics[to.Topic] > 0 },
 		})
@@ -81,7 +84,7 @@ func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record])
 
 // inspect checks the topics and resolves the positions. It has a client of its own, so that a
 // stream which cannot start never disturbs its group.
-func (s *source) inspect(ctx context.Context, p *Settings) (found clusterInfo, clusterID string, err error) {
+func (s *source) inspect(ctx context.Context, p *Settings, out *broker.Outlet[*kgo.Record]) (found clusterInfo, clusterID string, err error) {
 	pool := new(fetch.Pool)
 	client, err := cluster.NewClient([]kgo.Opt{kgo.WithPools(pool)}, p.Common)
 	if err != nil {
@@ -102,12 +105,17 @@ func (s *source) inspect(ctx context.Context, p *Settings) (found clusterInfo, c
 		return found, "", err
 	}
 	metadata.Topics = slices.DeleteFunc(metadata.Topics, func(t kmsg.MetadataResponseTopic) bool {
-		return !p.reads(cluster.Text(t.Topic)) || t.IsInternal && p.Pattern != nil
+		return !p.Reads(cluster.Text(t.Topic)) || t.IsInternal && p.Pattern != nil
 	})
 	if err := s.checkTopics(ctx, p, client, metadata.Topics); err != nil {
 		return found, "", err
 	}
 	ids := cluster.PartitionsOf(metadata)
+	if p.Selection != nil {
+		if ids, err = s.selectPartitions(p, metadata, out); err != nil {
+			return found, "", err
+		}
+	}
 	// One partition without a leader need not keep the others from starting, unless its
 	// start or its end has to be known.
 	earliest, err := p.ListOffsets(ctx, client, ids, cluster.AtStart)
@@ -125,6 +133,7 @@ func (s *source) inspect(ctx context.Context, p *Settings) (found clusterInfo, c
 	s.history.Note(fault.TheTopic(""))
 	found = clusterInfo{history: &s.history, brokers: len(metadata.Brokers), pool: pool, recycle: !fetch.SeesRecords(client), earliest: earliest, starts: s.starts, ends: s.ends}
 	found.decompressor, _ = client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
+	found.standalone = s.standalone
 	found.versions = commitVersions(client, metadata)
 	return found, cluster.Identify(metadata), nil
 }
@@ -167,6 +176,11 @@ func (s *source) resolve(ctx context.Context, p *Settings, client *kgo.Client, i
 		maps.Copy(s.starts, timed)
 	}
 	maps.DeleteFunc(s.starts, func(id cluster.PartitionID, _ int64) bool { return p.RetryTopics[id.Topic] > 0 })
+	if p.Selection != nil {
+		if err := p.moveEnds(ctx, client, s.ends); err != nil {
+			return err
+		}
+	}
 	s.resolved = true
 	return nil
 }
