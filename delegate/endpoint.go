@@ -32,6 +32,8 @@ type Endpoint interface {
 type Destination struct {
 	// System is the kind of broker, such as "kafka" or "mqtt".
 	System string
+	// Server is the broker's host name as it was configured, for metrics and traces. It may be empty.
+	Server string
 	// Cluster tells brokers of one system apart, in a form that is up to their adapter.
 	Cluster string
 	Topic   string

@@ -203,7 +203,7 @@ func tally(totals map[observe.Input]observe.InputStatus, l *Lane) observe.InputS
 }
 
 func (l *Lane) input() observe.Input {
-	return observe.Input{System: l.info.System, Topic: l.info.Topic, Group: l.info.Group}
+	return observe.Input{System: l.info.System, Server: l.info.Server, Topic: l.info.Topic, Group: l.info.Group}
 }
 
 // Status returns a snapshot of the run.

@@ -117,7 +117,9 @@ func (m *move) send() (answered bool) {
 		ctx := letter.root.Context()
 		if run := r.step.sub.run; len(run.Observers) > 0 {
 			to := endpoint.Destination()
-			ctx, letter.report = run.begin(ctx, observe.Operation{Kind: observe.OperationMove, Step: r.step.Name, System: to.System, Topic: to.Topic})
+			ctx, letter.report = run.begin(ctx, observe.Operation{
+				Kind: observe.OperationMove, Step: r.step.Name, System: to.System, Server: to.Server, Topic: to.Topic, Tombstone: letter.message.Value == nil,
+			})
 		}
 		done := func(err error) {
 			if m.count(letter, round, err) {

@@ -21,7 +21,7 @@ func (r *run) begin(ctx context.Context, op observe.Operation) (_ context.Contex
 				b = m.bind(op)
 				m.bindings[i].CompareAndSwap(nil, b)
 			}
-			if b.op.Topic == op.Topic && b.op.Kind == op.Kind && b.op.Step == op.Step && b.op.System == op.System {
+			if b.op.Topic == op.Topic && b.op.Kind == op.Kind && b.op.Step == op.Step && b.op.System == op.System && b.op.Server == op.Server {
 				return ctx, b.begin()
 			}
 		}
@@ -74,7 +74,7 @@ type binding struct {
 type bindings [4]atomic.Pointer[binding]
 
 func (m *monitor) bind(op observe.Operation) *binding {
-	op.Stream = m.run.Name
+	op.Stream, op.Tombstone = m.run.Name, false
 	return &binding{op, m.binder.Bind(op)}
 }
 
@@ -109,7 +109,7 @@ func (l *Lane) observe(root *Element) {
 }
 
 func (l *Lane) processing() observe.Operation {
-	return observe.Operation{Kind: observe.OperationProcess, System: l.info.System, Topic: l.info.Topic, Group: l.info.Group}
+	return observe.Operation{Kind: observe.OperationProcess, System: l.info.System, Server: l.info.Server, Topic: l.info.Topic, Group: l.info.Group}
 }
 
 func (l *Lane) watch(root *Element, ctx context.Context, report func(alo.Outcome, error)) {

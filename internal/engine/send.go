@@ -26,8 +26,9 @@ type Sender[M, R any] interface {
 	Send(ctx context.Context, m M, promise Promise[R])
 	SendAlone(ctx context.Context, m M) (R, error)
 	Address(m M) struct {
-		System, Topic string
-		Key           []byte
+		System, Server, Topic string
+		Key                   []byte
+		Tombstone             bool
 	}
 }
 
@@ -95,7 +96,9 @@ func (op *sending[T, M, R]) start(p *pendingSend[T, M, R], promise Promise[R]) {
 
 func (op *sending[T, M, R]) begin(ctx context.Context, m M) (context.Context, func(alo.Outcome, error)) {
 	to := op.sender.Address(m)
-	return op.step.sub.run.begin(ctx, observe.Operation{Kind: observe.OperationSend, Step: op.step.Name, System: to.System, Topic: to.Topic})
+	return op.step.sub.run.begin(ctx, observe.Operation{
+		Kind: observe.OperationSend, Step: op.step.Name, System: to.System, Server: to.Server, Topic: to.Topic, Tombstone: to.Tombstone,
+	})
 }
 
 func (op *sending[T, M, R]) sendAlone(ctx context.Context, p *pendingSend[T, M, R]) (err error) {

@@ -71,8 +71,12 @@ func NewPromise[R any](f func(R, error)) Promise[R] { return engine.NewPromise(f
 type Address = struct {
 	// System is the kind of broker, such as "kafka" or "mqtt".
 	System string
+	// Server is the broker's host name as it was configured, for metrics and traces. It may be empty.
+	Server string
 	Topic  string
 	// Key is set if the message supersedes earlier ones with the same topic and key.
 	// It is nil if their order does not matter.
 	Key []byte
+	// Tombstone is set if the message has no value, and so deletes its key.
+	Tombstone bool
 }

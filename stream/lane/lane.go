@@ -43,6 +43,8 @@ func Of(ctx context.Context) (Lane, bool) {
 type Info struct {
 	// System is the kind of broker, such as "kafka" or "mqtt".
 	System string
+	// Server is the broker's host name as it was configured, for metrics and traces. It may be empty.
+	Server string
 	// Topic is what the lane reads, and Group the consumer group, if there is one.
 	Topic, Group string
 	// Partition is -1 on a broker that has none.

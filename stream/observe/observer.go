@@ -45,8 +45,10 @@ type Operation struct {
 	Kind OperationKind
 	// Stream is the name given by [WithName], and Step that of the step that sends or failed.
 	Stream, Step string
-	// System and Topic are where the message was read, or where it is sent.
-	System, Topic string
+	// System, Server and Topic are where the message was read, or where it is sent.
+	System, Server, Topic string
+	// Tombstone is set if a message that is sent or moved has no value. A [BindingObserver] is not told.
+	Tombstone bool
 	// Group is the consumer group of a message being processed.
 	Group string
 

@@ -53,7 +53,7 @@ type Status struct {
 type Recent struct{ Finished, GivenUp int64 }
 
 // Input identifies a topic that a stream reads.
-type Input struct{ System, Topic, Group string }
+type Input struct{ System, Server, Topic, Group string }
 
 // InputStatus counts what became of the messages of one input.
 type InputStatus struct {

@@ -38,8 +38,9 @@ func Readiness(supervisor *stream.Supervisor) http.Handler {
 
 // Liveness returns a handler that answers 503, with the reasons, only for what restarting the
 // process can cure: a step, a start or a stop that has hung for StallAfter, or a stream that has
-// ended with an error of unknown cause. It does not fail for an outage, an element that is being
-// retried or held, bad data, a mistake in the configuration, or a Stop policy.
+// ended in an outage or with an error of unknown cause. It does not fail for an outage that a stream
+// waits out, an element that is being retried or held, bad data, a mistake in the configuration, or
+// a Stop policy.
 func Liveness(supervisor *stream.Supervisor, limits Limits) http.Handler {
 	limits = limits.withDefaults()
 	return probe(func() (reasons []string) {
@@ -80,7 +81,7 @@ func (l Limits) reasonToRestart(s stream.DefinitionStatus) string {
 
 // outlastsRestart reports whether a new process would meet the same error.
 func outlastsRestart(err error) bool {
-	return slices.ContainsFunc([]error{stream.ErrConfig, stream.ErrStopped, delegate.ErrBadData, delegate.ErrUnavailable},
+	return slices.ContainsFunc([]error{stream.ErrConfig, stream.ErrStopped, delegate.ErrBadData},
 		func(mark error) bool { return errors.Is(err, mark) })
 }
 

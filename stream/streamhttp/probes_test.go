@@ -55,7 +55,7 @@ func TestProbesAfterTenMinutes(t *testing.T) {
 		"retried poison":       {failing(errDown, retryForever), ok, ok, ""},
 		"held poison":          {failing(errDown, delegate.Hold()), ok, ok, ""},
 		"ended by bad data":    {failing(delegate.BadData(errDown)), unavailable, ok, ""},
-		"ended by an outage":   {failing(delegate.Unavailable(errDown)), unavailable, ok, ""},
+		"ended by an outage":   {failing(delegate.Unavailable(errDown)), unavailable, unavailable, errDown.Error()},
 		"ended by the set-up":  {failing(fmt.Errorf("%w: no such table", stream.ErrConfig)), unavailable, ok, ""},
 		"ended by Stop":        {failing(errDown, delegate.Stop()), unavailable, ok, ""},
 		"ended without a mark": {failing(errDown), unavailable, unavailable, errDown.Error()},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"testing"
 
@@ -109,8 +110,11 @@ func TestKafkaHasTheAttributesThatTheConventionsRequire(t *testing.T) {
 		Run(t.Context(), tm.options...))
 
 	const code, tombstone = "error.type=MESSAGE_TOO_LARGE", "messaging.kafka.message.tombstone=true"
+	host, _, err := net.SplitHostPort(k.Brokers()[0])
+	require.NoError(t, err)
 	required := func(operation, kind, topic string) []string {
 		return []string{
+			"server.address=" + host,
 			"messaging.system=kafka", "messaging.operation.name=" + operation, "messaging.operation.type=" + kind, "messaging.destination.name=" + topic,
 		}
 	}
@@ -123,6 +127,9 @@ func TestKafkaHasTheAttributesThatTheConventionsRequire(t *testing.T) {
 			assert.Equal(t, span.Status().Code == codes.Error, slices.Contains(labels, code), labels)
 			if name == "process" {
 				assert.Equal(t, slices.Contains(labels, "messaging.kafka.offset=0"), slices.Contains(labels, tombstone), labels)
+			} else if !slices.Contains(labels, code) {
+				// Only the tombstone is sent, and only the large record is moved.
+				assert.Equal(t, name == "send", slices.Contains(labels, tombstone), labels)
 			}
 		}
 	}

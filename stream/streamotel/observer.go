@@ -127,9 +127,9 @@ func boundedTopic(system, topic string) string {
 
 // labels are the attributes of a metric or a span. The empty ones are left out.
 type labels struct {
-	stream, system, topic, group, partition string
-	operation, step, policy                 string
-	outcome, fault, errorType, state        string
+	stream, system, server, topic, group, partition string
+	operation, step, policy                         string
+	outcome, fault, errorType, state                string
 }
 
 func (l labels) attributes() []attribute.KeyValue {
@@ -141,6 +141,7 @@ func (l labels) attributes() []attribute.KeyValue {
 	for _, attr := range [...]attribute.KeyValue{
 		streamKey.String(l.stream),
 		semconv.MessagingSystemKey.String(l.system),
+		semconv.ServerAddress(l.server),
 		semconv.MessagingDestinationName(l.topic),
 		semconv.MessagingConsumerGroupName(l.group),
 		semconv.MessagingDestinationPartitionID(l.partition),

@@ -34,12 +34,12 @@ type operations struct {
 }
 
 type seriesKey struct {
-	kind                         observe.OperationKind
-	stream, system, topic, group string
+	kind                                 observe.OperationKind
+	stream, system, server, topic, group string
 }
 
 func (o *operations) of(op observe.Operation) *series {
-	key := seriesKey{op.Kind, op.Stream, op.System, boundedTopic(op.System, op.Topic), op.Group}
+	key := seriesKey{op.Kind, op.Stream, op.System, op.Server, boundedTopic(op.System, op.Topic), op.Group}
 	o.mu.RLock()
 	s := o.all[key]
 	o.mu.RUnlock()
@@ -85,7 +85,7 @@ type series struct {
 }
 
 func (s *series) labels() labels {
-	return labels{stream: s.stream, system: s.system, topic: s.topic, group: s.group, operation: operationName(s.kind)}
+	return labels{stream: s.stream, system: s.system, server: s.server, topic: s.topic, group: s.group, operation: operationName(s.kind)}
 }
 
 func (s *series) begin(ctx context.Context) reporter {

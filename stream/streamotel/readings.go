@@ -24,7 +24,7 @@ func (r readings) age(in *instrument, l labels, age time.Duration) {
 }
 
 func inputLabels(name string, in observe.Input) labels {
-	return labels{stream: name, system: in.System, topic: boundedTopic(in.System, in.Topic), group: in.Group}
+	return labels{stream: name, system: in.System, server: in.Server, topic: boundedTopic(in.System, in.Topic), group: in.Group}
 }
 
 func (r readings) addCounts(s observe.Status) {

@@ -43,7 +43,7 @@ func newTracing(config Config) *tracing {
 func (*tracing) Watch(func() observe.Status) (stop func()) { return func() {} }
 
 func (t *tracing) Begin(ctx context.Context, op observe.Operation) (context.Context, reporter) {
-	l := labels{stream: op.Stream, system: op.System, topic: op.Topic, group: op.Group, operation: operationName(op.Kind), step: op.Step}
+	l := labels{stream: op.Stream, system: op.System, server: op.Server, topic: op.Topic, group: op.Group, operation: operationName(op.Kind), step: op.Step}
 	options := []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer)}
 	if op.Kind == observe.OperationProcess {
 		options[0] = trace.WithSpanKind(trace.SpanKindConsumer)
@@ -59,11 +59,12 @@ func (t *tracing) Begin(ctx context.Context, op observe.Operation) (context.Cont
 			}
 			if m.System == "kafka" {
 				options = append(options, trace.WithAttributes(semconv.MessagingKafkaOffsetKey.Int64(m.Offset)))
-				if m.Value == nil {
-					options = append(options, trace.WithAttributes(semconv.MessagingKafkaMessageTombstone(true)))
-				}
 			}
+			op.Tombstone = m.Value == nil
 		}
+	}
+	if op.Tombstone && op.System == "kafka" {
+		options = append(options, trace.WithAttributes(semconv.MessagingKafkaMessageTombstone(true)))
 	}
 	name := l.operation
 	if topic := boundedTopic(l.system, l.topic); topic != "" {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -26,6 +27,7 @@ const (
 // waits 10 s for one that is frozen. So Seeds asks them all at once, and keeps clients that are
 // starting away from the silent ones.
 type Seeds struct {
+	Server    string   // the host of the first, for metrics and traces
 	names     []string // for errors
 	encrypted bool     // the dialer in options does TLS over a direct connection
 	options   []kgo.Opt
@@ -48,7 +50,11 @@ func NewSeeds(names []string, encrypted bool, options []kgo.Opt) *Seeds {
 		}
 		return false
 	})
-	return &Seeds{names: names, encrypted: encrypted, options: slices.Concat(clientDefaults(), options)}
+	s := &Seeds{names: names, encrypted: encrypted, options: slices.Concat(clientDefaults(), options)}
+	if len(names) > 0 {
+		s.Server = (&url.URL{Host: names[0]}).Hostname()
+	}
+	return s
 }
 
 // Reach fails promptly, with the cause, unless some broker answers. The client then keeps away from

@@ -73,7 +73,7 @@ func (m *member) open(id cluster.PartitionID, start progress.Commit, stored, gue
 		p.guessedStart = start.Offset
 	}
 	p.lane = m.out.Open(lane.Info{
-		System: cluster.System, Topic: id.Topic, Group: m.Group, Partition: id.Partition, Progress: p.tracker.Progress, KeepsNacked: true,
+		System: cluster.System, Server: m.Server, Topic: id.Topic, Group: m.Group, Partition: id.Partition, Progress: p.tracker.Progress, KeepsNacked: true,
 	})
 	delete(m.unopened, id)
 	m.partitions[id] = p

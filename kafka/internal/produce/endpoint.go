@@ -29,7 +29,7 @@ func (s *Sender) Endpoint(topic string) delegate.Endpoint {
 		return &kgo.Record{Topic: topic, Key: m.Key, Value: m.Value, Headers: headers}
 	}
 	return broker.NewEndpoint(letterSender{pipeline{Sender: s, content: movedRecords, known: &topic}}, toRecord, func() delegate.Destination {
-		return delegate.Destination{System: cluster.System, Cluster: cluster.Text(s.cluster.Load()), Topic: topic, Delays: true}
+		return delegate.Destination{System: cluster.System, Server: s.Server, Cluster: cluster.Text(s.cluster.Load()), Topic: topic, Delays: true}
 	})
 }
 

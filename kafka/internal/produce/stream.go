@@ -59,5 +59,5 @@ func (s pipeline) Address(r *kgo.Record) broker.Address {
 	if r == nil {
 		return broker.Address{System: cluster.System}
 	}
-	return broker.Address{System: cluster.System, Topic: s.topicOf(r), Key: r.Key}
+	return broker.Address{System: cluster.System, Server: s.Server, Topic: s.topicOf(r), Key: r.Key, Tombstone: r.Value == nil}
 }
