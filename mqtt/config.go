@@ -8,7 +8,7 @@ import (
 	"log/slog"
 	"math"
 	"net"
-	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -59,6 +59,12 @@ type Config struct {
 	// URL is the broker's address, such as "mqtt://host:1883". The schemes are mqtt (or tcp),
 	// mqtts (or ssl, tls), ws and wss, and their default ports 1883, 8883, 80 and 443.
 	URL string `env:"URL"`
+	// FallbackURLs are further servers of the same cluster, which share its sessions and its login.
+	// Each attempt to connect tries them all in turn, beginning with the one that last worked.
+	FallbackURLs []string `env:"FALLBACK_URLS"`
+	// FollowRedirects lets an MQTT 5 broker send the client, with its credentials, to another host
+	// and port. Without it, the error names that server.
+	FollowRedirects bool `env:"FOLLOW_REDIRECTS"`
 	// ClientID names the session in which the broker keeps a receiver's messages. Receive
 	// requires it: it must be the same after a restart, and differ between running receivers.
 	// A sender adds a random suffix to it, unless SenderID is set.
@@ -75,10 +81,18 @@ type Config struct {
 	// Username and Password default to those in the URL, if any.
 	Username string `env:"USERNAME"`
 	Password string `env:"PASSWORD" json:"-"`
+	// Credentials, if set, is called before each connection with the URL of its server, for tokens
+	// and signed URLs. Calls may overlap, and ctx ends after ConnectTimeout. Its error counts as
+	// an outage, unless it matches stream.ErrConfig.
+	Credentials func(ctx context.Context, url string) (Credentials, error) `env:"-" json:"-"`
 	// TLS is for the schemes mqtts and wss.
 	TLS TLS `envPrefix:"TLS_"`
 	// Dial opens the connection beneath TLS and WebSocket. The default is a [net.Dialer].
 	Dial func(ctx context.Context, network, address string) (net.Conn, error) `env:"-" json:"-"`
+
+	// Will is for the connection of a receiver, and for that of each sender. To have it speak for
+	// only one of them, leave it out of the others' Config.
+	Will *Will `env:"-" json:"-"`
 
 	// KeepAlive is rounded up to seconds. Either side drops a connection that has been silent
 	// for one and a half times as long. The default is 30 s.
@@ -93,21 +107,17 @@ type Config struct {
 
 // String describes the broker and the client, without credentials.
 func (c Config) String() string {
-	return fmt.Sprintf("mqtt.Config{%s, client ID %q}", c.publicURL(), c.ClientID)
+	return fmt.Sprintf("mqtt.Config{%s, client ID %q}", publicURL(c.URL), c.ClientID)
 }
 
 // MarshalJSON leaves out the credentials, and the parts of the URL that could hold a secret.
 func (c Config) MarshalJSON() ([]byte, error) {
 	type plain Config
-	c.URL, c.Username = c.publicURL(), ""
-	return json.Marshal(plain(c))
-}
-
-func (c Config) publicURL() string {
-	if _, err := parseURL(c.URL); err != nil {
-		return "invalid URL"
+	c.URL, c.Username, c.FallbackURLs = publicURL(c.URL), "", slices.Clone(c.FallbackURLs)
+	for i, fallback := range c.FallbackURLs {
+		c.FallbackURLs[i] = publicURL(fallback)
 	}
-	return broker.Redact(c.URL)
+	return json.Marshal(plain(c))
 }
 
 // GoString is [Config.String], so that %#v shows no credentials either.
@@ -116,84 +126,57 @@ func (c Config) GoString() string { return c.String() }
 // LogValue implements [slog.LogValuer] with [Config.String].
 func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
 
-type scheme struct {
-	port           string
-	tls, websocket bool
-}
-
-var schemes = map[string]scheme{
-	"mqtt": {port: "1883"}, "tcp": {port: "1883"},
-	"mqtts": {port: "8883", tls: true}, "ssl": {port: "8883", tls: true}, "tls": {port: "8883", tls: true},
-	"ws": {port: "80", websocket: true}, "wss": {port: "443", tls: true, websocket: true},
-}
-
-// parseURL's errors quote nothing, since a malformed URL can have its password anywhere.
-func parseURL(text string) (*url.URL, error) {
-	u, err := url.Parse(strings.TrimSpace(text))
-	if err != nil || u.Hostname() == "" || schemes[u.Scheme].port == "" {
-		return nil, configError("Config.URL must look like mqtt://host:1883, with the scheme mqtt, mqtts, ws or wss")
-	}
-	if u.Fragment != "" || !schemes[u.Scheme].websocket && (len(u.Path) > 1 || u.RawQuery != "") {
-		return nil, configError("Config.URL has text after its host and port; " +
-			"topics go in the subscription, and a password with special characters in Config.Password")
-	}
-	return u, nil
-}
-
 // resolve checks the configuration and gives it its defaults.
 func (c Config) resolve() (*session.Server, error) {
-	u, err := parseURL(c.URL)
+	u, err := parseURL("Config.URL", c.URL)
 	if err != nil {
 		return nil, err
 	}
 	password, _ := u.User.Password()
 	c.Username, c.Password = cmp.Or(c.Username, u.User.Username()), cmp.Or(c.Password, password)
-	u.User = nil
 	if c.Dial == nil {
 		c.Dial = new(net.Dialer).DialContext
 	}
-	transport := schemes[u.Scheme]
-	switch {
-	case c.Version != 0 && c.Version != V5 && c.Version != V311:
-		return nil, configError("Config.Version is %d; use mqtt.V5 or mqtt.V311", c.Version)
-	case c.TLS != TLS{} && !transport.tls:
-		return nil, configError("Config.TLS is set, but the scheme %s is not encrypted; use mqtts or wss", u.Scheme)
-	case c.KeepAlive < 0 || c.KeepAlive > math.MaxUint16*time.Second:
-		return nil, configError("Config.KeepAlive is %v; it must be from 1 s to 18 h", c.KeepAlive)
-	case c.ConnectTimeout < 0 || c.SendTimeout < 0:
-		return nil, configError("Config.ConnectTimeout and Config.SendTimeout must not be negative")
-	case !legal(c.ClientID + session.SenderSuffix()):
-		return nil, configError("Config.ClientID %.100q %s", c.ClientID, illegalText)
-	case !legal(c.SenderID):
-		return nil, configError("Config.SenderID %.100q %s", c.SenderID, illegalText)
-	case c.SenderID != "" && c.SenderID == c.ClientID:
-		return nil, configError("Config.SenderID must differ from Config.ClientID, or the sender would displace the receiver")
-	case !legal(c.Username):
-		return nil, configError("Config.Username %s", illegalText)
-	case len(c.Password) > maxString:
-		return nil, configError("Config.Password is longer than %d bytes", maxString)
-	case c.Version == V311 && c.Password != "" && c.Username == "":
-		return nil, configError("MQTT 3.1.1 allows no Config.Password without a Config.Username")
+	targets, err := targetsOf(u, c.FallbackURLs)
+	if err != nil {
+		return nil, err
 	}
-	if _, err := c.TLS.Load(""); err != nil {
-		return nil, configError("%w", err)
+	if err := c.check(targets); err != nil {
+		return nil, err
+	}
+	will, err := c.Will.resolve(c.Version)
+	if err != nil {
+		return nil, err
 	}
 	return &session.Server{
-		URL: u, Address: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), transport.port)),
-		Secure: transport.tls, WebSocket: transport.websocket, TLS: c.TLS, Dial: c.Dial,
-		V311: c.Version == V311, ClientID: c.ClientID, SenderID: c.SenderID, Username: c.Username, Password: c.Password,
-		Anonymous:      c.Username+c.Password+c.TLS.CertFile+u.RawQuery == "" && c.TLS.Base == nil,
+		Targets: targets, FollowRedirects: c.FollowRedirects, TLS: c.TLS, Dial: c.Dial, Login: c.login,
+		Anonymous: c.Username+c.Password+c.TLS.CertFile+u.RawQuery == "" && c.TLS.Base == nil && c.Credentials == nil,
+		V311:      c.Version == V311, ClientID: c.ClientID, SenderID: c.SenderID, Will: will,
 		KeepAlive:      cmp.Or(c.KeepAlive, 30*time.Second),
 		ConnectTimeout: cmp.Or(c.ConnectTimeout, 10*time.Second),
 		SendTimeout:    cmp.Or(c.SendTimeout, 30*time.Second),
 	}, nil
 }
 
-// clusterOf tells brokers apart by host and port. All the names of the loopback are one host.
-func clusterOf(srv *session.Server) string {
-	host, port, _ := net.SplitHostPort(strings.ToLower(srv.Address))
-	if net.ParseIP(host).IsLoopback() {
-		host = "localhost"
+func (c Config) check(targets []session.Target) error {
+	switch {
+	case c.Version != 0 && c.Version != V5 && c.Version != V311:
+		return configError("Config.Version is %d; use mqtt.V5 or mqtt.V311", c.Version)
+	case c.TLS != TLS{} && !targets[0].Secure:
+		return configError("Config.TLS is set, but the scheme %s is not encrypted; use mqtts or wss", targets[0].URL.Scheme)
+	case c.KeepAlive < 0 || c.KeepAlive > math.MaxUint16*time.Second:
+		return configError("Config.KeepAlive is %v; it must be from 1 s to 18 h", c.KeepAlive)
+	case c.ConnectTimeout < 0 || c.SendTimeout < 0:
+		return configError("Config.ConnectTimeout and Config.SendTimeout must not be negative")
+	case !legal(c.ClientID + session.SenderSuffix()):
+		return configError("Config.ClientID %.100q %s", c.ClientID, illegalText)
+	case !legal(c.SenderID):
+		return configError("Config.SenderID %.100q %s", c.SenderID, illegalText)
+	case c.SenderID != "" && c.SenderID == c.ClientID:
+		return configError("Config.SenderID must differ from Config.ClientID, or the sender would displace the receiver")
 	}
-	return net.JoinHostPort(host, port)
+	if _, err := c.TLS.Load(""); err != nil {
+		return configError("%w", err)
+	}
+	return Credentials{Username: c.Username, Password: c.Password}.check("Config", c.Version)
 }

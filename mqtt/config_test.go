@@ -5,15 +5,16 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
 
 	"github.com/caarlos0/env/v11"
+	"github.com/coder/websocket"
 	"github.com/eclipse/paho.golang/packets"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/net/websocket"
 
 	"github.com/aloestream/aloe/internal/testenv"
 	"github.com/aloestream/aloe/mqtt"
@@ -43,6 +44,19 @@ func TestBadConfigurationIsNamedBeforeConnecting(t *testing.T) {
 		{func(c *c, _ *sub) { c.KeepAlive = -1 }, "KeepAlive"},
 		{func(c *c, _ *sub) { c.SendTimeout = -1 }, "negative"},
 		{func(c *c, _ *sub) { c.Version, c.Password = mqtt.V311, "secret" }, "without a Config.Username"},
+		{func(c *c, _ *sub) { c.SenderID = c.ClientID }, "must differ"},
+		{func(c *c, _ *sub) { c.FallbackURLs = []string{"secret"} }, "FallbackURLs must look like"},
+		{func(c *c, _ *sub) { c.FallbackURLs = []string{"mqtt://me:secret@127.0.0.1"} }, "no credentials"},
+		{func(c *c, _ *sub) { c.FallbackURLs = []string{"mqtts://127.0.0.1"} }, "all encrypted"},
+		{func(c *c, _ *sub) { c.Will = &mqtt.Will{Topic: "#"} }, "Config.Will"},
+		{func(c *c, _ *sub) { c.Version, c.Will = mqtt.V311, &mqtt.Will{Topic: "a", Delay: 1} }, "no Will.Delay"},
+		{func(c *c, _ *sub) { c.Credentials = giving(mqtt.Credentials{URL: "secret"}) }, "Credentials.URL must look like"},
+		{func(c *c, _ *sub) {
+			c.URL, c.Credentials = "wss://127.0.0.1", giving(mqtt.Credentials{URL: "ws://127.0.0.1"})
+		}, "not encrypted"},
+		{func(c *c, _ *sub) {
+			c.Version, c.Credentials = mqtt.V311, giving(mqtt.Credentials{Auth: mqtt.Auth{Method: "a"}})
+		}, "no enhanced"},
 		{func(_ *c, s *sub) { s.Filters = nil }, "Filters is empty"},
 		{func(_ *c, s *sub) { s.Filters = []string{""} }, "is empty"},
 		{func(_ *c, s *sub) { s.Filters = []string{"a/#/b"} }, "misplaces a wildcard"},
@@ -87,11 +101,14 @@ func TestCredentialsAreSentAndNeverShown(t *testing.T) {
 		config := s.config()
 		config.URL = " ws://me:secret@127.0.0.1/mqtt?token=secret\n"
 		config.Username, config.Password, config.TLS.KeyFile = "secret1", "secret2", "-----BEGIN KEY-----\nsecret"
+		config.FallbackURLs = []string{"ws://127.0.0.1?token=secret"}
 		var shown strings.Builder
+		fmt.Fprintf(&shown, "%v %#[1]v", mqtt.Credentials{Password: "secret"})
 		slog.New(slog.NewJSONHandler(&shown, nil)).Info("", "config", config, "nested", []mqtt.Config{config})
 		fmt.Fprintf(&shown, "%v %+v %#v %v", config, config, config, &config)
 
 		config.Username, config.TLS, config.URL = "", mqtt.TLS{}, " mqtt://me:secret@127.0.0.1/\n"
+		config.FallbackURLs = nil
 		r := start(t, mqtt.Receive(config, in))
 		p := s.accept(packets.Connack{ReasonCode: 0x86})
 		assert.Equal(t, "me secret2", p.connect.Username+" "+string(p.connect.Password))
@@ -105,11 +122,14 @@ func TestTransports(t *testing.T) {
 		t.Run(scheme, func(t *testing.T) {
 			s := newScript(t, mqtt.V5)
 			ended := make(chan struct{})
-			server := httptest.NewUnstartedServer(websocket.Handler(func(ws *websocket.Conn) {
-				assert.Equal(t, "/path", ws.Request().URL.Path)
-				assert.Equal(t, []string{"mqtt"}, ws.Config().Protocol)
-				ws.PayloadType = websocket.BinaryFrame
-				s.serve(ws)
+			server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				assert.Equal(t, "/path", r.URL.Path)
+				ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"mqtt"}})
+				if !assert.NoError(t, err) {
+					return
+				}
+				assert.Equal(t, "mqtt", ws.Subprotocol())
+				s.serve(websocket.NetConn(t.Context(), ws, websocket.MessageBinary))
 				<-ended
 			}))
 			defer server.Close()

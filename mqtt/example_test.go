@@ -3,6 +3,8 @@ package mqtt_test
 import (
 	"context"
 	"log"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/aloestream/aloe/delegate"
@@ -31,6 +33,15 @@ func ExampleReceive_concurrent() {
 	readings := mqtt.Receive(broker, mqtt.Subscription{Filters: []string{"$share/recorders/sensors/#"}})
 	bySensor := stream.ConcurrentByKey(readings, 16, func(m *mqtt.Message) string { return m.Topic })
 	log.Println(bySensor.Consume(store).Run(context.Background()))
+}
+
+func ExampleCredentials() {
+	broker := mqtt.Config{URL: "mqtts://localhost:8883", ClientID: "recorder", Username: "recorder"}
+	broker.Credentials = func(context.Context, string) (mqtt.Credentials, error) {
+		token, err := os.ReadFile("/run/secrets/mqtt-token")
+		return mqtt.Credentials{Password: strings.TrimSpace(string(token))}, err
+	}
+	log.Println(mqtt.Receive(broker, mqtt.Subscription{Filters: []string{"sensors/#"}}).Consume(store).Run(context.Background()))
 }
 
 type Alarm struct {

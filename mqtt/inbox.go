@@ -68,8 +68,8 @@ func (in *inbox) handle(p session.Packet) error {
 		}
 		return err
 	case packets.SUBACK:
-		err := in.server.CheckSuback(in.subscription.request(), p)
-		if err == nil {
+		complete, err := in.server.CheckSuback(in.conn, in.subscription.request(), p)
+		if complete {
 			in.state.subscribed.Store(true)
 			in.state.granted.Store(true)
 			in.ready.Raise()

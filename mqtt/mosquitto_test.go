@@ -5,6 +5,7 @@ package mqtt_test
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -336,5 +337,50 @@ func TestMosquittoQoS2InAResumedSenderSession(t *testing.T) {
 			assert.Equal(t, payload, string(next(t, seen).Payload))
 		}
 		r.stop()
+	})
+}
+
+func TestMosquittoReplicasCreateOneSessionAtOnce(t *testing.T) {
+	onMosquitto(t, withLines(), func(t *testing.T, _ *testenv.Mosquitto, config mqtt.Config) {
+		create := func() error { return mqtt.CreateSession(t.Context(), config, in) }
+		for range 10 {
+			a, b, c := later(create), later(create), later(create)
+			require.NoError(t, errors.Join(next(t, a), next(t, b), next(t, c)))
+		}
+	})
+}
+
+func TestMosquittoManyFilters(t *testing.T) {
+	onMosquitto(t, withLines(), func(t *testing.T, _ *testenv.Mosquitto, config mqtt.Config) {
+		subscription := numberedFilters(20)
+		r, seen := listen(t, config, subscription)
+		sender := newSender(t, config)
+		for _, topic := range subscription.Filters {
+			require.NoError(t, sender.SendMessage(t.Context(), &mqtt.Message{Topic: topic}))
+			assert.Equal(t, topic, next(t, seen).Topic)
+		}
+		r.stop()
+	})
+}
+
+func TestMosquittoPublishesTheWillOfALostConnectionOnly(t *testing.T) {
+	onMosquitto(t, withLines(), func(t *testing.T, _ *testenv.Mosquitto, config mqtt.Config) {
+		watcher, wills := listen(t, config, mqtt.Subscription{Filters: []string{"status"}})
+		sockets := make(chan net.Conn, 100)
+		config.ClientID, config.Will = "device", &mqtt.Will{Topic: "status", Payload: []byte("lost")}
+		config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			sockets <- conn
+			return conn, err
+		}
+		orderly := newSender(t, config)
+		require.NoError(t, orderly.Endpoint("status").Check(t.Context()))
+		orderly.Close()
+		next(t, sockets)
+		require.NoError(t, newSender(t, config).SendMessage(t.Context(), &mqtt.Message{Topic: "status", Payload: []byte("up")}))
+		assert.Equal(t, "up", string(next(t, wills).Payload))
+		require.NoError(t, next(t, sockets).Close())
+		assert.Equal(t, "lost", string(next(t, wills).Payload))
+		watcher.stop()
 	})
 }

@@ -130,7 +130,8 @@ func (p *peer) readPacket() (*packets.ControlPacket, error) {
 	switch read := read.(type) {
 	case *old.ConnectPacket:
 		cp.Content = &packets.Connect{ClientID: read.ClientIdentifier, CleanStart: read.CleanSession, KeepAlive: read.Keepalive,
-			Username: read.Username, Password: read.Password, ProtocolVersion: read.ProtocolVersion}
+			Username: read.Username, Password: read.Password, ProtocolVersion: read.ProtocolVersion,
+			WillTopic: read.WillTopic, WillMessage: read.WillMessage, WillQOS: read.WillQos, WillRetain: read.WillRetain}
 	case *old.SubscribePacket:
 		subscribe := &packets.Subscribe{PacketID: read.MessageID}
 		for i, topic := range read.Topics {
@@ -200,11 +201,13 @@ func (s *script) subscribed() *peer {
 	return p
 }
 
-func (p *peer) suback(code byte) {
+func (p *peer) suback(code byte) { p.subackOf(1, code) }
+
+func (p *peer) subackOf(id uint16, codes ...byte) {
 	if p.version == mqtt.V5 {
-		p.send(&packets.Suback{PacketID: 1, Reasons: []byte{code}})
+		p.send(&packets.Suback{PacketID: id, Reasons: codes})
 	} else {
-		p.raw(packets.SUBACK<<4, 3, 0, 1, code)
+		p.raw(append([]byte{packets.SUBACK << 4, byte(2 + len(codes)), 0, byte(id)}, codes...)...)
 	}
 }
 

@@ -40,9 +40,10 @@ func Receive(config Config, subscription Subscription) stream.Stream[*Message] {
 
 // sessionState is what one Run knows of its session on the broker.
 type sessionState struct {
-	created    atomic.Bool // the broker has accepted the login
-	granted    atomic.Bool // the broker has granted the filters, at some time
-	subscribed atomic.Bool // the session still has them, as far as is known
+	created    atomic.Bool            // the broker has accepted the login
+	granted    atomic.Bool            // the broker has granted the filters, at some time
+	subscribed atomic.Bool            // the session still has them, as far as is known
+	address    atomic.Pointer[string] // of the server that last accepted the login
 }
 
 // classify marks err. What the broker denies is the set-up's fault only if it has never worked.
@@ -80,7 +81,7 @@ func (r *receiver) run(ctx context.Context) error {
 		}
 		lost := in.conn.Wait()
 		_ = in.close()
-		if in, err = r.reconnect(ctx, fmt.Errorf("mqtt: lost the connection to %s: %w", r.server.Address, lost)); err != nil {
+		if in, err = r.reconnect(ctx, fmt.Errorf("mqtt: lost the connection to %s: %w", in.conn.Address, lost)); err != nil {
 			return err
 		}
 	}
@@ -90,7 +91,7 @@ func (r *receiver) stop(ctx context.Context, in *inbox) error {
 	r.out.Drain()
 	if err := in.close(); err != nil {
 		return delegate.Unavailable(fmt.Errorf("mqtt: the last acks were not sent to %s, so their messages will be delivered again: %w",
-			r.server.Address, err))
+			in.conn.Address, err))
 	}
 	return ctx.Err()
 }
@@ -109,7 +110,7 @@ func (r *receiver) reconnect(ctx context.Context, lost error) (in *inbox, _ erro
 	}); err != nil {
 		return nil, err
 	}
-	r.out.Log(slog.LevelInfo, "reconnected to the MQTT broker", slog.String("broker", r.server.Address))
+	r.out.Log(slog.LevelInfo, "reconnected to the MQTT broker", slog.String("broker", in.conn.Address))
 	return in, nil
 }
 
@@ -119,16 +120,18 @@ func (r *receiver) connect(ctx context.Context) (*inbox, error) {
 	// If the broker had lost the session, a CONNECT whose answer never came has made an empty one.
 	// The next CONNACK would then say that the session is present, though it has no filters.
 	options.OnUnanswered = func() { r.state.subscribed.Store(false) }
+	options.Will = r.server.Will
 	conn, err := r.server.Connect(ctx, options)
 	if err != nil {
 		return nil, err
 	}
 	in := newInbox(r, conn)
-	if !conn.SessionPresent() {
+	// Another server may have a session under this ID from long ago, with other filters.
+	if last := r.state.address.Swap(new(conn.Address)); !conn.SessionPresent() || last != nil && *last != conn.Address {
 		r.state.subscribed.Store(false)
 	}
 	if r.state.created.Swap(true) && !conn.SessionPresent() {
-		r.reportLoss()
+		r.reportLoss(conn)
 	}
 	// On MQTT 3.1.1, subscribing again would replay the retained messages.
 	subscribed := r.state.subscribed.Load()
@@ -140,12 +143,16 @@ func (r *receiver) connect(ctx context.Context) (*inbox, error) {
 		_ = in.close()
 		return nil, err
 	}
+	if granted, shortened := conn.SessionExpiry(r.subscription.expiry()); shortened {
+		r.out.Log(slog.LevelWarn, "the MQTT broker drops the session and its messages after a long absence; set Subscription.SessionExpiry to accept that",
+			slog.String("broker", conn.Address), slog.Duration("session_expiry", granted))
+	}
 	return in, nil
 }
 
-func (r *receiver) reportLoss() {
+func (r *receiver) reportLoss(conn *session.Conn) {
 	r.out.Log(slog.LevelError, "the MQTT broker lost the session, and any messages that were waiting in it",
-		slog.String("broker", r.server.Address), slog.String("client_id", r.server.ClientID))
+		slog.String("broker", conn.Address), slog.String("client_id", r.server.ClientID))
 	if notify := r.subscription.OnSessionLost; notify != nil {
 		if err := broker.Guard(func() error { notify(); return nil }); err != nil {
 			r.out.Fail(fmt.Errorf("mqtt: OnSessionLost: %w", err))

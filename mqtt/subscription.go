@@ -34,7 +34,8 @@ type Subscription struct {
 	// The default is 32 MiB.
 	MaxBufferedBytes int `env:"MAX_BUFFERED_BYTES"`
 	// SessionExpiry is how long the broker keeps the session, with its messages, while nobody is
-	// connected to it. The default is for ever. On MQTT 3.1.1 the broker alone decides.
+	// connected to it. A broker that grants less is an error. The default is as long as the broker
+	// allows, with a warning in the log if that is not for ever. On MQTT 3.1.1 the broker alone decides.
 	SessionExpiry time.Duration `env:"SESSION_EXPIRY"`
 	// RevokeTimeout is how long started work may go on when its connection is lost. Then its
 	// context is cancelled. The default is 5 s.
@@ -62,7 +63,6 @@ func (s Subscription) resolve(c Config) (*session.Server, *Subscription, error) 
 	}
 	s.ReceiveMaximum = cmp.Or(s.ReceiveMaximum, 1000)
 	s.MaxBufferedBytes = cmp.Or(s.MaxBufferedBytes, 32<<20)
-	s.SessionExpiry = cmp.Or(s.SessionExpiry, math.MaxInt64)
 	s.RevokeTimeout = cmp.Or(s.RevokeTimeout, 5*time.Second)
 	return srv, &s, s.check(srv)
 }
@@ -90,12 +90,15 @@ func (s *Subscription) check(srv *session.Server) error {
 	return nil
 }
 
+// expiry returns the session expiry to ask for.
+func (s *Subscription) expiry() time.Duration { return cmp.Or(s.SessionExpiry, math.MaxInt64) }
+
 func (s *Subscription) connectOptions(srv *session.Server) session.ConnectOptions {
-	return session.ConnectOptions{ClientID: srv.ClientID, SessionExpiry: session.Seconds(s.SessionExpiry), ReceiveMaximum: uint16(s.ReceiveMaximum)}
+	return session.ConnectOptions{ClientID: srv.ClientID, SessionExpiry: session.Seconds(s.expiry()), ReceiveMaximum: uint16(s.ReceiveMaximum)}
 }
 
 func (s *Subscription) request() session.Subscription {
-	return session.Subscription{Filters: s.Filters, QoS: s.QoS.level(), SkipRetained: s.SkipRetained}
+	return session.Subscription{Filters: s.Filters, QoS: s.QoS.level(), SkipRetained: s.SkipRetained, MinExpiry: s.SessionExpiry}
 }
 
 // describe returns what the start-up checks of a stream need to know.

@@ -167,6 +167,7 @@ func (l Limits) inspect(c observe.Status) (found []finding) {
 	for _, problem := range c.Problems {
 		found = append(found, failure("source", degraded, problem))
 	}
+	found = append(found, l.refusedLogin(c)...)
 	for _, b := range c.Budgets {
 		if time.Since(b.Last) < budgetMemory {
 			found = append(found, finding{Kind: "budget", Step: b.Step, Policy: b.Policy, Count: b.PassedOver, health: degraded})

@@ -30,14 +30,18 @@ var errHungUp = errors.New("the broker closed the connection")
 // Conn is one connection to a broker, with a goroutine that reads and one that writes.
 // Whatever is sent while a write is under way goes out together in the next.
 type Conn struct {
-	socket      net.Conn
-	stream      io.ReadWriter // the socket, or the TLS or WebSocket over it
-	in          *bufio.Reader
-	disconnect  []byte // the DISCONNECT
-	connectSent bool   // a CONNECT has been sent, and not refused
-	persistent  bool   // the session outlasts the connection
-	connack     connack
-	keepAlive   time.Duration // 0 during the handshake
+	Address string // of the server, as host:port
+
+	socket       net.Conn
+	stream       io.ReadWriter // the socket, or the TLS or WebSocket over it
+	in           *bufio.Reader
+	disconnect   []byte // the DISCONNECT
+	connectSent  bool   // a CONNECT has been sent, and not refused
+	persistent   bool   // the session outlasts the connection
+	connack      connack
+	keepAlive    time.Duration   // 0 during the handshake
+	onDisconnect func(why error) // is called with the broker's DISCONNECT
+	granted      map[uint16]bool // the SUBSCRIBE packets that were granted; only the reader uses it
 
 	Alive       context.Context // its cause is why the connection ended
 	end         context.CancelCauseFunc
@@ -51,14 +55,20 @@ type Conn struct {
 	closing   bool
 }
 
-func newConn(socket net.Conn, disconnect []byte) *Conn {
-	c := &Conn{socket: socket, disconnect: disconnect, wake: broker.NewSignal()}
+func newConn(socket net.Conn, address string, disconnect []byte) *Conn {
+	c := &Conn{Address: address, socket: socket, granted: map[uint16]bool{}, disconnect: disconnect, wake: broker.NewSignal()}
 	c.Alive, c.end = context.WithCancelCause(context.Background())
 	return c
 }
 
 // SessionPresent reports whether the broker has resumed a session.
 func (c *Conn) SessionPresent() bool { return c.connack.sessionPresent }
+
+// SessionExpiry returns how long the broker says that it keeps the session, if that is less than asked.
+func (c *Conn) SessionExpiry(asked time.Duration) (granted time.Duration, shortened bool) {
+	seconds := valueOr(c.connack.sessionExpiry, Seconds(asked))
+	return time.Duration(seconds) * time.Second, seconds < Seconds(asked)
+}
 
 // Start passes the broker's packets to handle, whose error ends the connection. While handle
 // blocks, the pings go on and the broker's silence is not held against it.
@@ -80,6 +90,7 @@ func (c *Conn) readAll(handle func(Packet) error) error {
 		case err != nil:
 		case p.Kind() == packets.DISCONNECT:
 			err = disconnectError(p)
+			c.onDisconnect(err)
 		case p.Kind() != packets.PINGRESP:
 			err = handle(p)
 		}
@@ -153,9 +164,6 @@ func (c *Conn) writeAll() error {
 			}
 		}
 		if last {
-			if half, ok := c.stream.(interface{ CloseWrite() error }); ok {
-				_ = half.CloseWrite()
-			}
 			return nil
 		}
 	}
@@ -176,6 +184,7 @@ func (c *Conn) Wait() error {
 
 // Close writes what is queued and a DISCONNECT, and reads on until the broker hangs up:
 // closing a socket that has unread data resets it, and the broker could lose the last acks.
+// It does not close its own half first, which makes Artemis drop the acks that it has not read.
 // It returns an error if something before the DISCONNECT was not written.
 func (c *Conn) Close() error {
 	c.mu.Lock()

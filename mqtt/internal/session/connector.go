@@ -90,7 +90,7 @@ func (c *connector) dial(closing, closed context.Context, patience time.Duration
 	if err != nil {
 		c.nextDial = time.Now().Add(c.backoff.Next())
 		if ctx.Err() != nil { // The attempt was cut short, so the problem of an earlier one stays on record.
-			err = c.queue.explain(fmt.Errorf("mqtt: connect to %s: no answer in time", c.server.Address))
+			err = c.queue.explain(fmt.Errorf("mqtt: connect to %s: no answer in time", c.server.Targets[0].Address))
 			c.answerChecks(delegate.Unavailable(err))
 			return
 		}
@@ -98,7 +98,7 @@ func (c *connector) dial(closing, closed context.Context, patience time.Duration
 		c.unreachable = true
 		marked := classify(err, c.loggedIn)
 		c.answerChecks(marked)
-		if causeOf(err).denied() {
+		if errors.Is(marked, stream.ErrConfig) {
 			c.queue.failAll(marked)
 		}
 		return
@@ -126,7 +126,7 @@ func (c *connector) drop() {
 	if errors.Is(why, errSessionInUse) {
 		c.foreign = broker.ConfigError("mqtt", "%w", why)
 	}
-	c.queue.report(fmt.Errorf("lost the connection to %s: %w", c.server.Address, why))
+	c.queue.report(fmt.Errorf("lost the connection to %s: %w", c.conn.Address, why))
 	if c.queue.detach(why) {
 		c.backoff.Waits = 0
 	}

@@ -3,6 +3,7 @@ package session
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"strings"
 	"time"
@@ -149,6 +150,18 @@ func Classify(err error, loggedIn, subscribed bool) error {
 	return classify(err, time.Time{})
 }
 
+// Displaced reports whether err could come from another client connecting with the same ID.
+// Not every broker gives that reason, and some answer a race between two logins with "busy".
+func Displaced(err error) bool {
+	if r, ok := errors.AsType[*refusal](err); ok {
+		return r.cause == transient || r.cause == unexplained
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Op == "read" || op.Op == "write"
+	}
+	return errors.Is(err, ErrTakenOver) || errors.Is(err, errHungUp)
+}
+
 // NoSuchQoS returns the error for a message whose QoS does not exist.
 func NoSuchQoS(level int) error {
 	return fmt.Errorf("%w: %w", ErrInvalidMessage, refuse(qos, "there is no QoS %d", level))
@@ -156,10 +169,11 @@ func NoSuchQoS(level int) error {
 
 // refusal is an error that the broker has sent as a reason code, or that follows from its CONNACK.
 type refusal struct {
-	cause cause
-	code  byte   // 0 if there was none
-	name  string // of the code, as in [reasons]
-	text  string
+	cause     cause
+	code      byte   // 0 if there was none
+	name      string // of the code, as in [reasons]
+	text      string
+	reference string // the servers that the broker refers to
 }
 
 func (r *refusal) Error() string { return r.text }
@@ -187,6 +201,7 @@ func refusalOf(kind, code byte, p *packets.Properties) error {
 		r.text += fmt.Sprintf(": %.200q", p.ReasonString)
 	}
 	if p != nil && p.ServerReference != "" {
+		r.reference = p.ServerReference
 		r.text += fmt.Sprintf("; it refers to the server %.200q", p.ServerReference)
 	}
 	return r

@@ -66,5 +66,6 @@ func (id *identity) connect(ctx context.Context, srv *Server) (*Conn, error) {
 	if id.resumes {
 		options = resuming(id.clientID)
 	}
+	options.Will = srv.Will
 	return srv.Connect(ctx, options)
 }

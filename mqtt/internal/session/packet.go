@@ -2,6 +2,7 @@ package session
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -23,14 +24,24 @@ const (
 	failure = 0x80
 )
 
-var pingPacket = []byte{packets.PINGREQ << 4, 0}
+// pingPacket is the same in both versions.
+var pingPacket = mustEncode(new(packets.Pingreq))
+
+// mustEncode returns the bytes of a packet that has no content to be invalid.
+func mustEncode(p io.WriterTo) []byte {
+	var b bytes.Buffer
+	if _, err := p.WriteTo(&b); err != nil {
+		panic(err)
+	}
+	return b.Bytes()
+}
 
 // dialect is what differs between the versions of the protocol.
 type dialect interface {
-	writeConnect(w io.Writer, srv *Server, options ConnectOptions) error
+	writeConnect(w io.Writer, as Login, keepAlive uint16, options ConnectOptions) error
 	parseConnack(p Packet) (connack, error)
 	disconnect() []byte
-	writeSubscribe(w io.Writer, s Subscription) error
+	writeSubscribe(w io.Writer, id uint16, s Subscription) error
 	// parseSuback returns the granted QoS, or a failure, for each filter.
 	parseSuback(p Packet) ([]byte, error)
 	// packProperties returns the property section of a PUBLISH, with its length.

@@ -24,7 +24,8 @@ func FuzzPackets(f *testing.F) {
 		}
 		_, _ = ackReason(p)
 		require.Error(t, disconnectError(p))
-		for _, srv := range []Server{{}, {V311: true}} {
+		_, _ = Auth{}.answer(t.Context(), p)
+		for _, srv := range []*Server{{}, {V311: true}} {
 			_, _ = srv.dialect().parseConnack(p)
 			_, _ = srv.dialect().parseSuback(p)
 			m, err := srv.ParsePublish(p, "")

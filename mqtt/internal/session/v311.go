@@ -11,14 +11,19 @@ import (
 // v311 is MQTT 3.1.1.
 type v311 struct{}
 
-func (v311) writeConnect(w io.Writer, srv *Server, options ConnectOptions) error {
-	return (&packets.ConnectPacket{
+func (v311) writeConnect(w io.Writer, as Login, keepAlive uint16, options ConnectOptions) error {
+	request := packets.ConnectPacket{
 		FixedHeader:  packets.FixedHeader{MessageType: packets.Connect},
 		ProtocolName: "MQTT", ProtocolVersion: 4,
-		ClientIdentifier: options.ClientID, CleanSession: options.SessionExpiry == 0, Keepalive: uint16(Seconds(srv.KeepAlive)),
-		UsernameFlag: srv.Username != "", Username: srv.Username,
-		PasswordFlag: srv.Password != "", Password: []byte(srv.Password),
-	}).Write(w)
+		ClientIdentifier: options.ClientID, CleanSession: options.SessionExpiry == 0, Keepalive: keepAlive,
+		UsernameFlag: as.Username != "", Username: as.Username,
+		PasswordFlag: as.Password != "", Password: []byte(as.Password),
+	}
+	if will := options.Will; will != nil {
+		request.WillFlag, request.WillTopic, request.WillMessage = true, will.Topic, will.Payload
+		request.WillQos, request.WillRetain = will.QoS, will.Retain
+	}
+	return request.Write(w)
 }
 
 func (v311) parseConnack(p Packet) (connack, error) {
@@ -32,12 +37,16 @@ func (v311) parseConnack(p Packet) (connack, error) {
 	return defaultConnack(ack.SessionPresent), nil
 }
 
-func (v311) disconnect() []byte { return []byte{packets.Disconnect << 4, 0} }
+func (v311) disconnect() []byte {
+	var b bytes.Buffer
+	_ = packets.NewControlPacket(packets.Disconnect).Write(&b) // A buffer does not fail.
+	return b.Bytes()
+}
 
-func (v311) writeSubscribe(w io.Writer, s Subscription) error {
+func (v311) writeSubscribe(w io.Writer, id uint16, s Subscription) error {
 	return (&packets.SubscribePacket{
 		FixedHeader: packets.FixedHeader{MessageType: packets.Subscribe, Qos: 1},
-		MessageID:   1, Topics: s.Filters, Qoss: bytes.Repeat([]byte{s.QoS}, len(s.Filters)),
+		MessageID:   id, Topics: s.Filters, Qoss: bytes.Repeat([]byte{s.QoS}, len(s.Filters)),
 	}).Write(w)
 }
 

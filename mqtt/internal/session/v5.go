@@ -13,18 +13,25 @@ import (
 // v5 is MQTT 5.
 type v5 struct{}
 
-func (v5) writeConnect(w io.Writer, srv *Server, options ConnectOptions) error {
+func (v5) writeConnect(w io.Writer, as Login, keepAlive uint16, options ConnectOptions) error {
 	// Without RequestProblemInfo, some brokers strip the user properties from messages.
 	properties := &packets.Properties{SessionExpiryInterval: &options.SessionExpiry, RequestProblemInfo: new(byte(1))}
 	if options.ReceiveMaximum > 0 {
 		properties.ReceiveMaximum = &options.ReceiveMaximum
 	}
-	_, err := (&packets.Connect{
+	properties.AuthMethod, properties.AuthData = as.Auth.Method, as.Auth.Data
+	request := packets.Connect{
 		ProtocolName: "MQTT", ProtocolVersion: 5, Properties: properties,
-		ClientID: options.ClientID, CleanStart: options.SessionExpiry == 0, KeepAlive: uint16(Seconds(srv.KeepAlive)),
-		UsernameFlag: srv.Username != "", Username: srv.Username,
-		PasswordFlag: srv.Password != "", Password: []byte(srv.Password),
-	}).WriteTo(w)
+		ClientID: options.ClientID, CleanStart: options.SessionExpiry == 0, KeepAlive: keepAlive,
+		UsernameFlag: as.Username != "", Username: as.Username,
+		PasswordFlag: as.Password != "", Password: []byte(as.Password),
+	}
+	if will := options.Will; will != nil {
+		request.WillFlag, request.WillTopic, request.WillMessage = true, will.Topic, will.Payload
+		request.WillQOS, request.WillRetain = will.QoS, will.Retain
+		request.WillProperties = &packets.Properties{WillDelayInterval: &will.Delay}
+	}
+	_, err := request.WriteTo(w)
 	return err
 }
 
@@ -47,20 +54,22 @@ func (v5) parseConnack(p Packet) (connack, error) {
 	t.maxPacket = int(min(valueOr(given.MaximumPacketSize, maxPacket), maxPacket))
 	t.maxLevel = valueOr(given.MaximumQOS, t.maxLevel)
 	t.retains = valueOr(given.RetainAvailable, 1) == 1
-	t.sessionExpiry = given.SessionExpiryInterval
+	t.shares = valueOr(given.SharedSubAvailable, 1) == 1
+	t.wildcards = valueOr(given.WildcardSubAvailable, 1) == 1
+	t.sessionExpiry, t.authData = given.SessionExpiryInterval, given.AuthData
 	t.keepAlive = time.Duration(valueOr(given.ServerKeepAlive, 0)) * time.Second
 	return t, nil
 }
 
-func (v5) disconnect() []byte { return []byte{packets.DISCONNECT << 4, 2, 0, 0} }
+func (v5) disconnect() []byte { return mustEncode(new(packets.Disconnect)) }
 
-func (v5) writeSubscribe(w io.Writer, s Subscription) error {
+func (v5) writeSubscribe(w io.Writer, id uint16, s Subscription) error {
 	const retainedIfNew, retainedNever = 1, 2
 	options := packets.SubOptions{QoS: s.QoS, RetainHandling: retainedIfNew}
 	if s.SkipRetained {
 		options.RetainHandling = retainedNever
 	}
-	request := packets.Subscribe{PacketID: 1}
+	request := packets.Subscribe{PacketID: id}
 	for _, options.Topic = range s.Filters {
 		request.Subscriptions = append(request.Subscriptions, options)
 	}
