@@ -10,6 +10,7 @@ func (in *inbox) feed() {
 		in.mu.Lock()
 		batch, in.queue = in.queue, batch[:0]
 		in.stalled = len(batch) == 0 && in.starved()
+		seemsFull := in.window.seemsFull(in.unacked)
 		stalled, nack, nackIsOldest := in.stalled, in.nack, in.nack != nil && in.nackedAt == in.first
 		in.mu.Unlock()
 		if nack != nil && !reported && in.conn.Alive.Err() == nil {
@@ -27,16 +28,19 @@ func (in *inbox) feed() {
 		}
 		if len(batch) > 0 {
 			in.logDropped()
-		} else if !in.awaitChange(stalled) {
+		} else if !in.awaitChange(stalled, seemsFull) {
 			return
 		}
 	}
 }
 
 // awaitChange waits until the feed has something to do, and reports whether the lane is still open.
-func (in *inbox) awaitChange(stalled bool) bool {
-	if stalled {
+// A window that only seems full may not be, so it flushes the operators and has no other effect.
+func (in *inbox) awaitChange(stalled, seemsFull bool) bool {
+	if stalled || seemsFull {
 		in.out.Flush()
+	}
+	if stalled {
 		defer in.lane.Stall()()
 	}
 	select {

@@ -33,9 +33,10 @@ type inbox struct {
 	first    int64     // the position of receipts[0]
 	receipts []receipt // one for each position from first to the ledger's end
 	unacked  int       // the messages that take up the broker's window
-	dropped  int       // QoS 0 messages that found no room, since the last log line
-	fed      bool      // the feed has run before, so its next call follows a rewind
-	stalled  bool      // the feed waits for acks to make room
+	window   window
+	dropped  int  // QoS 0 messages that found no room, since the last log line
+	fed      bool // the feed has run before, so its next call follows a rewind
+	stalled  bool // the feed waits for acks to make room
 	closed   bool
 
 	nack      error // why the oldest nacked message failed; no ack gets past it
@@ -130,6 +131,7 @@ func (in *inbox) admit(r receipt) bool {
 	in.bytes.Take(int64(r.size))
 	if r.ack != 0 {
 		in.unacked++
+		in.window.arrived(r.arrival, in.unacked)
 		in.awaitsAck[r.id] = true
 	}
 	if r.received.Retain && in.subscription.SkipRetained { // MQTT 3.1.1 cannot ask the broker for this
@@ -189,6 +191,7 @@ func (in *inbox) finishLocked(position int64) {
 }
 
 func (in *inbox) acknowledge(receipts []receipt) {
+	unacked := in.unacked
 	for _, r := range receipts {
 		in.bytes.Release(int64(r.size))
 		if r.ack != 0 {
@@ -196,6 +199,9 @@ func (in *inbox) acknowledge(receipts []receipt) {
 			in.unacked--
 			in.awaitsAck[r.id] = false
 		}
+	}
+	if in.unacked < unacked {
+		in.window.acked(time.Now(), unacked)
 	}
 	clear(receipts)
 }
