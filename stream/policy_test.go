@@ -235,6 +235,22 @@ func TestMove(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []string{"0", "1", "2", "3"}, payloads(dlq))
 	})
+	bubble(t, "waits for the letters that an outage has failed", func(t *testing.T) {
+		source, dlq := streamtest.NewOpenSource(0, 1, 2), streamtest.NewEndpoint("dlq")
+		dlq.Refuse(func(alo.Message) error { return delegate.Unavailable(errOther) })
+		dlq.Delay(time.Millisecond)
+		running := start(t, source.Stream().Consume(func(_ context.Context, n int) error {
+			if n == 1 {
+				time.Sleep(10 * time.Millisecond)
+				dlq.Refuse(nil)
+			}
+			return errBoom
+		}).OnError(delegate.MoveTo(dlq)))
+		time.Sleep(time.Minute)
+		_, err := running.stop()
+		require.NoError(t, err)
+		assert.Equal(t, []string{"0", "1", "2"}, payloads(dlq))
+	})
 	bubble(t, "is passed over without a source message", func(t *testing.T) {
 		dlq := streamtest.NewEndpoint("dlq")
 		s := fromSeq(3).Consume(rejectOne).OnError(delegate.MoveTo(dlq))

@@ -16,8 +16,8 @@ import (
 // evictionPatience is how long each stage of freeing an evicted element's lane may take.
 const evictionPatience = time.Second
 
+// The errors of an eviction. Package stream publishes and explains the first two.
 var (
-	// ErrNoSuchElement and ErrEvictionRefused are published and explained by package stream.
 	ErrNoSuchElement   = errors.New("no element from there is in a step")
 	ErrEvictionRefused = errors.New("the eviction is refused")
 	// ErrStepStuck ends a subscription that cannot get a goroutine back from an evicted element.

@@ -17,6 +17,8 @@ import (
 var errAltered = ConfigError("a step has written to the bytes of the message, so the original is gone; " +
 	"have the step write to a copy")
 
+var errBehind = fault.Mark(errors.New("earlier letters are waiting for the endpoint"), fault.Unavailable)
+
 // move is the moving of one element: of one message, or of every member of a batch.
 type move struct {
 	retrier  *retrier
@@ -55,16 +57,23 @@ func (r *retrier) move(d delegate.Decision) {
 		return err
 	})
 	switch {
-	case m.err == nil && !m.send():
+	case m.err != nil || len(m.letters) == 0:
+		m.finish(r.seq)
+	case m.behindHeld():
+		m.err, m.recoveries = errBehind, -1 // so it is sent as soon as its turn comes
+		m.answered()
+	case !m.send():
 		// The last answer takes it from here.
-	case m.round > 0 && fault.Of(m.err) == fault.Unavailable && r.step.moves.busy(r.el.lane):
-		// Earlier letters may have failed too, and have to be sent again first.
+	case fault.Of(m.err) == fault.Unavailable && m.behindHeld():
 		m.answered()
 	default:
 		// A refusal that is already known is dealt with here, before the lane's next element starts.
 		m.finish(r.seq)
 	}
 }
+
+// behindHeld reports whether an outage has failed earlier letters of the lane, which go first.
+func (m *move) behindHeld() bool { return m.letters[0].root.lane.heldMoves.Load() > 0 }
 
 // write adds the letter of one message.
 func (m *move) write(root *Element) error {
@@ -162,7 +171,10 @@ func (m *move) answered() {
 	}
 	if fault.Of(m.err) == fault.Unavailable && m.resume == nil {
 		// The lane has gone on meanwhile, so it is held at its source.
-		m.resume = m.letters[0].root.lane.intake.Suspend()
+		l := m.letters[0].root.lane
+		resume := l.intake.Suspend()
+		l.heldMoves.Add(1)
+		m.resume = func() { l.heldMoves.Add(-1); resume() }
 	}
 	m.retrier.step.moves.add(m)
 }

@@ -38,14 +38,6 @@ func (q *mover) stepOf(failed *step, to delegate.Destination) *step {
 	return q.steps[to]
 }
 
-// busy reports whether answered moves of the lane are still being finished.
-func (q *mover) busy(l *Lane) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	_, draining := q.queues[l]
-	return draining
-}
-
 func (q *mover) add(m *move) {
 	l := m.retrier.el.lane
 	q.mu.Lock()
