@@ -5,19 +5,20 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
-	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Config says how to reach a cluster. Printing it, logging it or writing it as JSON shows no secret.
 type Config struct {
-	// Brokers are the host:port addresses of some of the cluster's brokers. Required.
+	// Brokers are the host:port addresses of some of the cluster's brokers. Required. An item may
+	// list several, with commas or spaces between them. An address may begin with PLAINTEXT://,
+	// SSL://, SASL_PLAINTEXT:// or SASL_SSL://. The two with SSL turn TLS on, and a scheme that
+	// contradicts TLS or SASL is refused.
 	Brokers []string `env:"BROKERS"`
 	// TLS is off by default.
 	TLS TLS `envPrefix:"TLS_"`
@@ -38,20 +39,9 @@ type Config struct {
 // ClientOptions returns the options of a plain franz-go client of the cluster: the brokers,
 // the timeouts, the partitioner, TLS, SASL and then Options. Its errors wrap [stream.ErrConfig].
 func (c Config) ClientOptions() ([]kgo.Opt, error) {
-	var brokers []string
-	for _, address := range c.Brokers {
-		address = strings.TrimSpace(address)
-		switch {
-		case strings.Contains(address, "@"):
-			return nil, fault.ConfigError("a broker's address holds credentials; give host:port, and set Config.SASL")
-		case strings.ContainsAny(address, "/, "):
-			return nil, fault.ConfigError("the broker %q is not one host:port", address)
-		case address != "":
-			brokers = append(brokers, address)
-		}
-	}
-	if len(brokers) == 0 {
-		return nil, fault.ConfigError("Config.Brokers is empty")
+	brokers, err := c.seeds()
+	if err != nil {
+		return nil, err
 	}
 	if slices.Contains(c.Options, nil) {
 		return nil, fault.ConfigError("Config.Options holds a nil option")
@@ -107,13 +97,4 @@ func (c Config) MarshalJSON() ([]byte, error) {
 	type plain Config
 	c.Brokers, c.SASL.Username = c.addresses(), ""
 	return json.Marshal(plain(c))
-}
-
-// addresses returns the brokers without any credentials that were written into them.
-func (c Config) addresses() []string {
-	addresses := make([]string, len(c.Brokers))
-	for i, address := range c.Brokers {
-		addresses[i] = broker.Redact(address)
-	}
-	return addresses
 }

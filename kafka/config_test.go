@@ -60,7 +60,7 @@ func TestMistakenConfigs(t *testing.T) {
 	brokers := []string{"127.0.0.1:9092"} // never dialled
 	for want, config := range map[string]kafka.Config{
 		"Brokers is empty":     {Brokers: []string{" "}},
-		"not one host:port":    {Brokers: []string{"kafka://127.0.0.1:9092"}},
+		"not one host:port":    {Brokers: []string{"127.0.0.1:9092/kafka"}},
 		"holds credentials":    {Brokers: []string{"me:secret@127.0.0.1:9092"}},
 		"port":                 {Brokers: []string{"127.0.0.1:port"}},
 		"nil option":           {Brokers: brokers, Options: []kgo.Opt{nil}},
@@ -90,7 +90,7 @@ func TestMistakenSubscriptions(t *testing.T) {
 		"Group is empty":           {Topics: topics},
 		"no Topics":                {Group: w.group},
 		`"missing" does not exist`: {Group: w.group, Topics: append(topics, "missing")},
-		"not a topic name":         {Group: w.group, Topics: []string{"a,b"}},
+		"not a topic name":         {Group: w.group, Topics: []string{"a;b"}},
 		"the pattern":              {Group: w.group, Patterns: []string{"a)(b"}},
 		"is not positive":          {Group: w.group, RetryTopics: map[string]time.Duration{"retry": 0}},
 		"CommitInterval":           {Group: w.group, Topics: topics, CommitInterval: -1},

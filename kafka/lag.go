@@ -17,7 +17,7 @@ func GroupLag(ctx context.Context, config Config, group string, topics ...string
 }
 
 func groupLag(ctx context.Context, config Config, group string, topics []string) (int64, error) {
-	if group == "" || len(topics) == 0 {
+	if topics = splitNames(topics); group == "" || len(topics) == 0 {
 		return 0, fault.ConfigError("GroupLag needs a group and at least one topic")
 	}
 	o, err := config.check()

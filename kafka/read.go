@@ -3,7 +3,6 @@ package kafka
 import (
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -58,9 +57,7 @@ func (s Selection) clone() Selection {
 
 func (s Selection) plan(config Config) (*group.Settings, error) {
 	chosen := &group.Selection{To: s.To}
-	for _, topic := range s.Topics {
-		chosen.Topics = append(chosen.Topics, strings.TrimSpace(topic))
-	}
+	chosen.Topics = splitNames(s.Topics)
 	topics := slices.Clone(chosen.Topics)
 	for _, p := range s.Partitions {
 		chosen.Partitions, topics = append(chosen.Partitions, cluster.PartitionID(p)), append(topics, p.Topic)

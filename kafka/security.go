@@ -24,8 +24,6 @@ import (
 // TLS encrypts the connections. Setting any field turns it on.
 type TLS = broker.TLS
 
-func (c Config) encrypted() bool { return c.TLS != TLS{} }
-
 // tlsOptions returns a dialer that loads the files for each connection. With kgo.DialTLSConfig,
 // the authorities would be read only once.
 func (c Config) tlsOptions() ([]kgo.Opt, error) {

@@ -25,7 +25,8 @@ const (
 type Subscription struct {
 	// Group is the consumer group. Required. Processes that share it share the partitions.
 	Group string `env:"GROUP"`
-	// Topics are read by name, and must exist.
+	// Topics are read by name, and must exist. An item, here or in Patterns, may list several,
+	// with commas or spaces between them.
 	Topics []string `env:"TOPICS"`
 	// Patterns are regular expressions. Every topic whose whole name matches one is read,
 	// also if it is created later.
@@ -143,9 +144,7 @@ func consumerPlan(config Config, typeName string, s Subscription) (*group.Settin
 		ResetOutOfRange: s.ResetOutOfRange, Bounded: s.Bounded, CommitInterval: s.CommitInterval,
 		RevokeTimeout: s.RevokeTimeout, MaxBufferedBytes: s.MaxBufferedBytes, Nacknowledger: s.Nacknowledger,
 	}
-	for _, topic := range s.Topics {
-		p.Named = append(p.Named, strings.TrimSpace(topic))
-	}
+	p.Named = splitNames(s.Topics)
 	for topic, delay := range s.RetryTopics {
 		if delay <= 0 {
 			return nil, fault.ConfigError("the delay %v of retry topic %q is not positive", delay, topic)
@@ -160,7 +159,7 @@ func consumerPlan(config Config, typeName string, s Subscription) (*group.Settin
 		}
 	}
 	switch {
-	case len(p.Named)+len(s.Patterns) == 0:
+	case len(p.Named)+len(splitPatterns(s.Patterns)) == 0:
 		return nil, fault.ConfigError("the Subscription has no Topics, Patterns or RetryTopics")
 	case s.CommitInterval < 0:
 		return nil, fault.ConfigError("Subscription.CommitInterval %v is negative", s.CommitInterval)
@@ -178,12 +177,12 @@ func consumerPlan(config Config, typeName string, s Subscription) (*group.Settin
 
 // compilePatterns returns one expression that matches whole names, or nil if there are no patterns.
 func compilePatterns(patterns []string) (*regexp.Regexp, error) {
-	if len(patterns) == 0 {
+	if patterns = splitPatterns(patterns); len(patterns) == 0 {
 		return nil, nil
 	}
 	for _, pattern := range patterns {
-		if _, err := regexp.Compile(pattern); err != nil {
-			return nil, fault.ConfigError("the pattern %q: %w", pattern, err)
+		if err := checkPattern(pattern); err != nil {
+			return nil, err
 		}
 	}
 	all, err := regexp.Compile("^(?:(?:" + strings.Join(patterns, ")|(?:") + "))$")

@@ -3,12 +3,10 @@ package broker
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"strings"
 )
@@ -39,7 +37,7 @@ func (t TLS) Load(host string) (*tls.Config, error) {
 	config := cmp.Or(t.Base, new(tls.Config)).Clone()
 	config.ServerName = cmp.Or(t.ServerName, config.ServerName, host)
 	if certFile := cmp.Or(t.CertFile, t.KeyFile); certFile != "" {
-		identity, err := tls.LoadX509KeyPair(certFile, cmp.Or(t.KeyFile, certFile))
+		identity, err := loadIdentity(certFile, cmp.Or(t.KeyFile, certFile))
 		if err != nil {
 			return nil, fmt.Errorf("TLS.CertFile %q and KeyFile %q: %w", t.CertFile, t.KeyFile, err)
 		}
@@ -49,13 +47,11 @@ func (t TLS) Load(host string) (*tls.Config, error) {
 	if t.CAFile == "" {
 		return config, nil
 	}
-	authorities, err := os.ReadFile(t.CAFile)
+	authorities, err := loadAuthorities(t.CAFile)
 	if err != nil {
 		return nil, fmt.Errorf("TLS.CAFile: %w", err)
 	}
-	if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
-		return nil, fmt.Errorf("TLS.CAFile %q holds no PEM certificate", t.CAFile)
-	}
+	config.RootCAs = authorities
 	return config, nil
 }
 

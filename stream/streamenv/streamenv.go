@@ -19,7 +19,8 @@ import (
 
 // Load returns the struct C, filled from the variables that begin with prefix. Space around
 // a value, an item of a list of strings or the content of a file is dropped, and a variable
-// that is blank counts as unset.
+// that is blank counts as unset. A time.Duration may have days and weeks, as in 7d. An int,
+// int32 or int64 may be a size, as in 64MiB or 1.5GB. A bool may be yes, no, on or off.
 //
 // If C or a struct within it has a method Validate() error, that is called too, with the
 // fields that could not be filled left zero. The error has every mistake, one to a line,
@@ -31,6 +32,7 @@ func Load[C any](prefix string) (C, error) {
 			variables[name] = value
 		}
 	}
+	separateByCommas(reflect.TypeFor[C](), prefix, variables)
 	config, read, mistakes := parse[C](prefix, variables)
 	nameVariables[C](mistakes, prefix, variables, read)
 	mistakes = append(mistakes, validate(reflect.ValueOf(&config).Elem(), "", len(mistakes) > 0)...)
@@ -46,9 +48,7 @@ func parse[C any](prefix string, variables map[string]string) (config C, read []
 		Prefix:      prefix,
 		Environment: variables,
 		OnSet:       func(name string, _ any, _ bool) { read = append(read, name) },
-		FuncMap: map[reflect.Type]env.ParserFunc{
-			reflect.TypeFor[string](): func(s string) (any, error) { return strings.TrimSpace(s), nil },
-		},
+		FuncMap:     parsers,
 	})
 	if all, ok := errors.AsType[env.AggregateError](err); ok {
 		mistakes = all.Errors
