@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/aloestream/aloe/kafka"
+	"github.com/aloestream/aloe/kafka/kafkaprops"
 	"github.com/aloestream/aloe/mqtt"
 	"github.com/aloestream/aloe/stream/streamenv"
 )
@@ -23,6 +24,7 @@ import (
 type brokers struct {
 	Kafka        kafka.Config `envPrefix:""`
 	MQTT         mqtt.Config  `envPrefix:"MQTT_"`
+	ConfigFile   string       `env:"KAFKA_CONFIG"`
 	PasswordFile string       `env:"SASL_PASSWORD_FILE"`
 }
 
@@ -38,12 +40,14 @@ var inFlags = strings.NewReplacer(
 	"TLS.CAFile", "--tls-ca-file", "TLS.CertFile", "--tls-cert-file", " KeyFile", " --tls-key-file",
 	"SASL.Mechanism", "--sasl-mechanism", "no Mechanism", "no --sasl-mechanism", "Config.SASL", "--sasl-mechanism",
 	"a Username and a Password", "--sasl-username, and ALOE_SASL_PASSWORD or --sasl-password-file",
-	"a Token or a TokenSource", "ALOE_SASL_TOKEN", "Config.Brokers", "--brokers", "Config.URL", "--mqtt-url",
+	"a Token or a TokenSource", "ALOE_SASL_TOKEN", "Config.Brokers", "--brokers",
+	"set SASL.TokenSource", "remove it, and set ALOE_SASL_TOKEN", "Config.URL", "--mqtt-url",
 )
 
 func (c *connection) addFlags(cmd *cobra.Command) {
 	f, k := cmd.PersistentFlags(), &c.flags.Kafka
-	f.StringSliceVarP(&k.Brokers, "brokers", "b", nil, "Kafka brokers, as `host:port`,...")
+	f.StringSliceVarP(&k.Brokers, "brokers", "b", nil, "Kafka brokers, as `host:port`,... or SASL_SSL://host:port,...")
+	f.StringVarP(&c.flags.ConfigFile, "kafka-config", "F", "", "Java client.properties or kcat `file` with the brokers, TLS and SASL")
 	f.BoolVar(&k.TLS.Enabled, "tls", false, "use TLS; any other TLS flag implies it")
 	f.StringVar(&k.TLS.CAFile, "tls-ca-file", "", "PEM `file` of the authorities to trust")
 	f.StringVar(&k.TLS.CertFile, "tls-cert-file", "", "PEM `file` of the client's certificate")
@@ -70,6 +74,15 @@ func (c *connection) resolve() (brokers, error) {
 		return b, err
 	}
 	k, given := &b.Kafka, c.flags.Kafka
+	if name := cmp.Or(c.flags.ConfigFile, b.ConfigFile); name != "" {
+		if err := b.applyFile(name); err != nil {
+			return b, err
+		}
+	}
+	if base := k.TLS.Base; base != nil && given.TLS.CAFile != "" {
+		// The file's relaxed check would pass over the authorities that the flag names.
+		base.InsecureSkipVerify, base.VerifyConnection = false, nil
+	}
 	if len(given.Brokers) > 0 {
 		k.Brokers = given.Brokers
 	}
@@ -88,6 +101,26 @@ func (c *connection) resolve() (brokers, error) {
 		k.SASL.Password, err = readSecret("--sasl-password-file", "password", b.PasswordFile)
 	}
 	return b, err
+}
+
+// applyFile overrides b with what a properties file sets. A variable that was left in the shell
+// then cannot lead a command to another cluster than the file's.
+func (b *brokers) applyFile(name string) error {
+	file, err := kafkaprops.LoadConnection(name)
+	if err != nil {
+		return err
+	}
+	k := &b.Kafka
+	if len(file.Brokers) > 0 {
+		k.Brokers = file.Brokers
+	}
+	k.TLS = cmp.Or(file.TLS, k.TLS)
+	k.SASL.Mechanism = cmp.Or(file.SASL.Mechanism, k.SASL.Mechanism)
+	k.SASL.Username = cmp.Or(file.SASL.Username, k.SASL.Username)
+	if file.SASL.Password != "" {
+		k.SASL.Password, b.PasswordFile = file.SASL.Password, ""
+	}
+	return nil
 }
 
 // readSecret returns the one line of the named file. Its errors mention the flag and the kind of secret.

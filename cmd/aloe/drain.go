@@ -59,7 +59,8 @@ It connects as the session's client, and so disconnects any other that does.`,
 	f := cmd.Flags()
 	f.Func("session", "the client `ID` of the session", setText(&session.Broker.ClientID))
 	f.StringArrayVar(&session.Filters, "filter", nil, "a topic `filter` that the session was created with; repeat it for more")
-	f.DurationVar(&session.Idle, "idle", dlq.DefaultIdle, "take the session for empty after this `time` without a message")
+	session.Idle = dlq.DefaultIdle
+	f.Var((*duration)(&session.Idle), "idle", "take the session for empty after this `time` without a message")
 	f.Int64Var(&maxBytes, "max-bytes", directory.DefaultMaxBytes, "stop if the directory would grow past `n` bytes")
 	t.connection.addMQTTFlags(cmd)
 	_ = cmd.MarkFlagRequired("session")

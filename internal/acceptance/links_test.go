@@ -12,7 +12,7 @@ func TestAKafkaProgramLinksNothingElse(t *testing.T) {
 	require.Contains(t, linked, module+"/kafka")
 	require.Contains(t, linked, "github.com/twmb/franz-go/pkg/kgo")
 	for _, name := range linked {
-		assert.NotRegexp(t, `mqtt|paho|rxgo|/rx$|otel|telemetry|prometheus|kfake|testify`, name)
+		assert.NotRegexp(t, `mqtt|paho|rxgo|/rx$|otel|telemetry|prometheus|kfake|testify|properties|pkcs|humanize`, name)
 	}
 }
 
