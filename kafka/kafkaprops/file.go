@@ -29,6 +29,10 @@ var (
 	lineEnd     = regexp.MustCompile(`[ \t]*(\r\n?|\n)`)
 	settingName = regexp.MustCompile(`^[a-z][a-z0-9_-]*(\.[a-zA-Z0-9_-]+)+$|^(acks|retries|debug|partitioner|log_level)$`)
 
+	// A value in quotes or with a comment after it is a mistake, unless the setting can hold any text.
+	decorated = regexp.MustCompile(`^".*"$|^'.*'$|\s[#;]`)
+	freeText  = regexp.MustCompile(`\.(password|jaas\.config|pem|key|chain|certificates)$`)
+
 	// A file is librdkafka's if it has a setting that Java lacks. Backslashes are then plain text.
 	librdkafkaLine = regexp.MustCompile(`(?m)^\s*(sasl\.(username|password|mechanisms)|ssl\.(ca|certificate|key)\.location|metadata\.broker\.list)\s*=`)
 	literalLine    = regexp.MustCompile(`(?m)^\s*(sasl|ssl)\.[a-z.]*(username|password|location)\s*=.*`)
@@ -81,6 +85,9 @@ func (f *file) take(names ...string) (found setting) {
 		delete(f.unread, name)
 		if strings.ContainsRune(value, utf8.RuneError) {
 			f.refuse(name, "has a character that cannot be read; save the file as UTF-8")
+		}
+		if decorated.MatchString(value) && !freeText.MatchString(name) {
+			f.refuse(name, "has quotes around its value or a comment after it, which a properties file takes as part of the value")
 		}
 		if found.name != "" && found.value != value {
 			f.refuse(name, "contradicts %s", found.name)

@@ -91,6 +91,8 @@ func TestRefusalsNameTheSettingAndNoSecret(t *testing.T) {
 	const ssl = "security.protocol=SSL\n"
 	for text, want := range map[string]string{
 		"# nothing":                   "has no settings",
+		"bootstrap.servers=a:1 # old": "a comment after it",
+		`client.id="me"`:              "client.id: has quotes",
 		"acks=1":                      "acks: can only be -1 or all",
 		"group.id=g":                  "group.id: cannot be honoured; set Subscription.Group",
 		"auto.offset.reset=latest":    "Subscription.Start",
