@@ -28,11 +28,17 @@ type endpoint[M, R any] struct {
 	destination func() delegate.Destination
 	unanswered  Budget // counts the letters that are with the sender
 
-	mu        sync.Mutex
-	count     int64
-	series    *Series
-	failed    []*letter
-	recovered chan struct{} // set from a failure until all the failed letters have been seen through
+	mu       sync.Mutex
+	count    int64
+	series   *Series
+	failed   []*letter
+	recovery *recovery // nil unless a letter has failed
+}
+
+// recovery lasts from a failure until all the failed letters have been seen through.
+type recovery struct {
+	over   chan struct{}
+	outage error // what the last letters were failed with, if anything. It is final once over has closed
 }
 
 // letter is a message on its way to an endpoint.
@@ -45,10 +51,14 @@ type letter struct {
 	err     error        // of the last
 }
 
-// inconclusive reports whether the letter is to be sent again.
+// inconclusive reports whether the letter's last answer was no verdict on it.
 func (l *letter) inconclusive() bool {
 	return errors.Is(l.err, ErrSharedRefusal) || errors.Is(l.err, ErrTooLarge)
 }
+
+// due reports whether the letter is to be sent again. One whose context has ended is not: its
+// message may have a new owner, and a sender heeds the context only while it waits.
+func (l *letter) due() bool { return l.inconclusive() && l.ctx.Err() == nil }
 
 func (e *endpoint[M, R]) Destination() delegate.Destination { return e.destination() }
 
@@ -58,29 +68,33 @@ func (e *endpoint[M, R]) Send(ctx context.Context, m alo.Message, done func(erro
 	l, converted := &letter{ctx: ctx, message: m, done: done}, e.convert(m)
 	series, err := e.admit(l)
 	if err != nil {
-		done(delegate.Unavailable(err))
+		done(err)
 		return
 	}
 	e.send(l, converted, series)
 }
 
-// admit numbers a new letter, once no earlier one is waiting to be sent again.
+// admit numbers a new letter, once no earlier one is waiting to be sent again. If the earlier
+// ones fail with an outage meanwhile, so does this one, or it would overtake them.
 func (e *endpoint[M, R]) admit(l *letter) (*Series, error) {
 	for {
 		e.mu.Lock()
-		series, recovered := e.series, e.recovered
-		if recovered == nil {
+		series, r := e.series, e.recovery
+		if r == nil {
 			l.number, e.count = e.count, e.count+1
 			e.unanswered.Take(1)
 		}
 		e.mu.Unlock()
-		if recovered == nil {
+		if r == nil {
 			return series, nil
 		}
 		select {
-		case <-recovered:
+		case <-r.over:
+			if r.outage != nil {
+				return nil, r.outage
+			}
 		case <-l.ctx.Done():
-			return nil, l.ctx.Err()
+			return nil, delegate.Unavailable(l.ctx.Err())
 		}
 	}
 }
@@ -106,9 +120,9 @@ func (e *endpoint[M, R]) noteFailure(l *letter) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.failed = append(e.failed, l)
-	if e.recovered == nil {
-		e.recovered = make(chan struct{})
-		go e.recover()
+	if e.recovery == nil {
+		e.recovery = &recovery{over: make(chan struct{})}
+		go e.recover(e.recovery)
 	}
 }
 
@@ -126,14 +140,15 @@ func (e *endpoint[M, R]) awaitFailed() []*letter {
 // recover sends the failed letters again in groups. A group doubles after a success and halves
 // after a failure, so a culprit soon ends up alone. At an outage it fails the remaining letters
 // with it. Otherwise each would take as long to find the outage, or would overtake the letter before it.
-func (e *endpoint[M, R]) recover() {
-	var outage error
+func (e *endpoint[M, R]) recover(r *recovery) {
 	for letters, group := e.awaitFailed(), 1; len(letters) > 0; {
 		l := letters[0]
 		switch {
 		case !l.inconclusive(): // it has had its answer
-		case outage != nil:
-			l.done(outage)
+		case !l.due():
+			l.done(delegate.Unavailable(l.ctx.Err()))
+		case r.outage != nil:
+			l.done(r.outage)
 		case group > 1:
 			letters, group = e.resend(letters, group)
 			continue
@@ -141,21 +156,21 @@ func (e *endpoint[M, R]) recover() {
 			l.err, group = e.sendAlone(l), 2
 			l.done(l.err)
 		}
-		if outage == nil && !errors.Is(l.err, delegate.ErrBadData) && l.ctx.Err() == nil {
-			outage = l.err
+		if r.outage == nil && !errors.Is(l.err, delegate.ErrBadData) && l.ctx.Err() == nil {
+			r.outage = l.err
 		}
 		letters = letters[1:]
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	close(e.recovered)
-	e.series, e.recovered = new(Series), nil
+	close(r.over)
+	e.series, e.recovery = new(Series), nil
 }
 
 // resend sends a group of the first letters. It returns the letters that are left, and the size of the next group.
 func (e *endpoint[M, R]) resend(letters []*letter, group int) ([]*letter, int) {
 	series, sent := new(Series), 0
-	for ; sent < min(group, len(letters)) && letters[sent].inconclusive() && !series.Broken(); sent++ {
+	for ; sent < min(group, len(letters)) && letters[sent].due() && !series.Broken(); sent++ {
 		e.unanswered.Take(1)
 		e.send(letters[sent], e.convert(letters[sent].message), series)
 	}

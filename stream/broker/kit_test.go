@@ -144,7 +144,52 @@ func TestEndpointSendsRefusedLettersAloneAndInOrder(t *testing.T) {
 		}
 		require.Empty(t, alone, "a letter overtook an earlier one")
 		m.answer(0, broker.ErrTooLarge)
+		m.answer(4, broker.ErrSharedRefusal) // After a success, letters 1 and 2 travel together.
+		m.answer(5, broker.ErrUnsent)
+		m.answer(6, broker.ErrSharedRefusal) // Letter 1 was the culprit, so 2 and 3 do.
+		m.answer(7, broker.ErrUnsent)
 		assert.Equal(t, []string{"0", "1", "2"}, alone)
 		assert.Equal(t, []error{nil, delegate.BadData(errBad), errDown, errDown}, outcomes)
+	})
+}
+
+func TestEndpointLetsNoWaitingLetterOvertakeAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		errDown := errors.New("down")
+		m := &manual{alone: func(alo.Message) error { time.Sleep(time.Minute); return errDown }}
+		endpoint, outcomes := m.endpoint(), make(chan error, 2)
+		send := func() { endpoint.Send(t.Context(), alo.Message{}, func(err error) { outcomes <- err }) }
+		send()
+		m.answer(0, broker.ErrSharedRefusal)
+		send() // It waits while the first is sent alone.
+		require.Len(t, m.answers, 1, "the second letter was sent, though the first has yet to be")
+		assert.Equal(t, []error{errDown, errDown}, []error{<-outcomes, <-outcomes})
+
+		send()
+		m.answer(1, nil)
+		assert.NoError(t, <-outcomes)
+	})
+}
+
+func TestEndpointSendsNoLetterAgainWhoseContextHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var alone []string
+		m := &manual{alone: func(letter alo.Message) error { alone = append(alone, string(letter.Value)); return nil }}
+		revoked, revoke := context.WithCancel(t.Context())
+		endpoint, outcomes := m.endpoint(), make([]error, 5)
+		for i, ctx := range []context.Context{revoked, t.Context(), t.Context(), revoked, revoked} {
+			endpoint.Send(ctx, alo.Message{Value: fmt.Append(nil, i)}, func(err error) { outcomes[i] = err })
+		}
+		revoke()
+		for i := range outcomes {
+			m.answer(i, broker.ErrSharedRefusal)
+		}
+		for i := len(outcomes); i < len(m.answers); i++ {
+			m.answer(i, nil)
+		}
+		assert.Equal(t, []string{"1"}, alone)
+		assert.Len(t, m.answers, len(outcomes)+1)
+		gone := delegate.Unavailable(context.Canceled)
+		assert.Equal(t, []error{gone, nil, nil, gone, gone}, outcomes)
 	})
 }
