@@ -48,7 +48,9 @@ func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 	if m.Partition >= 0 {
 		w.number(HeaderSourcePartition, int64(m.Partition))
 		w.number(HeaderSourceOffset, m.Offset)
-	} else {
+	}
+	// A letter without this header is taken to come from Kafka, as those of other libraries do.
+	if m.System != "kafka" {
 		w.string(HeaderSourceSystem, m.System)
 	}
 	if !m.Timestamp.IsZero() {

@@ -18,7 +18,7 @@ const (
 	HeaderMovedTo = "x-moved-to"
 
 	HeaderFailedAttempts  = "x-failed-attempts"          // decimal
-	HeaderSourceSystem    = "x-source-system"            // only for a source without partitions, such as "mqtt"
+	HeaderSourceSystem    = "x-source-system"            // such as "mqtt"; absent for Kafka
 	HeaderSourceTopic     = "x-source-topic"             // where the message was read when it failed
 	HeaderSourcePartition = "x-source-partition"         // decimal
 	HeaderSourceOffset    = "x-source-offset"            // decimal

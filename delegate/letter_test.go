@@ -67,6 +67,8 @@ func TestRepeatedMovesKeepTheFirstOriginAndTheLastError(t *testing.T) {
 	m.Position = alo.Position{System: "mqtt", Topic: "sensors/1", Partition: -1, Offset: -1}
 	m = letter(m, errors.New("first"))
 	assert.Equal(t, "mqtt", text(m, "x-source-system"))
+	partitioned := alo.Message{Position: alo.Position{System: "pulsar", Topic: "orders"}}
+	assert.Equal(t, "pulsar", text(delegate.Letter(delegate.Failure{Err: errors.New("no"), Source: &partitioned}, "dlq", 0), "x-source-system"))
 	assert.Empty(t, text(m, "x-source-offset")+text(m, "x-origin-topic"))
 
 	for i := range 200 {

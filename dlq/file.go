@@ -19,15 +19,22 @@ type File struct {
 // number, and wraps stream.ErrConfig.
 func ReadFile(r io.Reader) (*File, error) {
 	file := new(File)
-	for l, err := range letter.Read(r) {
-		if _, bad := errors.AsType[*letter.LineError](err); bad {
-			return nil, configError("%w", err)
-		} else if err != nil {
-			return nil, err
-		}
-		file.Letters = append(file.Letters, l)
+	if err := readExport(r, func(l Letter) { file.Letters = append(file.Letters, l) }); err != nil {
+		return nil, err
 	}
 	return file, nil
+}
+
+func readExport(r io.Reader, each func(Letter)) error {
+	for l, err := range letter.Read(r) {
+		if _, bad := errors.AsType[*letter.LineError](err); bad {
+			return configError("%w", err)
+		} else if err != nil {
+			return err
+		}
+		each(l)
+	}
+	return nil
 }
 
 // digest identifies the letters, however their file was laid out.

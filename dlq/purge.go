@@ -2,6 +2,9 @@ package dlq
 
 import (
 	"context"
+	"fmt"
+	"hash/maphash"
+	"io"
 	"slices"
 	"time"
 
@@ -15,6 +18,9 @@ type Purge struct {
 	// Unreplayed allows the removal of any selected letter. By default a letter must also have been
 	// sent to its source, by a replay with no filter or with the same Filter.
 	Unreplayed bool
+	// Exported, if set, reads an export of the directory. A letter that it has, unchanged, may go
+	// without having been replayed.
+	Exported io.Reader
 }
 
 // PurgeReport says what a purge did, or what its plan would do.
@@ -23,8 +29,8 @@ type PurgeReport struct {
 	Letters int64 `json:"letters"`
 	Files   int64 `json:"files"`
 	Bytes   int64 `json:"bytes"`
-	// Unreplayed counts the selected letters that no replay is known to have sent. They are among
-	// those removed only with [Purge.Unreplayed].
+	// Unreplayed counts the selected letters that no replay is known to have sent, and that are not in
+	// [Purge.Exported]. They are among those removed only with [Purge.Unreplayed].
 	Unreplayed int64 `json:"unreplayed"`
 	// SharingFiles counts the letters that could go, but share a file with one that must stay.
 	SharingFiles int64 `json:"sharing_files"`
@@ -58,6 +64,10 @@ func (q *Queue) purge(ctx context.Context, p Purge, dry bool) (report PurgeRepor
 	if err != nil {
 		return report, err
 	}
+	exported, err := p.exported()
+	if err != nil {
+		return report, fmt.Errorf("read the export: %w", err)
+	}
 	meter := q.meter([]span{selected})
 	for _, s := range segments {
 		if s.End <= selected.start || s.First >= selected.end {
@@ -69,7 +79,7 @@ func (q *Queue) purge(ctx context.Context, p Purge, dry bool) (report PurgeRepor
 				if all++; !m.matches(&l) {
 					continue
 				}
-				sent := replayed(&l)
+				sent := replayed(&l) || exported(&l)
 				if !sent {
 					unreplayed++
 				}
@@ -91,6 +101,24 @@ func (q *Queue) purge(ctx context.Context, p Purge, dry bool) (report PurgeRepor
 		meter(0, min(s.End, selected.end))
 	}
 	return report, nil
+}
+
+// exported returns a function that reports whether the export has a letter. It keeps only a hash of each.
+func (p Purge) exported() (func(*Letter) bool, error) {
+	hashes, seed := map[int64]uint64{}, maphash.MakeSeed()
+	var line []byte
+	hash := func(l *Letter) uint64 {
+		line = l.AppendLine(line[:0])
+		return maphash.Bytes(seed, line)
+	}
+	var err error
+	if p.Exported != nil {
+		err = readExport(p.Exported, func(l Letter) { hashes[l.Offset] = hash(&l) })
+	}
+	return func(l *Letter) bool {
+		h, ok := hashes[l.Offset]
+		return ok && h == hash(l)
+	}, err
 }
 
 func (r *PurgeReport) add(s segment.Segment, removable int64, removed bool) {

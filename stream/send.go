@@ -20,6 +20,9 @@ type Address = broker.Address
 // with the same key have got through all the same and a retry succeeds, those are sent again,
 // so that the key ends on its newest message.
 func Send[T, M, R any](s Stream[T], sender Sender[M, R], build func(T) (M, error), opts ...StepOption) Stream[R] {
+	if topic, ok := broker.DeclaredTopic(build); ok {
+		opts = append([]StepOption{Named("Send(" + topic + ")")}, opts...)
+	}
 	s, config := newPlainStep(s, "Send", build, opts)
 	return derive(s, func(e engine.Env, next engine.Sink[R]) error {
 		return s.subscribe(engine.Send(config, e, sender, build, next))

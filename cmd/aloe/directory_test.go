@@ -167,6 +167,21 @@ func TestPurgeRemovesOnlyWhatWasReplayed(t *testing.T) {
 	assert.Contains(t, w.run(0, "replay", "--yes"), "Sent 1 dead letter")
 }
 
+func TestPurgeKeepsWhatTheExportLacks(t *testing.T) {
+	w, other := newDirectory(t), newDirectory(t)
+	w.store(inKafka("orders"), 0, 32)
+	other.store(inKafka("refunds"), 0, 32)
+	export := filepath.Join(t.TempDir(), "letters.jsonl")
+	require.NoError(t, os.WriteFile(export, []byte(w.run(0, "export")), 0o600))
+	w.store(inKafka("orders"), 32, 40)
+
+	assert.Equal(t, dlq.PurgeReport{Unreplayed: 32}, other.purge("--exported", export, "--yes"))
+	report := w.purge("--exported", export, "--yes")
+	assert.Positive(t, report.Letters)
+	assert.EqualValues(t, 32, report.Letters+report.SharingFiles)
+	assert.Len(t, w.exported("--offset", "32-"), 8)
+}
+
 func TestADamagedLineIsNamedAndSpoilsNoOther(t *testing.T) {
 	w := newDirectory(t)
 	w.store(inKafka("orders"), 0, 32)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -13,8 +14,9 @@ import (
 
 func (t *tool) purge() *cobra.Command {
 	var (
-		p   dlq.Purge
-		yes bool
+		p        dlq.Purge
+		exported string
+		yes      bool
 	)
 	cmd := &cobra.Command{
 		Use:   "purge DIRECTORY",
@@ -23,14 +25,23 @@ func (t *tool) purge() *cobra.Command {
 Without --yes it prints the plan and removes nothing.
 
 A letter may go once it has been sent to its source, by a replay with no filters
-or with the same filters. A file is removed only if all of its letters may go.`,
+or with the same filters, or if it is in the file that --exported names. A file
+is removed only if all of its letters may go.`,
 		Example: `  aloe dlq purge ./dead-letters --yes
-  aloe dlq export ./dead-letters --offset -49999 > /backup/letters.jsonl &&
-    aloe dlq purge ./dead-letters --offset -49999 --unreplayed --yes`,
+  aloe dlq export ./dead-letters > /backup/letters.jsonl &&
+    aloe dlq purge ./dead-letters --exported /backup/letters.jsonl --yes`,
 		Args:              onlyDirectory,
 		ValidArgsFunction: completeDirectory,
 		RunE: t.run(func(ctx context.Context, j *job) error {
 			p.Filter = j.filter
+			if exported != "" {
+				f, err := os.Open(exported)
+				if err != nil {
+					return fmt.Errorf("--exported: %w", err)
+				}
+				defer f.Close()
+				p.Exported = f
+			}
 			do := j.queue.PlanPurge
 			if yes {
 				do = j.queue.Purge
@@ -51,6 +62,7 @@ or with the same filters. A file is removed only if all of its letters may go.`,
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "remove the letters")
 	cmd.Flags().BoolVar(&p.Unreplayed, "unreplayed", false, "also remove letters that have not been replayed")
+	cmd.Flags().Func("exported", "also remove the letters that are in this export `file`", setText(&exported))
 	return cmd
 }
 
@@ -63,7 +75,7 @@ func printPurge(w io.Writer, p dlq.Purge, r dlq.PurgeReport, removed bool) {
 	if r.Unreplayed > 0 && p.Unreplayed {
 		fmt.Fprintf(w, "  %s of those selected never replayed\n", count(r.Unreplayed))
 	} else if r.Unreplayed > 0 {
-		fmt.Fprintf(w, "  %s kept: not replayed; replay them, or export them and add --unreplayed\n", count(r.Unreplayed))
+		fmt.Fprintf(w, "  %s kept: not replayed; replay them, or export them and name the file with --exported\n", count(r.Unreplayed))
 	}
 	if r.SharingFiles > 0 {
 		fmt.Fprintf(w, "  %s kept: in a file with letters that must stay\n", count(r.SharingFiles))
