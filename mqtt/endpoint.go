@@ -38,7 +38,7 @@ type endpoint struct {
 
 func (e endpoint) Destination() delegate.Destination {
 	srv := e.sender.server
-	return delegate.Destination{System: system, Cluster: clusterOf(srv), Topic: e.topic, NoHeaders: srv.V311}
+	return delegate.Destination{System: system, Server: srv.Host(), Cluster: clusterOf(srv), Topic: e.topic, NoHeaders: srv.V311}
 }
 
 func (e endpoint) Check(ctx context.Context) error {

@@ -171,7 +171,7 @@ func (r *receiver) consume(ctx context.Context, in *inbox) {
 			<-previous
 		}
 		in.lane = r.out.Open(lane.Info{
-			System: system, Topic: strings.Join(r.subscription.Filters, ","), Group: r.subscription.group(""),
+			System: system, Server: r.server.Host(), Topic: strings.Join(r.subscription.Filters, ","), Group: r.subscription.group(""),
 			Partition: -1, Progress: in.progress, KeepsNacked: true,
 		})
 		feeding := make(chan struct{}, 1) // full while a feed runs

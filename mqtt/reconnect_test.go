@@ -216,7 +216,7 @@ func TestStatusShowsTheLaneAndTheOutage(t *testing.T) {
 		p.deliver(1, 2, 3)
 		require.Equal(t, upTo(2), p.acked())
 		require.Len(t, status().Lanes, 1)
-		assert.Equal(t, observe.Input{System: "mqtt", Topic: "$share/g/+", Group: "g"}, status().Lanes[0].Input)
+		assert.Equal(t, observe.Input{System: "mqtt", Server: "127.0.0.1", Topic: "$share/g/+", Group: "g"}, status().Lanes[0].Input)
 		assert.Equal(t, observe.Progress{Head: 2, Lag: -1}, status().Lanes[0].Progress)
 
 		s.down.Store(true)

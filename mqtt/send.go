@@ -79,9 +79,9 @@ func (pipeline) Discarded(m *Message, result Result) error {
 }
 
 // Address gives every message a key, since order on a topic always matters.
-func (pipeline) Address(m *Message) broker.Address {
+func (p pipeline) Address(m *Message) broker.Address {
 	if m == nil {
 		return broker.Address{System: system}
 	}
-	return broker.Address{System: system, Topic: m.Topic, Key: []byte{}}
+	return broker.Address{System: system, Server: p.sender.server.Host(), Topic: m.Topic, Key: []byte{}}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/kafka/kafkatest"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/codec"
 )
 
 type onKafka struct {
@@ -97,6 +98,13 @@ func TestATracePassesThroughKafka(t *testing.T) {
 	assert.EqualValues(t, 2, tm.sum("aloe.outcomes", "aloe.outcome=moved", "messaging.destination.name="+in))
 	assert.NotContains(t, fmt.Sprint(tm.collect()), "offset")
 	assert.NotContains(t, fmt.Sprint(tm.collect()), "secret")
+}
+
+func TestASendIsNamedAfterTheTopicOfEncode(t *testing.T) {
+	tm, k := newTelemetry(t), newKafka(t)
+	out := k.topic(1)
+	require.NoError(t, kafka.Send(stream.FromSeq(slices.Values([]int{1})), k.sender, kafka.Encode(out, codec.ToJSON[int], nil)).Run(t.Context(), tm.options...))
+	assert.Contains(t, describe(tm.ended("send")[0].Attributes()), "aloe.step=Send("+out+")")
 }
 
 func TestKafkaHasTheAttributesThatTheConventionsRequire(t *testing.T) {

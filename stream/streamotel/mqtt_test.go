@@ -66,7 +66,7 @@ func TestATracePassesThroughMQTT(t *testing.T) {
 			assert.Equal(t, []string{span}, parents)
 		}
 		assert.Contains(t, describe(tm.ended("process")[0].Attributes()), "messaging.destination.name=in/device-7")
-		assert.EqualValues(t, 3, tm.sum("messaging.client.consumed.messages", "messaging.system=mqtt"))
+		assert.EqualValues(t, 3, tm.sum("messaging.client.consumed.messages", "messaging.system=mqtt", "server.address=127.0.0.1"))
 		assert.NotContains(t, fmt.Sprint(tm.collect()), "messaging.destination.name")
 	})
 }

@@ -34,6 +34,9 @@ type Server struct {
 	refusedSince time.Time  // when the login was first refused since it last worked
 }
 
+// Host names the first target, for metrics and traces.
+func (srv *Server) Host() string { return srv.Targets[0].URL.Hostname() }
+
 // Target is one address of a broker.
 type Target struct {
 	URL               *url.URL // without its credentials
