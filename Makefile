@@ -14,9 +14,10 @@ test:
 	$(if $(RACE),,@echo "cgo is off, so the tests run without the race detector")
 	go test $(RACE) $(PACKAGES)
 
-# Needs Java and Maven, or a cluster in ALOE_KAFKA_BROKERS; kcat; and Mosquitto
-# with its clients, on PATH or listed in ALOE_MOSQUITTO. The tests that start a
-# cluster of their own, such as the secured one of internal/blame, need Java even so.
+# Needs a JDK and Maven, for Kafka, HiveMQ and Artemis; kcat; Mosquitto with its
+# clients, on PATH or listed in ALOE_MOSQUITTO; and RabbitMQ 4, on PATH or in
+# ALOE_RABBITMQ. ALOE_KAFKA_BROKERS selects an existing cluster for the tests
+# that do not start their own.
 integration:
 	go run ./internal/cmd/withkafka -- go test $(RACE) -count=1 -timeout 20m -tags integration $(PACKAGES)
 

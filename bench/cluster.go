@@ -62,7 +62,7 @@ func startApache(ctx context.Context, versions map[string]string) (*cluster, err
 	if err != nil {
 		return nil, err
 	}
-	versions["Apache Kafka"] = pomVersion("../internal/testenv/pom.xml", "kafka_2.13")
+	versions["Apache Kafka"] = pomVersion("../internal/testenv/java/kafka.pom.xml", "kafka_2.13")
 	versions["Java"] = programVersion(ctx, "java", "-version")
 	return connect(broker.Brokers()[0], broker.Close)
 }

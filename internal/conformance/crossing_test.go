@@ -75,7 +75,7 @@ func header(m alo.Message, key string) string {
 
 func TestKafkaRecordSurvivesMQTT(t *testing.T) {
 	testenv.EachMosquitto(t, func(t *testing.T, binary string) {
-		k, m := newKafka(t), newMQTT(t, testenv.NewMosquitto(t, testenv.MosquittoConfig{Binary: binary}), mqtt.V5, mqtt.AtLeastOnce)
+		k, m := newKafka(t), newMQTT(t, testenv.NewMosquitto(t, testenv.MosquittoConfig{Binary: binary}).URL(), mqtt.V5, mqtt.AtLeastOnce)
 		for _, record := range []alo.Message{
 			{Key: []byte{0, 0xff, '\n'}, Headers: []alo.Header{
 				{Key: "a", Value: []byte{0xfe, 0}}, {Key: "nil"}, {Key: "a", Value: []byte{}}, {Key: "\t\xff", Value: make([]byte, 30_000)},
@@ -99,7 +99,7 @@ func TestKafkaRecordSurvivesMQTT(t *testing.T) {
 
 func TestMQTTMessageSurvivesKafka(t *testing.T) {
 	testenv.EachMosquitto(t, func(t *testing.T, binary string) {
-		k, m := newKafka(t), newMQTT(t, testenv.NewMosquitto(t, testenv.MosquittoConfig{Binary: binary}), mqtt.V5, mqtt.AtLeastOnce)
+		k, m := newKafka(t), newMQTT(t, testenv.NewMosquitto(t, testenv.MosquittoConfig{Binary: binary}).URL(), mqtt.V5, mqtt.AtLeastOnce)
 		origin, dead := m.route(), k.route()
 		want := mqtt.Message{
 			Topic: origin.endpoint.Destination().Topic, Payload: []byte("é"), QoS: mqtt.AtLeastOnce,

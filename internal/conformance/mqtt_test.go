@@ -13,20 +13,23 @@ import (
 	"github.com/aloestream/aloe/stream/brokertest"
 )
 
-func TestMQTT(t *testing.T) {
-	testenv.EachMosquitto(t, func(t *testing.T, binary string) {
-		mosquitto := testenv.NewMosquitto(t, testenv.MosquittoConfig{Binary: binary, Lines: []string{"max_queued_messages 0"}})
-		for protocol, version := range map[string]mqtt.Version{"5": mqtt.V5, "3.1.1": mqtt.V311} {
-			for level, qos := range map[string]mqtt.QoS{"1": mqtt.AtLeastOnce, "2": mqtt.ExactlyOnce} {
-				t.Run(protocol+" at QoS "+level, func(t *testing.T) {
-					brokertest.Run(t, brokertest.Log, func(t *testing.T) brokertest.Broker {
-						m := newMQTT(t, mosquitto, version, qos)
-						return m.describe(m.newTopic)
-					})
+var (
+	protocols = map[string]mqtt.Version{"5": mqtt.V5, "3.1.1": mqtt.V311}
+	levels    = map[mqtt.QoS]string{mqtt.AtLeastOnce: "1", mqtt.ExactlyOnce: "2"}
+)
+
+// checkRules runs the conformance suite in both versions of the protocol, at each QoS.
+func checkRules(t *testing.T, url string, qualities ...mqtt.QoS) {
+	for protocol, version := range protocols {
+		for _, qos := range qualities {
+			t.Run(protocol+" at QoS "+levels[qos], func(t *testing.T) {
+				brokertest.Run(t, brokertest.Log, func(t *testing.T) brokertest.Broker {
+					m := newMQTT(t, url, version, qos)
+					return m.describe(m.newTopic)
 				})
-			}
+			})
 		}
-	})
+	}
 }
 
 type mqttBroker struct {
@@ -37,11 +40,11 @@ type mqttBroker struct {
 	sender *mqtt.Sender
 }
 
-func newMQTT(t *testing.T, mosquitto *testenv.Mosquitto, version mqtt.Version, qos mqtt.QoS) *mqttBroker {
+func newMQTT(t *testing.T, url string, version mqtt.Version, qos mqtt.QoS) *mqttBroker {
 	m := &mqttBroker{t: t, qos: qos}
-	m.config = mqtt.Config{URL: mosquitto.URL(), Version: version, Dial: m.subscribers.dial}
+	m.config = mqtt.Config{URL: url, Version: version, Dial: m.subscribers.dial}
 	var err error
-	m.sender, err = mqtt.NewSender(mqtt.Config{URL: mosquitto.URL(), Version: version, AssumeSubscribers: true, Dial: m.senders.dial})
+	m.sender, err = mqtt.NewSender(mqtt.Config{URL: url, Version: version, AssumeSubscribers: true, Dial: m.senders.dial})
 	require.NoError(t, err)
 	t.Cleanup(m.sender.Close)
 	return m

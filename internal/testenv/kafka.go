@@ -77,7 +77,7 @@ func NewApacheKafka(t testing.TB, config KafkaConfig) *ApacheKafka {
 // and Maven the first time. The context bounds the start only; the caller must
 // close the cluster.
 func StartKafka(ctx context.Context, config KafkaConfig) (*ApacheKafka, error) {
-	classpath, err := kafkaClasspath(ctx)
+	classpath, err := classpathOf(ctx, "kafka")
 	if err != nil {
 		return nil, err
 	}

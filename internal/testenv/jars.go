@@ -3,7 +3,7 @@ package testenv
 import (
 	"context"
 	"crypto/sha256"
-	_ "embed"
+	"embed"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,27 +11,31 @@ import (
 	"strings"
 )
 
-//go:embed pom.xml
-var pom []byte
+//go:embed java
+var javaFiles embed.FS
 
-// kafkaClasspath returns the class path of Apache Kafka. The first call in a
-// checkout, or after a change to pom.xml, has Maven copy the jars into .cache.
-func kafkaClasspath(ctx context.Context) (string, error) {
+// classpathOf returns the class path of the server that java/NAME.pom.xml describes. The first
+// call in a checkout, or after a change to that file, has Maven copy the jars into .cache.
+func classpathOf(ctx context.Context, name string) (string, error) {
+	pom, err := javaFiles.ReadFile("java/" + name + ".pom.xml")
+	if err != nil {
+		return "", err
+	}
 	root, err := run(ctx, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/aloestream/aloe")
 	if err != nil {
 		return "", fmt.Errorf("find the checkout: %w", err)
 	}
-	jars := filepath.Join(root, ".cache", fmt.Sprintf("kafka-%.4x", sha256.Sum256(pom)))
+	jars := filepath.Join(root, ".cache", fmt.Sprintf("%s-%.4x", name, sha256.Sum256(pom)))
 	if !exists(jars) {
-		if err := resolveJars(ctx, jars); err != nil {
-			return "", fmt.Errorf("fetch Apache Kafka (needs Maven and Java 17 or later): %w", err)
+		if err := resolveJars(ctx, pom, jars); err != nil {
+			return "", fmt.Errorf("fetch the jars of %s (needs Maven and Java 17 or later): %w", name, err)
 		}
 	}
 	return filepath.Join(jars, "*"), nil
 }
 
 // resolveJars fills dir whole or not at all, even beside another process that does the same.
-func resolveJars(ctx context.Context, dir string) error {
+func resolveJars(ctx context.Context, pom []byte, dir string) error {
 	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
 		return err
 	}
