@@ -18,14 +18,17 @@ var (
 	levels    = map[mqtt.QoS]string{mqtt.AtLeastOnce: "1", mqtt.ExactlyOnce: "2"}
 )
 
-// checkRules runs the conformance suite in both versions of the protocol, at each QoS.
-func checkRules(t *testing.T, url string, qualities ...mqtt.QoS) {
+// checkRules runs the conformance suite in both versions of the protocol, at each QoS. The
+// rules in exempt are skipped, each with its reason.
+func checkRules(t *testing.T, url string, exempt map[string]string, qualities ...mqtt.QoS) {
 	for protocol, version := range protocols {
 		for _, qos := range qualities {
 			t.Run(protocol+" at QoS "+levels[qos], func(t *testing.T) {
 				brokertest.Run(t, brokertest.Log, func(t *testing.T) brokertest.Broker {
 					m := newMQTT(t, url, version, qos)
-					return m.describe(m.newTopic)
+					b := m.describe(m.newTopic)
+					b.Exempt = exempt
+					return b
 				})
 			})
 		}
