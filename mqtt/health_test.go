@@ -39,6 +39,9 @@ func TestExpiredPasswordFailsTheHealthCheck(t *testing.T) {
 					elapse(d)
 					w := httptest.NewRecorder()
 					streamhttp.Health(supervisor, streamhttp.Limits{}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+					alive := httptest.NewRecorder()
+					streamhttp.Liveness(supervisor, streamhttp.Limits{}).ServeHTTP(alive, httptest.NewRequest(http.MethodGet, "/", nil))
+					assert.Equal(t, w.Code, alive.Code)
 					return w
 				}
 				assert.Equal(t, http.StatusOK, healthAfter(0, time.Second).Code)

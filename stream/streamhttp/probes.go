@@ -37,10 +37,10 @@ func Readiness(supervisor *stream.Supervisor) http.Handler {
 }
 
 // Liveness returns a handler that answers 503, with the reasons, only for what restarting the
-// process can cure: a step, a start or a stop that has hung for StallAfter, or a stream that has
-// ended in an outage or with an error of unknown cause. It does not fail for an outage that a stream
-// waits out, an element that is being retried or held, bad data, a mistake in the configuration, or
-// a Stop policy.
+// process can cure: a step, a start or a stop that has hung for StallAfter, a login that has been
+// refused for as long, or a stream that has ended in an outage or with an error of unknown cause.
+// It does not fail for an outage that a stream waits out, an element that is being retried or held,
+// bad data, a mistake in the configuration, or a Stop policy.
 func Liveness(supervisor *stream.Supervisor, limits Limits) http.Handler {
 	limits = limits.withDefaults()
 	return probe(func() (reasons []string) {
@@ -66,6 +66,9 @@ func (l Limits) reasonToRestart(s stream.DefinitionStatus) string {
 		return "its start hangs"
 	}
 	for _, c := range s.Copies {
+		if refused := l.refusedLogin(c); refused != nil {
+			return "its login is refused: " + refused[0].Error
+		}
 		for _, lane := range c.Lanes {
 			if lane.Step == "" || lane.Age < l.StallAfter || inOutage(c) {
 				continue
