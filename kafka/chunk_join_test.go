@@ -286,6 +286,20 @@ func TestChunkMistakesInConfiguration(t *testing.T) {
 
 // FuzzChunkJoiner makes a chunk of every three bytes, with its offset as its value. Since none
 // repeats another, each must be part of a well-formed message, or else moved.
+func TestChunksAreRefusedWhereLanesCouldWaitForEachOther(t *testing.T) {
+	type records = stream.Stream[*kafka.Record]
+	for name, mix := range map[string]func(records) records{
+		"Sequential": records.Sequential,
+		"Concurrent": func(s records) records { return s.Concurrent(2) },
+		"ConcurrentByKey": func(s records) records {
+			return stream.ConcurrentByKey(s, 2, func(r *kafka.Record) string { return string(r.Key) })
+		},
+	} {
+		joined := kafka.JoinChunks(mix(streamtest.NewSource(chunkScript("a:0=x a:1!=y")...).Stream()), kafka.ChunkLimits{})
+		assert.ErrorIs(t, joined.OnError(delegate.Skip()).Run(t.Context()), stream.ErrConfig, name)
+	}
+}
+
 func FuzzChunkJoiner(f *testing.F) {
 	f.Add([]byte{0, 0, 0, 0, 1, 0, 64, 2, 0})
 	f.Add([]byte{0, 0, 2, 1, 0, 2, 2, 0, 0, 0, 1, 2, 65, 3, 7, 64, 7, 0})

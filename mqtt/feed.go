@@ -1,6 +1,10 @@
 package mqtt
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/aloestream/aloe/stream/ledger"
+)
 
 // feed pushes the inbox's messages through the stream, until the lane or the connection ends.
 func (in *inbox) feed() {
@@ -52,18 +56,22 @@ func (in *inbox) awaitChange(stalled, seemsFull bool) bool {
 }
 
 // requeue queues every unfinished message again after a rewind, nacked ones included. The broker
-// is not involved: it still awaits their acks.
+// is not involved: it still awaits their acks. A finished message is repeated if an earlier one of
+// its topic is, so that the topic ends on its newest message.
 func (in *inbox) requeue() {
 	in.mu.Lock()
 	nacked := in.nack != nil
 	if in.fed {
-		in.queue, in.nack = nil, nil
+		end, repeated := in.ledger.End(), map[string]bool{}
+		in.queue, in.nack, in.ledger = nil, nil, ledger.Ledger{}
 		for i := range in.receipts {
-			if r := &in.receipts[i]; !r.finished {
-				r.delivery = r.again()
+			if r := &in.receipts[i]; !r.finished || repeated[r.received.Topic] && !in.skips(r.delivery) {
+				r.delivery, r.finished, repeated[r.received.Topic] = r.again(), false, true
+				in.ledger.Add(ledger.Range{From: r.position, To: r.position + 1})
 				in.queue = append(in.queue, r.delivery)
 			}
 		}
+		in.ledger.Add(ledger.Range{From: end, To: end})
 	}
 	in.fed = true
 	in.mu.Unlock()

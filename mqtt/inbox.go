@@ -134,7 +134,7 @@ func (in *inbox) admit(r receipt) bool {
 		in.window.arrived(r.arrival, in.unacked)
 		in.awaitsAck[r.id] = true
 	}
-	if r.received.Retain && in.subscription.SkipRetained { // MQTT 3.1.1 cannot ask the broker for this
+	if in.skips(r.delivery) {
 		in.finishLocked(r.position)
 	} else {
 		in.queue = append(in.queue, r.delivery)
@@ -142,6 +142,10 @@ func (in *inbox) admit(r receipt) bool {
 	in.changed.Raise()
 	return true
 }
+
+// skips reports whether d is a retained message that the user does not want. MQTT 3.1.1 cannot ask
+// the broker to leave it out.
+func (in *inbox) skips(d *delivery) bool { return d.received.Retain && in.subscription.SkipRetained }
 
 // retransmitted reports whether r repeats a message that still awaits its ack. Such a copy must
 // not be acked too, or that ack could hit the next message with the same identifier. The contents

@@ -49,7 +49,7 @@ func TestRewindDeliversTheUnfinishedAgainOnTheSameConnection(t *testing.T) {
 		p := s.subscribed()
 		p.deliver(upTo(6)...)
 		assert.Equal(t, upTo(6), p.acked())
-		assert.Equal(t, []string{"1", "2", "3", "4", "2", "5", "6"}, seen)
+		assert.Equal(t, []string{"1", "2", "3", "4", "2", "3", "4", "5", "6"}, seen)
 		assert.EqualValues(t, 1, s.dials.Load())
 		first := <-lanes
 		for len(lanes) > 1 {

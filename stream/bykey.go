@@ -44,7 +44,7 @@ func ConcurrentByKey[T any, K comparable](s Stream[T], workers int, key func(T) 
 				k.enqueue(seq, key, v, el)
 			}
 		})
-	}).with(engine.Facts{Worked: true}).require(workers > 0, "ConcurrentByKey: the number of workers, %d, is not positive", workers)
+	}).with(engine.Facts{Worked: true, Mixed: true}).require(workers > 0, "ConcurrentByKey: the number of workers, %d, is not positive", workers)
 }
 
 // keyedWorkers is the ConcurrentByKey operator of one subscription.

@@ -59,7 +59,7 @@ func (s Stream[T]) Concurrent(n int) Stream[T] {
 				buffer.End()
 			}
 		}))
-	}).require(n > 0, "Concurrent: the number of goroutines, %d, is not positive", n)
+	}).with(engine.Facts{Mixed: true}).require(n > 0, "Concurrent: the number of goroutines, %d, is not positive", n)
 }
 
 // Sequential makes all lanes one, such as all the partitions of a Kafka subscription. The
@@ -80,5 +80,5 @@ func (s Stream[T]) Sequential() Stream[T] {
 				seq.Abandon(el)
 			}
 		}))
-	})
+	}).with(engine.Facts{Mixed: true})
 }

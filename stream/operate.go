@@ -41,7 +41,7 @@ func (OperatorFunc[T]) Flush() {}
 func Operate[T, U any](s Stream[T], open func(*Stage[U]) Operator[T], opts ...StepOption) Stream[U] {
 	s, config := newStep(s, "Operate", open, opts)
 	return derive(s, func(e engine.Env, next engine.Sink[U]) error {
-		stage := &Stage[U]{sub: e.Sub, next: next, alarms: map[*engine.Alarm]struct{}{}}
+		stage := &Stage[U]{sub: e.Sub, next: next, mixed: s.facts.Mixed, alarms: map[*engine.Alarm]struct{}{}}
 		stage.call = engine.NewCall(config, e, func(ctx context.Context, a attempt) (struct{}, error) { return struct{}{}, a.f(ctx) })
 		stage.call.Input = func(a attempt) any { return a.of.input() }
 		defer stage.close()

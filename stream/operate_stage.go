@@ -21,6 +21,7 @@ type Stage[U any] struct {
 	next   engine.Sink[U]
 	buffer *engine.Buffer
 	layers operatorLayers
+	mixed  bool
 
 	mu     sync.Mutex
 	closed bool
@@ -99,6 +100,10 @@ func (s *Stage[U]) Ended(element alo.Handle) bool {
 	_, el, ok := unwrap(element)
 	return !ok || el.InputEnded()
 }
+
+// MixesLanes reports whether the operator comes after ConcurrentByKey, Concurrent or Sequential.
+// A Push that waits for an element of another lane may then wait for ever.
+func (s *Stage[U]) MixesLanes() bool { return s.mixed }
 
 // Go runs a finite piece of work on a goroutine that the stream waits for. The operator must
 // bound how many it starts, by blocking in Push.

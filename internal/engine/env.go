@@ -19,6 +19,7 @@ type Facts struct {
 	Delegator bool  // there is an AddErrorDelegation so far
 	Worked    bool  // work so far would be repeated for an element left behind, so a stop should finish it
 	Effects   bool  // that work includes a handler or a send, so a stop that cannot finish it is not clean
+	Mixed     bool  // lanes share workers or a turn, so a step that waits keeps other lanes waiting
 	Steps     int   // how many steps there are so far
 }
 
@@ -30,6 +31,7 @@ func (f Facts) Merge(other Facts) Facts {
 		Delegator: f.Delegator || other.Delegator,
 		Worked:    f.Worked || other.Worked,
 		Effects:   f.Effects || other.Effects,
+		Mixed:     f.Mixed || other.Mixed,
 		Steps:     max(f.Steps, other.Steps),
 	}
 }

@@ -108,8 +108,8 @@ func (j *joiner) noteReached(a alo.Alo[*kgo.Record], offset int64) {
 // gather waits until there is room for a chunk or its lane has stopped, and adds it to its message.
 func (j *joiner) gather(c heldChunk, label Label) {
 	id, ok := lane.Of(c.Context())
-	if !ok {
-		j.fail(c.Alo, fault.ConfigError("JoinChunks got a chunk that is on no single lane; put it directly after Receive"))
+	if !ok || j.stage.MixesLanes() {
+		j.fail(c.Alo, fault.ConfigError("JoinChunks comes after an operator that mixes partitions; put it directly after Receive"))
 		return
 	}
 	exempt(1, c)

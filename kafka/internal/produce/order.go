@@ -63,8 +63,7 @@ func (o *order) init() {
 // send gives the record to its client, by rules 1 and 2. ctx ends only the wait for rule 2.
 func (p *pendingSend) send(ctx context.Context, done broker.Promise[Result]) {
 	o, placements := &p.topic.order, p.placements.Load()
-	entering := o.entering.Load()
-	entering.Add(1)
+	entering := o.enter()
 	if done.Series().Broken() {
 		entering.Add(-1)
 		p.discard()
@@ -77,6 +76,17 @@ func (p *pendingSend) send(ctx context.Context, done broker.Promise[Result]) {
 		o.awaitPlacement(ctx, p, placements)
 	}
 	entering.Add(-1)
+}
+
+// enter counts a send in the current counter, since noteLate looks at no other.
+func (o *order) enter() *atomic.Int64 {
+	for {
+		entering := o.entering.Load()
+		if entering.Add(1); o.entering.Load() == entering {
+			return entering
+		}
+		entering.Add(-1)
+	}
 }
 
 func (o *order) awaitPlacement(ctx context.Context, p *pendingSend, before uint32) {
