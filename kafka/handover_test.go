@@ -215,7 +215,7 @@ func TestCleanStopsOnATransactionalTopicRepeatNothing(t *testing.T) {
 			w.awaitCount(&seen, n)
 			require.NoError(w, run.stop())
 			assert.EqualValues(w, 2*seen.count(), w.committed(in, 0))
-			assert.Empty(w, w.commit(in, 0).Metadata)
+			assert.Len(w, w.commit(in, 0).Metadata, metadataWithoutRanges)
 		}
 		for i, r := range seen.records() {
 			require.EqualValues(w, 2*i, r.Offset)

@@ -49,7 +49,7 @@ func TestKilledMemberRepeatsOnlyItsStuckRecord(t *testing.T) {
 		time.Sleep(time.Minute)
 		assert.Equal(w, []string{"3"}, w.rest(topic))
 		assert.EqualValues(w, 100, w.committed(topic, 0))
-		assert.Empty(w, w.commit(topic, 0).Metadata)
+		assert.Len(w, w.commit(topic, 0).Metadata, metadataWithoutRanges)
 	})
 }
 
@@ -111,21 +111,6 @@ func TestLatestStartSurvivesAResubscription(t *testing.T) {
 	w.produce(topic, 0, numbers(0, 5)...)
 	w.awaitCount(&seen, 5)
 	assert.Equal(t, numbers(0, 5), seen.values())
-}
-
-func TestLatestStartSurvivesWithoutAnyCommit(t *testing.T) {
-	virtual(t, func(w *world) {
-		topic := w.filled("old")
-		w.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.UnknownServerError, Count: -1})
-		subscription := w.subscription(topic)
-		subscription.Start = kafka.Latest()
-		var seen log
-		start(w, kafka.Receive(w.config, subscription).Consume(seen.add).Consume(failing("new")).ResubscribeOnError("test"))
-		time.Sleep(time.Second)
-		w.produce(topic, 0, "new")
-		w.awaitCount(&seen, 2)
-		assert.Equal(w, []string{"new", "new"}, seen.values())
-	})
 }
 
 func TestNoCommitUntilTheDeadLetterIsConfirmed(t *testing.T) {

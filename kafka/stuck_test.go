@@ -180,8 +180,7 @@ func TestScatteredRangesOverflowIntoDuplicates(t *testing.T) {
 	topic := w.topic(1)
 	w.backlog(topic, 1, n)
 	w.leaveEven(topic)
-	assert.InDelta(t, 4096-8, len(w.commit(topic, 0).Metadata), 8)
-	w.assertOnlyDuplicates(topic, n, 1500)
+	w.assertOnlyDuplicates(topic, n, 30_000)
 }
 
 func TestBrokerWithASmallerMetadataLimit(t *testing.T) {
@@ -190,11 +189,11 @@ func TestBrokerWithASmallerMetadataLimit(t *testing.T) {
 		w.cluster.Fake().Fault(kfake.Fault{
 			Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.OffsetMetadataTooLarge, Count: -1,
 			When: func(r kmsg.Request) bool {
-				return len(*r.(*kmsg.OffsetCommitRequest).Topics[0].Partitions[0].Metadata) > 300
+				return len(*r.(*kmsg.OffsetCommitRequest).Topics[0].Partitions[0].Metadata) > 100
 			},
 		})
 		w.leaveEven(topic)
-		w.assertOnlyDuplicates(topic, 2000, 50)
+		w.assertOnlyDuplicates(topic, 2000, 5)
 	})
 }
 

@@ -36,8 +36,8 @@ type Subscription struct {
 	// compacted. See [Sender.RetryTiers].
 	RetryTopics map[string]time.Duration `env:"RETRY_TOPICS"`
 
-	// Start is where a partition without a commit begins. The default is [Earliest].
-	// Retry topics, and partitions created after Run has begun, begin at the earliest offset.
+	// Start is where a group begins on its first run. The default is [Earliest]. Retry topics,
+	// and topics and partitions that come after that run has begun, begin at the earliest offset.
 	Start Start `env:"START"`
 	// ResetOutOfRange makes a partition go on from what the broker still has, in place of
 	// failing with [ErrOutOfRange].

@@ -100,7 +100,7 @@ func (c *committer) commit(ctx context.Context, partitions []*partition, last bo
 				commits[p] = next
 			}
 		}
-		if len(commits) == 0 {
+		if c.member.logSkips(partitions); len(commits) == 0 {
 			return nil
 		}
 		if c.member.standalone != nil {
@@ -135,10 +135,7 @@ func (c *committer) send(ctx context.Context, commits map[*partition]progress.Co
 		}
 		t := kmsg.OffsetCommitRequestTopic{Topic: name, TopicID: id}
 		for _, p := range partitions {
-			next := commits[p]
-			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
-				Partition: p.id.Partition, Offset: next.Offset, LeaderEpoch: next.Epoch, Metadata: &next.Metadata,
-			})
+			t.Partitions = append(t.Partitions, partitionCommit(p.id.Partition, commits[p]))
 		}
 		request.Topics, names[id] = append(request.Topics, t), name
 	}
@@ -164,6 +161,10 @@ func (c *committer) send(ctx context.Context, commits map[*partition]progress.Co
 		}
 	}
 	return failure
+}
+
+func partitionCommit(partition int32, c progress.Commit) kmsg.OffsetCommitRequestTopicPartition {
+	return kmsg.OffsetCommitRequestTopicPartition{Partition: partition, Offset: c.Offset, LeaderEpoch: c.Epoch, Metadata: &c.Metadata}
 }
 
 // topicID returns the ID of the partitions' topic. They keep it, so that their offsets are not

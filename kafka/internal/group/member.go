@@ -185,6 +185,10 @@ func (m *member) lookup(id cluster.PartitionID) *partition {
 // fetched is called with the commits of newly assigned partitions. It opens each one at its
 // commit, or else from the subscription's Start.
 func (m *member) fetched(ctx context.Context, _ *kgo.Client, response *kmsg.OffsetFetchResponse) error {
+	topics, err := m.identify(ctx, response.Topics)
+	if err != nil {
+		return err
+	}
 	for _, t := range response.Topics {
 		for _, found := range t.Partitions {
 			id := cluster.PartitionID{Topic: t.Topic, Partition: found.Partition}
@@ -193,18 +197,9 @@ func (m *member) fetched(ctx context.Context, _ *kgo.Client, response *kmsg.Offs
 			if err := kerr.ErrorForCode(found.ErrorCode); err != nil {
 				return fault.AboutTopic(id.Topic, fmt.Errorf("read the commit of %v: %w", id, err))
 			}
-			// A bounded read would take a commit beyond the log for finished, and never fetch from it.
-			outOfRange := m.Bounded && found.Offset > m.ends[id] && m.beyondEnd(ctx, id, found.Offset)
-			switch start, resolved := m.starts[id]; {
-			case outOfRange && !m.ResetOutOfRange:
-				m.failed(id, kerr.OffsetOutOfRange)
-			case found.Offset >= 0 && !outOfRange:
-				m.open(id, progress.Commit{Offset: found.Offset, Epoch: found.LeaderEpoch, Metadata: cluster.Text(found.Metadata)}, true, false)
-			case found.Offset < 0 && resolved:
-				m.open(id, progress.Commit{Offset: start, Epoch: progress.NoEpoch}, false, false)
-				m.commits.soon.Raise()
-			default:
-				m.open(id, progress.Commit{Offset: m.earliest[id], Epoch: progress.NoEpoch}, true, true)
+			commit := progress.Commit{Offset: found.Offset, Epoch: found.LeaderEpoch, Metadata: cluster.Text(found.Metadata)}
+			if err := m.openAt(ctx, id, commit, topics); err != nil {
+				return err
 			}
 		}
 	}
@@ -213,22 +208,4 @@ func (m *member) fetched(ctx context.Context, _ *kgo.Client, response *kmsg.Offs
 		m.probeSoon.Raise()
 	}
 	return nil
-}
-
-func (m *member) beyondEnd(ctx context.Context, id cluster.PartitionID, offset int64) bool {
-	everything := new(cluster.Options) // open transactions included
-	ends, err := everything.AwaitOffsets(ctx, m.client, []cluster.PartitionID{id}, cluster.AtEnd)
-	return err == nil && offset > ends[id]
-}
-
-// position sends the partitions that have no commit to their resolved starts.
-func (m *member) position(_ context.Context, positions map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-	for topic, partitions := range positions {
-		for n, position := range partitions {
-			if start, ok := m.starts[cluster.PartitionID{Topic: topic, Partition: n}]; ok && position.EpochOffset().Offset < 0 {
-				partitions[n] = kgo.NewOffset().At(start)
-			}
-		}
-	}
-	return positions, nil
 }

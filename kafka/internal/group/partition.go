@@ -39,7 +39,10 @@ type partition struct {
 	fed          bool        // feed has been called before; only feed's
 	allPushed    atomic.Bool // every record of a bounded read has entered the stream
 	probed       int64       // where the last probe found it; only the prober's
-	topicID      *[16]byte   // set by its first commit; only the committer's
+	topicID      *[16]byte   // set at the latest by its first commit; only the committer's
+
+	skipped   atomic.Int64 // offsets that were deleted unread, and have not been logged yet
+	countedTo atomic.Int64 // the offset after the last of them
 }
 
 // slab is some consecutive records of a partition, which share their memory and are released
@@ -53,7 +56,7 @@ type slab struct {
 
 // open starts the lane of an assigned partition, now that its start is known. stored says that the
 // start need not be committed, and guessed that the log may begin later.
-func (m *member) open(id cluster.PartitionID, start progress.Commit, stored, guessed bool) {
+func (m *member) open(id cluster.PartitionID, topic progress.Topic, start progress.Commit, stored, guessed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.unopened[id] || m.stopping {
@@ -64,13 +67,16 @@ func (m *member) open(id cluster.PartitionID, start progress.Commit, stored, gue
 		bound = m.ends[id]
 	}
 	p := &partition{
-		member: m, id: id, queue: m.buffer.Open(id, start.Offset), tracker: progress.NewTracker(start, stored, bound),
+		member: m, id: id, queue: m.buffer.Open(id, start.Offset), tracker: progress.NewTracker(topic, start, stored, bound),
 		delay: m.RetryTopics[id.Topic], guessedStart: -1, probed: -1,
 	}
 	p.gate = m.scheduler.NewGate(id.Topic, start.Offset, bound)
 	m.buffer.Reserve(p.queue, m.Priority.Reserved(id.Topic))
 	if p.context = record.From(p); guessed {
 		p.guessedStart = start.Offset
+	}
+	if topic.Known() {
+		p.topicID = new(topic.ID())
 	}
 	p.lane = m.out.Open(lane.Info{
 		System: cluster.System, Server: m.Server, Topic: id.Topic, Group: m.Group, Partition: id.Partition, Progress: p.tracker.Progress, KeepsNacked: true,

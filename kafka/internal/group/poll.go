@@ -70,8 +70,8 @@ func (m *member) deliver(ctx context.Context, fetches kgo.Fetches) {
 			end = f.LastStableOffset
 		}
 		p.observe(end, f.HighWatermark)
-		if tail, _ := m.buffer.Idle(p.queue); m.ResetOutOfRange && f.LogStartOffset > tail {
-			m.logReset(id)
+		if m.ResetOutOfRange {
+			p.noteLogStart(min(f.LogStartOffset, f.Records[0].Offset))
 		}
 		arrivals = append(arrivals, fetch.Arrival{Queue: p.queue, Records: f.Records})
 	})
@@ -88,7 +88,7 @@ func (m *member) failed(id cluster.PartitionID, err error) {
 	switch {
 	case errors.Is(err, fetch.ErrFull): // the records are fetched again
 	case fault.Has[*kgo.ErrDataLoss](err) && m.ResetOutOfRange:
-		m.logReset(id)
+		m.logReset(id, err)
 	case rule.Kind == fault.Offset:
 		remedy := fmt.Sprintf("move the offsets of group %q, or set Subscription.ResetOutOfRange", m.Group)
 		if m.standalone != nil {
@@ -115,7 +115,7 @@ func (m *member) pauseTopic(topic string) {
 	}
 }
 
-func (m *member) logReset(id cluster.PartitionID) {
+func (m *member) logReset(id cluster.PartitionID, loss error) {
 	m.out.Log(slog.LevelWarn, "an offset was out of range and has been reset",
-		slog.String("topic", id.Topic), slog.Int("partition", int(id.Partition)))
+		slog.String("topic", id.Topic), slog.Int("partition", int(id.Partition)), slog.Any("error", loss))
 }

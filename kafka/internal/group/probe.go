@@ -86,7 +86,7 @@ func (m *member) skipGap(ctx context.Context, p *partition, end int64) {
 		return
 	}
 	mayJump := m.ResetOutOfRange || from == p.guessedStart
-	if to := m.gapEnd(ctx, p.id, from, mayJump); to > from {
+	if to := m.gapEnd(ctx, p, from, mayJump); to > from {
 		marker := kgo.NewRecordAttrs(kgo.RecordAttrsOpts{Control: true})
 		m.buffer.Offer(p.queue, from, &kgo.Record{Offset: to - 1, LeaderEpoch: progress.NoEpoch, Attrs: marker})
 	}
@@ -94,7 +94,8 @@ func (m *member) skipGap(ctx context.Context, p *partition, end int64) {
 
 // gapEnd returns the first offset, counting from the given one, at which the partition may have a
 // record. mayJump lets it pass over offsets that have been deleted.
-func (m *member) gapEnd(ctx context.Context, id cluster.PartitionID, from int64, mayJump bool) int64 {
+func (m *member) gapEnd(ctx context.Context, p *partition, from int64, mayJump bool) int64 {
+	id := p.id
 	leader, _, _ := m.client.PartitionLeader(id.Topic, id.Partition)
 	metadata, err := cluster.Describe(ctx, m.client, []string{id.Topic}, 0)
 	if err != nil || leader < 0 || len(metadata.Topics) != 1 {
@@ -114,6 +115,7 @@ func (m *member) gapEnd(ctx context.Context, id cluster.PartitionID, from int64,
 	answer := &response.Topics[0].Partitions[0]
 	if answer.ErrorCode == kerr.OffsetOutOfRange.Code && mayJump {
 		starts, _ := m.ListOffsets(ctx, m.client, []cluster.PartitionID{id}, cluster.AtStart)
+		p.noteLogStart(starts[id])
 		return starts[id]
 	}
 	if refusal := kerr.ErrorForCode(answer.ErrorCode); kerr.IsRetriable(refusal) { // franz-go retries these in silence

@@ -16,6 +16,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/fetch"
 	"github.com/aloestream/aloe/kafka/internal/lease"
+	"github.com/aloestream/aloe/kafka/internal/progress"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -32,6 +33,7 @@ type source struct {
 	settings func() (*Settings, error)
 
 	history  fault.History // of this Run alone
+	first    firstRun
 	resolved bool
 	starts   cluster.Offsets // from Start, for the partitions that do not begin at their earliest
 	ends     cluster.Offsets // of a bounded read
@@ -47,6 +49,7 @@ type clusterInfo struct {
 	recycle      bool               // no hook of the user's can be holding a fetched record
 	decompressor kgo.Decompressor   // franz-go's, with the pool and the user's limit
 	versions     *kversion.Versions // set if commits must name their topics
+	topics       map[string]progress.Topic
 	earliest     cluster.Offsets
 	starts, ends cluster.Offsets
 	standalone   *standalone
@@ -73,6 +76,9 @@ func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record])
 	}
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
+	}
+	if err := s.storeStart(ctx, p, &found, out); err != nil {
+		return err
 	}
 	for ctx.Err() == nil {
 		if err := newMember(p, found, lease, out).run(ctx); !errors.Is(err, errReplaced) {
@@ -129,12 +135,13 @@ func (s *source) inspect(ctx context.Context, p *Settings, out *broker.Outlet[*k
 		if err := s.resolve(ctx, p, client, ids); err != nil {
 			return found, "", err
 		}
+		s.first.topics = topicsOf(metadata)
 	}
 	s.history.Note(fault.TheTopic(""))
 	found = clusterInfo{history: &s.history, brokers: len(metadata.Brokers), pool: pool, recycle: !fetch.SeesRecords(client), earliest: earliest, starts: s.starts, ends: s.ends}
 	found.decompressor, _ = client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
 	found.standalone = s.standalone
-	found.versions = commitVersions(client, metadata)
+	found.versions, found.topics = commitVersions(client, metadata), topicsOf(metadata)
 	return found, cluster.Identify(metadata), nil
 }
 

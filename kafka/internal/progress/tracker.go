@@ -13,9 +13,9 @@ import (
 const (
 	// NoEpoch stands for a leader epoch that is not known.
 	NoEpoch = -1
-	// maxUnacked is more unfinished records than a commit's metadata can describe. Once so many
-	// have been left for redelivery, tracking further records could not change the commit.
-	maxUnacked = MaxMetadataBytes / 2
+	// maxUnacked bounds a tracker's memory. Once so many records have been left for redelivery,
+	// further records are not tracked, since a commit could hardly describe them.
+	maxUnacked = maxRanges
 )
 
 // Commit is what a group stores for a partition.
@@ -33,6 +33,7 @@ type epochStart struct {
 
 // Tracker knows which records of one assignment are finished, and so what may be committed.
 type Tracker struct {
+	topic Topic
 	bound int64 // the end of a bounded read
 
 	mu          sync.Mutex
@@ -47,7 +48,17 @@ type Tracker struct {
 	unacked     int       // records settled without an ack
 	skips       *skipList // set until the records that were finished before have been passed
 	committed   Commit
+	encoded     encodedRanges
 	chunks      chunkedMessages
+}
+
+// encodedRanges is the last metadata that was made, and what it was made from. Making it can take
+// milliseconds, and a stuck partition would need the same for each commit.
+type encodedRanges struct {
+	savedRanges
+	offset int64
+	limit  int
+	text   string
 }
 
 // Entry is what a tracker knows of some records that were admitted together. The tracker's lock
@@ -59,16 +70,13 @@ type Entry struct {
 
 // NewTracker returns the tracker of a partition that starts at from, and admits nothing from bound
 // on. stored says that the start need not be committed.
-func NewTracker(from Commit, stored bool, bound int64) *Tracker {
-	t := &Tracker{bound: bound, end: -1, newest: NoEpoch, committed: Commit{Offset: -1}}
-	if stored {
-		t.committed = Commit{Offset: from.Offset, Epoch: from.Epoch}
+func NewTracker(topic Topic, from Commit, stored bool, bound int64) *Tracker {
+	t := &Tracker{topic: topic, bound: bound, end: -1, newest: NoEpoch, committed: Commit{Offset: -1}}
+	saved, _ := decodeMetadata(from.Offset, from.Metadata)
+	if stored { // metadata of another version or client stays as it is until there is progress
+		t.committed = Commit{from.Offset, from.Epoch, t.encode(from.Offset, saved.savedRanges, MaxMetadataBytes)}
 	}
-	saved, ok := decodeMetadata(from.Offset, from.Metadata)
-	if ok {
-		t.committed.Metadata = from.Metadata
-	}
-	t.start(from, saved)
+	t.start(from, saved.savedRanges)
 	return t
 }
 
@@ -189,9 +197,18 @@ func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
 	// The unread part of the skip list is dropped once a redelivered record may have been finished.
 	// It could hold a newer record with the same key, which must then be repeated too.
 	c, saved := t.head(), t.finished(t.skips != nil && (!t.acked || len(t.skips.redelivered) == 0))
-	c.Metadata = encodeMetadata(c.Offset, saved.epoch, slices.Values(saved.ranges), metadataLimit)
+	c.Metadata = t.encode(c.Offset, saved, metadataLimit)
 	t.chunks.forgetWhole(c.Offset, saved.ranges)
-	return c, c != t.committed && !t.chunks.splitBy(c)
+	// A commit that only lacks room for the topic says nothing new.
+	same := c == t.committed || c.Metadata == "" && t.committed == Commit{c.Offset, c.Epoch, t.topic.StartOf(c.Offset).Metadata}
+	return c, !same && !t.chunks.splitBy(c)
+}
+
+func (t *Tracker) encode(offset int64, saved savedRanges, limit int) string {
+	if e := &t.encoded; e.offset != offset || e.limit != limit || e.epoch != saved.epoch || !slices.Equal(e.ranges, saved.ranges) {
+		*e = encodedRanges{saved, offset, limit, metadata{t.topic, saved}.encode(offset, limit)}
+	}
+	return t.encoded.text
 }
 
 // head returns the position of the first unfinished record.

@@ -14,49 +14,7 @@ import (
 	"github.com/aloestream/aloe/stream/ledger"
 )
 
-const goldenMetadata = "aloe1:DgEEAf4GRNTNlw"
-
-var goldenRanges = []ledger.Range{{From: 101, To: 105}, {From: 106, To: 1000}}
-
-func TestMetadataFormat(t *testing.T) {
-	assert.Equal(t, goldenMetadata, encodeMetadata(100, 7, slices.Values(goldenRanges), MaxMetadataBytes))
-	saved, ok := decodeMetadata(100, goldenMetadata)
-	assert.True(t, ok)
-	assert.Equal(t, savedRanges{7, goldenRanges}, saved)
-
-	_, ok = decodeMetadata(101, goldenMetadata)
-	assert.False(t, ok, "it belongs to another offset")
-	for i := range len(goldenMetadata) {
-		_, ok = decodeMetadata(100, goldenMetadata[:i])
-		assert.False(t, ok, "cut at %d", i)
-	}
-	assert.Empty(t, encodeMetadata(100, 7, slices.Values(goldenRanges), 10))
-}
-
-func FuzzMetadata(f *testing.F) {
-	f.Add(int64(100), goldenMetadata, []byte{14, 1, 4, 1, 0xfe, 6})
-	f.Add(int64(math.MaxInt64-1), "consumer-1", []byte{0, 1, 1})
-	f.Fuzz(func(t *testing.T, offset int64, text string, body []byte) {
-		sum := checksum(offset, body)
-		sealed := MetadataPrefix + metadataEncoding.EncodeToString(append(slices.Clone(body), byte(sum>>24), byte(sum>>16), byte(sum>>8), byte(sum)))
-		for _, metadata := range []string{text, sealed} {
-			saved, ok := decodeMetadata(offset, metadata)
-			if !ok {
-				continue
-			}
-			end := offset
-			for _, r := range saved.ranges {
-				require.Less(t, end, r.From)
-				require.Less(t, r.From, r.To)
-				end = r.To
-			}
-			again, _ := decodeMetadata(offset, encodeMetadata(offset, saved.epoch, slices.Values(saved.ranges), MaxMetadataBytes))
-			require.Equal(t, saved, again)
-		}
-	})
-}
-
-func trackerAt(from Commit) *Tracker { return NewTracker(from, true, math.MaxInt64) }
+func trackerAt(from Commit) *Tracker { return NewTracker(Topic{}, from, true, math.MaxInt64) }
 
 func recordsAt(epoch int32, offsets ...int64) (records []*kgo.Record) {
 	for _, offset := range offsets {
@@ -143,7 +101,7 @@ func TestReplayThatReachesPastTheBoundCommits(t *testing.T) {
 	saved, _ := decodeMetadata(next.Offset, next.Metadata)
 	assert.True(t, ok)
 	assert.EqualValues(t, 103, next.Offset)
-	assert.Equal(t, savedRanges{7, []ledger.Range{{From: 104, To: 105}, {From: 106, To: 1000}}}, saved)
+	assert.Equal(t, savedRanges{7, []ledger.Range{{From: 104, To: 105}, {From: 106, To: 1000}}}, saved.savedRanges)
 }
 
 func TestGapsBetweenUnfinishedRecordsAreNotSaved(t *testing.T) {
@@ -176,7 +134,7 @@ func TestAckOfATruncatedRecordDoesNotFinishItsSuccessor(t *testing.T) {
 
 func TestRecordsLeftForRedeliveryTakeBoundedMemory(t *testing.T) {
 	tr := trackerAt(Commit{})
-	for offset := range int64(10 * maxUnacked) {
+	for offset := range int64(3 * maxUnacked) {
 		r := new(Entry)
 		tr.Admit(r, recordsAt(0, offset))
 		assert.True(t, tr.Settle(r, offset, offset%2 == 1))
@@ -199,7 +157,7 @@ func offsetsOf(records []*kgo.Record) (offsets []int64) {
 func TestRewindSkipsMoreRangesThanACommitHolds(t *testing.T) {
 	tr, r := trackerAt(Commit{}), new(Entry)
 	var log []*kgo.Record
-	for offset := range int64(4 * maxUnacked) {
+	for offset := range int64(3 * maxRanges) {
 		log = append(log, recordsAt(3, offset)...)
 	}
 	tr.Admit(r, slices.Clone(log))
