@@ -3,6 +3,7 @@
 package conformance_test
 
 import (
+	"maps"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -27,7 +28,11 @@ func checkRules(t *testing.T, url string, exempt map[string]string, qualities ..
 				brokertest.Run(t, brokertest.Log, func(t *testing.T) brokertest.Broker {
 					m := newMQTT(t, url, version, qos)
 					b := m.describe(m.newTopic)
-					b.Exempt = exempt
+					b.Exempt = map[string]string{}
+					maps.Copy(b.Exempt, exempt)
+					if version == mqtt.V311 {
+						b.Exempt["a moved message keeps its key"] = "MQTT 3.1.1 has no place for a key"
+					}
 					return b
 				})
 			})

@@ -37,10 +37,10 @@ func fakeTopic(down *atomic.Bool) brokertest.Topic {
 		source.AddMessages(streamtest.Message[[]byte]{Value: m.Value, Key: m.Key, Headers: m.Headers})
 		return nil
 	}
-	endpoint, sender := streamtest.NewEndpoint(streamtest.Topic), streamtest.NewSender[[]byte](streamtest.Topic)
+	endpoint, sender := streamtest.NewEndpoint(streamtest.Topic), streamtest.NewSender[alo.Message](streamtest.Topic)
 	endpoint.Refuse(deliver)
-	sender.Refuse(func(payload []byte) error { return deliver(alo.Message{Value: payload}) })
-	return brokertest.NewTopic(source.Stream(), endpoint, func(s stream.Stream[[]byte]) stream.Stream[[]byte] {
-		return stream.Send(s, sender, unchanged)
+	sender.Refuse(deliver)
+	return brokertest.NewTopic(source.Stream(), endpoint, func(s stream.Stream[[]byte]) stream.Stream[alo.Message] {
+		return stream.Send(s, sender, func(payload []byte) (alo.Message, error) { return alo.Message{Value: payload}, nil })
 	})
 }

@@ -1,6 +1,7 @@
 package brokertest_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -49,6 +50,11 @@ func TestBrokenAdaptersFailTheRuleThatTheyBreak(t *testing.T) {
 		{"numbers deliveries", queue, "a message keeps an ID of its own"},
 		{"does not count", queue, "redeliveries are counted"},
 		{"drops headers", queue, "a moved message arrives with its failure"},
+		{"drops keys", queue, "a moved message keeps its key"},
+		{"shares the payload", queue, "a step cannot alter a dead letter"},
+		{"shares the key", queue, "a step cannot alter a dead letter"},
+		{"does not propagate", queue, "a send carries the propagated headers"},
+		{"does not propagate", queue, "a move carries the propagated headers"},
 		{"hides what it reads", queue, "an endless move is refused"},
 		{"confirms in an outage", queue, "a send outlasts an outage"},
 		{"confirms in an outage", queue, "a move outlasts an outage"},
@@ -97,7 +103,7 @@ func flawed(flaw string) brokertest.Broker {
 			topics++
 			q := &flawedQueue{flaw: flaw, name: strconv.Itoa(topics), down: down, ready: make(chan alo.Message, 1000)}
 			endpoint := broker.NewEndpoint(q, func(m alo.Message) alo.Message { return m }, q.destination)
-			return brokertest.NewTopic(stream.FromSource(func() broker.Source[int] { return q.serve }), endpoint,
+			return brokertest.NewTopic(stream.FromSource(func() broker.Source[*alo.Message] { return q.serve }), endpoint,
 				func(payloads stream.Stream[[]byte]) stream.Stream[int] {
 					return stream.Send(payloads, q, func(v []byte) (alo.Message, error) { return alo.Message{Value: v}, nil })
 				})
@@ -125,7 +131,10 @@ func (q *flawedQueue) Send(ctx context.Context, m alo.Message, promise broker.Pr
 	promise.Resolve(q.SendAlone(ctx, m))
 }
 
-func (q *flawedQueue) SendAlone(_ context.Context, m alo.Message) (int, error) {
+func (q *flawedQueue) SendAlone(ctx context.Context, m alo.Message) (int, error) {
+	if q.flaw != "does not propagate" {
+		m = m.WithHeaders(alo.Propagated(ctx)...)
+	}
 	switch down := q.down.Load(); {
 	case down && q.flaw == "confirms in an outage":
 		return 0, nil
@@ -135,12 +144,14 @@ func (q *flawedQueue) SendAlone(_ context.Context, m alo.Message) (int, error) {
 		return 0, errors.New("down")
 	case q.flaw == "drops headers":
 		m.Headers = nil
+	case q.flaw == "drops keys":
+		m.Key = nil
 	}
-	q.ready <- alo.Message{Position: alo.Position{Topic: q.name}, ID: q.newID(), Value: m.Value, Headers: m.Headers}
+	q.ready <- alo.Message{Position: alo.Position{Topic: q.name}, ID: q.newID(), Key: m.Key, Value: m.Value, Headers: m.Headers}
 	return 0, nil
 }
 
-func (q *flawedQueue) serve(ctx context.Context, out *broker.Outlet[int]) error {
+func (q *flawedQueue) serve(ctx context.Context, out *broker.Outlet[*alo.Message]) error {
 	reads := func(to delegate.Destination) bool { return to == q.destination() && q.flaw != "hides what it reads" }
 	if err := out.Start(ctx, delegate.Subscription{Reads: reads}); err != nil {
 		return err
@@ -151,7 +162,7 @@ func (q *flawedQueue) serve(ctx context.Context, out *broker.Outlet[int]) error 
 			select {
 			case m := <-q.ready:
 				d := &flawedDelivery{queue: q, message: m, unacked: unacked}
-				if l.Push(0, &d.Delivery, d) {
+				if l.Push(q.element(m), &d.Delivery, d) {
 					continue
 				}
 				if q.flaw != "loses what it could not push" {
@@ -176,6 +187,17 @@ func (q *flawedQueue) serve(ctx context.Context, out *broker.Outlet[int]) error 
 		q.ready <- <-unacked
 	}
 	return ctx.Err()
+}
+
+// element returns what the steps get for m.
+func (q *flawedQueue) element(m alo.Message) *alo.Message {
+	if q.flaw != "shares the key" {
+		m.Key = bytes.Clone(m.Key)
+	}
+	if q.flaw != "shares the payload" {
+		m.Value = bytes.Clone(m.Value)
+	}
+	return &m
 }
 
 type flawedDelivery struct {

@@ -39,7 +39,8 @@ type Broker struct {
 	// KeepsLaterAcks is set for a [Log] that does not deliver a finished message again when an
 	// earlier one was left unfinished. A [Queue] must never do so.
 	KeepsLaterAcks bool
-	// Exempt has the rules that cannot apply to this adapter, each with the reason.
+	// Exempt has the rules that cannot apply to this adapter, each with the reason. On a broker
+	// without keys that is "a moved message keeps its key".
 	Exempt map[string]string
 }
 
@@ -47,6 +48,7 @@ type Broker struct {
 type Topic struct {
 	messages stream.Stream[alo.Message]
 	values   stream.Stream[string]
+	altered  stream.Stream[string] // "bad" for each element, after a step has written to its bytes
 	endpoint delegate.Endpoint
 	send     func(stream.Stream[string]) stream.Stream[struct{}]
 }
@@ -61,6 +63,7 @@ func NewTopic[M, R any](received stream.Stream[M], endpoint delegate.Endpoint, s
 	return Topic{
 		messages: messages,
 		values:   convert(messages, func(m alo.Message) string { return string(m.Value) }),
+		altered:  convert(received, func(m M) string { overwrite(m); return "bad" }),
 		endpoint: endpoint,
 		send: func(values stream.Stream[string]) stream.Stream[struct{}] {
 			return convert(send(convert(values, func(v string) []byte { return []byte(v) })), func(R) struct{} { return struct{}{} })
@@ -73,7 +76,7 @@ func convert[T, U any](s stream.Stream[T], f func(T) U) stream.Stream[U] {
 }
 
 // Run checks each rule of the profile in a parallel subtest that is named after the rule.
-// It calls open for each of them.
+// It calls open for each of them. A broken rule may take a minute to fail.
 func Run(t *testing.T, profile Profile, open func(*testing.T) Broker) {
 	t.Helper()
 	for _, rule := range slices.Sorted(maps.Keys(profile.rules())) {
@@ -109,6 +112,10 @@ func (p Profile) rules() map[string]func(*trial) {
 		"a rewind delivers the unfinished again":     rewind,
 		"a skipped message is acked":                 retryThenSkip,
 		"a moved message arrives with its failure":   retryThenMove,
+		"a moved message keeps its key":              movedKey,
+		"a step cannot alter a dead letter":          alteredLetter,
+		"a send carries the propagated headers":      propagatedBySend,
+		"a move carries the propagated headers":      propagatedByMove,
 		"a limit on a move travels with the message": limitedMove,
 		"an endless move is refused":                 endlessMove,
 		"a send outlasts an outage":                  sendOutage,

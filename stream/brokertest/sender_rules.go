@@ -57,11 +57,7 @@ func sendOutage(c *trial) {
 	})
 }
 
-func moveOutage(c *trial) {
-	c.requireOutlastsOutage(func(values stream.Stream[string], to Topic) stream.Pipeline {
-		return values.Consume(func(context.Context, string) error { return errBad }).OnError(delegate.MoveTo(to.endpoint))
-	})
-}
+func moveOutage(c *trial) { c.requireOutlastsOutage(moveAll) }
 
 // requireOutlastsOutage forwards messages from one topic to another, with an outage of the sender
 // that begins when the stream has started and has its first message.

@@ -1,6 +1,7 @@
 package streamtest
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/aloestream/aloe/alo"
@@ -64,13 +65,15 @@ func (a *assignment[T]) feed() {
 // push delivers a record unless it is acked, and reports whether the lane takes more.
 func (a *assignment[T]) push(r *record[T]) bool {
 	s, d := a.sub.source, &delivery[T]{assignment: a, record: r}
+	value := fresh(r.given.Value)
+	d.shared, _ = kafkaMessage(value)
 	s.mu.Lock()
 	acked := r.element().Acked()
 	if !acked {
 		r.deliveries, a.uncovered = append(r.deliveries, d), append(a.uncovered, d)
 	}
 	s.mu.Unlock()
-	if acked || a.lane.Push(r.given.Value, &d.Delivery, d) {
+	if acked || a.lane.Push(value, &d.Delivery, d) {
 		return true
 	}
 	// The stream has refused the delivery, so it does not count. The lane's next owner may have
@@ -82,11 +85,12 @@ func (a *assignment[T]) push(r *record[T]) bool {
 	return false
 }
 
-// delivery is one handing of a record to a stream, and its [broker.Origin].
+// delivery is one handing of a record to a stream, and its [broker.SharedOrigin].
 type delivery[T any] struct {
 	broker.Delivery
 	assignment *assignment[T]
 	record     *record[T]
+	shared     alo.Message // the bytes that the steps were given, if the value is a Kafka record
 
 	outcome     alo.Outcome
 	err         error
@@ -94,6 +98,12 @@ type delivery[T any] struct {
 }
 
 func (d *delivery[T]) Message() (alo.Message, bool) { return d.record.received, true }
+
+// Intact is false, as on Kafka, once a step has written to the bytes of a Kafka record.
+func (d *delivery[T]) Intact() bool {
+	added, _ := kafkaMessage(d.record.given.Value)
+	return reflect.DeepEqual(d.shared, added)
+}
 
 func (d *delivery[T]) Settled(o alo.Outcome, err error) {
 	sub := d.assignment.sub

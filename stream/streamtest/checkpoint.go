@@ -14,13 +14,14 @@ import (
 var (
 	errNoCheckpoints = fmt.Errorf("%w: the source makes no checkpoints; call WithCheckpoints first", stream.ErrConfig)
 	errNotRunning    = errors.New("no stream is reading the source")
+	errLaneNotOpen   = errors.New("an assigned lane is not open yet")
 	errLaneEnded     = errors.New("a lane has ended during the checkpoint")
 	errAbortedByTest = errors.New("the test has aborted the checkpoint")
 )
 
-// Checkpoint makes a checkpoint of the given lanes, or of all if none is given, and returns once
-// it has ended. Lanes that are not open, or are being revoked or rewound, are left out. The
-// checkpoint waits for the lanes' elements until ctx ends, so a step must not call it.
+// Checkpoint makes a checkpoint of the given lanes, or of all the assigned ones, and returns once
+// it has ended. It fails if a given lane is not assigned. Until ctx ends, it waits for the lanes to
+// open, as after a rewind, and then for their elements, so a step must not call it.
 //
 // It is for a source [Source.WithCheckpoints]. If it returns an error, no ack has been covered.
 func (s *Source[T]) Checkpoint(ctx context.Context, lanes ...int32) error {
@@ -44,9 +45,50 @@ func (s *Source[T]) checkpoint(ctx context.Context, saveErr error, lanes []int32
 			err = errNoCheckpoints
 			return nil
 		}
-		return func() { err = sub.checkpoint(ctx, saveErr, lanes) }
+		return func() { err = sub.checkpointOnceOpen(ctx, saveErr, lanes) }
 	})
 	return err
+}
+
+// checkpointOnceOpen waits for the lanes without holding the turn, which the goroutine that opens
+// them may need for the source's last checkpoint.
+func (sub *subscription[T]) checkpointOnceOpen(ctx context.Context, saveErr error, numbers []int32) error {
+	for {
+		if !sub.source.await(ctx.Done(), func() bool {
+			_, err := sub.choose(numbers)
+			return !errors.Is(err, errLaneNotOpen)
+		}) {
+			return fmt.Errorf("%w: %w", errLaneNotOpen, ctx.Err())
+		}
+		if err := sub.checkpoint(ctx, saveErr, numbers); !errors.Is(err, errLaneNotOpen) {
+			return err
+		}
+	}
+}
+
+// choose returns the assignments of the numbered lanes, or of all the assigned ones. It is called
+// under the lock.
+func (sub *subscription[T]) choose(numbers []int32) (chosen []*assignment[T], err error) {
+	if sub.draining {
+		return nil, errNotRunning
+	}
+	partitions := sub.source.partitions
+	for _, n := range numbers {
+		if p := partitions[n]; p == nil || p.revoked {
+			return nil, fmt.Errorf("lane %d is not assigned", n)
+		}
+	}
+	for _, n := range slices.Sorted(maps.Keys(partitions)) {
+		if partitions[n].revoked || len(numbers) > 0 && !slices.Contains(numbers, n) {
+			continue
+		}
+		a := sub.assignments[n]
+		if a == nil || !a.flowing() {
+			return nil, errLaneNotOpen
+		}
+		chosen = append(chosen, a)
+	}
+	return chosen, nil
 }
 
 // checkpoint makes one checkpoint at a time. If saveErr is not nil, saving the position fails with it.
@@ -59,23 +101,15 @@ func (sub *subscription[T]) checkpoint(ctx context.Context, saveErr error, numbe
 	}
 	s := sub.source
 	s.mu.Lock()
-	if len(numbers) == 0 {
-		numbers = slices.Sorted(maps.Keys(sub.assignments))
-	}
+	assignments, err := sub.choose(numbers)
 	var lanes []*broker.Lane[T]
 	chosen := map[*assignment[T]]<-chan struct{}{}
-	for _, n := range numbers {
-		if a := sub.assignments[n]; a != nil && a.flowing() && chosen[a] == nil {
-			lanes, chosen[a] = append(lanes, a.lane), a.done
-		}
+	for _, a := range assignments {
+		lanes, chosen[a] = append(lanes, a.lane), a.done
 	}
-	draining := sub.draining
 	s.mu.Unlock()
-	switch {
-	case draining:
-		return errNotRunning
-	case len(lanes) == 0:
-		return nil
+	if len(lanes) == 0 {
+		return err
 	}
 	return sub.out.Checkpoint(ctx, func(context.Context) error {
 		if saveErr != nil {

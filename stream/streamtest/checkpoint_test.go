@@ -63,9 +63,32 @@ func TestCheckpointCoversOnlyTheGivenLanes(t *testing.T) {
 		src := streamtest.NewOpenSource("a").WithCheckpoints()
 		src.AddMessages(streamtest.Message[string]{Value: "b", Lane: 1})
 		stop := start(t, src.Stream())
-		require.NoError(t, src.Checkpoint(t.Context(), 1, 1, 7))
+		require.EqualError(t, src.Checkpoint(t.Context(), 0, 7), "lane 7 is not assigned")
+		require.NoError(t, src.Checkpoint(t.Context(), 1, 1))
+		src.Revoke(1, time.Second)
+		require.EqualError(t, src.AbortCheckpoint(t.Context(), 1), "lane 1 is not assigned")
 		streamtest.AssertUnacked(t, src, "a")
 		streamtest.AssertAcked(t, src, "b")
+		require.NoError(t, stop())
+	})
+}
+
+func TestCheckpointWaitsForALaneToOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src := streamtest.NewOpenSource("a").WithCheckpoints()
+		sender := &unprepared{streamtest.NewSender[string]("out"), 2}
+		sender.Delay(time.Minute)
+		stop := start(t, stream.Send(src.Stream(), sender, func(v string) (string, error) { return v, nil }))
+
+		src.Rewind(0)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		require.ErrorIs(t, src.Checkpoint(ctx), context.DeadlineExceeded, "the lane's send is still unconfirmed")
+		require.ErrorIs(t, src.AbortCheckpoint(t.Context()), errBad, "the listener is asked to prepare")
+
+		src.Assign(1)
+		require.ErrorIs(t, src.Checkpoint(t.Context(), 1), errBad)
+		time.Sleep(time.Hour)
 		require.NoError(t, stop())
 	})
 }

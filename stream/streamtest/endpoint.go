@@ -34,10 +34,15 @@ func (e *Endpoint) Destination() delegate.Destination {
 	return delegate.Destination{System: system, Topic: e.sender.topic, Delays: true}
 }
 
-// Check implements [delegate.Endpoint].
-func (e *Endpoint) Check(ctx context.Context) error { return e.sender.Check(ctx) }
+// Check implements [delegate.Endpoint]. Like a broker's endpoint, it refuses an empty topic.
+func (e *Endpoint) Check(ctx context.Context) error {
+	if e.sender.topic == "" {
+		return broker.ConfigError(system, "an endpoint needs a topic")
+	}
+	return e.sender.Check(ctx)
+}
 
 // Send implements [delegate.Endpoint].
 func (e *Endpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
-	e.sender.Send(ctx, m.WithHeaders(alo.Propagated(ctx)...), broker.NewPromise(func(_ alo.Message, err error) { done(err) }))
+	e.sender.Send(ctx, m, broker.NewPromise(func(_ alo.Message, err error) { done(err) }))
 }

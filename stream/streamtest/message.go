@@ -51,8 +51,13 @@ func brokerMessage(value any) (alo.Message, bool) {
 	if m, ok := value.(interface{ Source() alo.Message }); ok {
 		return m.Source(), true
 	}
+	return kafkaMessage(value)
+}
+
+// kafkaMessage is brokerMessage for a Kafka record alone. The message shares the record's bytes.
+func kafkaMessage(value any) (alo.Message, bool) {
 	// The record is read by reflection, so that only the programs that use Kafka link its client.
-	record := reflect.Indirect(v)
+	record := reflect.Indirect(reflect.ValueOf(value))
 	if !record.IsValid() || record.Type().PkgPath() != "github.com/twmb/franz-go/pkg/kgo" || record.Type().Name() != "Record" {
 		return alo.Message{}, false
 	}
@@ -62,4 +67,39 @@ func brokerMessage(value any) (alo.Message, bool) {
 		m.Headers = append(m.Headers, header.Convert(reflect.TypeFor[alo.Header]()).Interface().(alo.Header))
 	}
 	return m, true
+}
+
+// fresh returns the value for one delivery. Bytes and a broker's own type of message are copied,
+// so that the next delivery does not show what a step has done to this one.
+func fresh[T any](value T) T {
+	_, isRaw := any(value).([]byte)
+	if _, ok := brokerMessage(value); !ok && !isRaw {
+		return value
+	}
+	v := reflect.ValueOf(value)
+	copied := reflect.New(reflect.Indirect(v).Type())
+	copied.Elem().Set(reflect.Indirect(v))
+	cloneSlices(copied.Elem())
+	if v.Kind() != reflect.Pointer {
+		copied = copied.Elem()
+	}
+	return copied.Interface().(T)
+}
+
+// cloneSlices replaces each slice in v, and in its exported fields, with a copy.
+func cloneSlices(v reflect.Value) {
+	switch {
+	case !v.CanSet():
+	case v.Kind() == reflect.Struct:
+		for i := range v.NumField() {
+			cloneSlices(v.Field(i))
+		}
+	case v.Kind() == reflect.Slice && !v.IsNil():
+		v.Set(reflect.AppendSlice(reflect.MakeSlice(v.Type(), 0, v.Len()), v))
+		if v.Type().Elem().Kind() == reflect.Struct {
+			for i := range v.Len() {
+				cloneSlices(v.Index(i))
+			}
+		}
+	}
 }

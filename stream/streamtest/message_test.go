@@ -32,7 +32,7 @@ func letterOf[T any](t *testing.T, m streamtest.Message[T], spoil func(T)) alo.M
 func TestRecordIsDeadLetteredAsItWasAdded(t *testing.T) {
 	type message = streamtest.Message[*kafka.Record]
 	record := &kafka.Record{Key: []byte("k"), Value: []byte("{"), Headers: []kgo.RecordHeader{{Key: "tenant", Value: []byte("acme")}}}
-	letter := letterOf(t, message{Value: record}, func(r *kafka.Record) { r.Key[0], r.Value[0], r.Headers[0].Value[0] = 0, 0, 0 })
+	letter := letterOf(t, message{Value: record}, func(r *kafka.Record) { r.Key, r.Value, r.Headers[0].Value = nil, nil, nil })
 	assert.Equal(t, "k", string(letter.Key))
 	assert.Equal(t, "{", string(letter.Value))
 	assert.Equal(t, alo.Header{Key: "tenant", Value: []byte("acme")}, letter.Headers[0])
@@ -42,6 +42,34 @@ func TestRecordIsDeadLetteredAsItWasAdded(t *testing.T) {
 	assert.Equal(t, "<nil>", string(letterOf(t, message{}, keep).Value))
 	letter = letterOf(t, message{Value: record, Key: []byte("given"), Payload: []byte("too")}, keep)
 	assert.Equal(t, "given too", string(letter.Key)+" "+string(letter.Value))
+}
+
+func TestRecordThatAStepWroteToIsNotMovedAndComesAgainAsAdded(t *testing.T) {
+	added := func() *kafka.Record {
+		return &kafka.Record{Key: []byte("k"), Value: []byte("v"), Headers: []kgo.RecordHeader{{Key: "h", Value: []byte("1")}}}
+	}
+	src, dlq := streamtest.NewSource(added()), streamtest.NewEndpoint("dlq")
+	for _, write := range []func(*kafka.Record){
+		func(r *kafka.Record) { r.Key[0] = 0 },
+		func(r *kafka.Record) { r.Value[0], r.Value = 0, nil },
+		func(r *kafka.Record) { r.Headers[0].Value[0] = 0 },
+	} {
+		failing := src.Stream().Consume(func(_ context.Context, r *kafka.Record) error {
+			assert.Equal(t, added(), r)
+			write(r)
+			return errBad
+		})
+		require.Error(t, failing.OnError(delegate.MoveTo(dlq)).Run(t.Context(), quiet))
+	}
+	assert.Empty(t, dlq.Sent())
+	assert.Equal(t, []int{3}, deliveries(src))
+	streamtest.AssertUnacked(t, src, added())
+}
+
+func TestEndpointNeedsATopic(t *testing.T) {
+	nowhere := streamtest.NewSender[*kafka.Record]("out").Endpoint("")
+	moving := streamtest.NewSource("a").Stream().Consume(failOn("a")).OnError(delegate.MoveTo(nowhere))
+	require.ErrorIs(t, moving.Run(t.Context(), quiet), stream.ErrConfig)
 }
 
 func TestMQTTMessageIsDeadLetteredAsItWasAdded(t *testing.T) {

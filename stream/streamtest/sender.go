@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/stream/broker"
@@ -71,8 +72,11 @@ func (s *Sender[M]) Address(m M) broker.Address {
 	return to
 }
 
-// Send implements [stream.Sender].
+// Send implements [stream.Sender]. It adds the headers of [alo.Propagated] only to an [alo.Message].
 func (s *Sender[M]) Send(ctx context.Context, m M, promise broker.Promise[M]) {
+	if message, ok := any(&m).(*alo.Message); ok {
+		*message = message.WithHeaders(alo.Propagated(ctx)...)
+	}
 	s.mu.Lock()
 	earlier, latency := s.last, s.latency
 	if earlier == nil && latency <= 0 {

@@ -15,7 +15,8 @@ const Topic = "source"
 // delivers, in order, what has not been acked.
 //
 // If the values are of type *kafka.Record or *mqtt.Message, their source messages have their
-// own key, value and headers.
+// own key, value and headers. Each delivery of such a value, or of a []byte, is a copy. As on
+// Kafka, a record cannot be moved once a step has written to its bytes.
 //
 // It is safe for concurrent use.
 type Source[T any] struct {

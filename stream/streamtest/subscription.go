@@ -2,6 +2,7 @@ package streamtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/aloestream/aloe/delegate"
@@ -28,6 +29,7 @@ func (s *Source[T]) serve(ctx context.Context, out *broker.Outlet[T]) error {
 	}
 	defer s.await(nil, sub.leave)
 	if err := out.Start(ctx, delegate.Subscription{}); err != nil {
+		s.change(func() { sub.draining = true }) // A checkpoint may be waiting for a lane.
 		return err
 	}
 	err := sub.deliver(ctx)
@@ -77,7 +79,7 @@ func (sub *subscription[T]) deliver(ctx context.Context) error {
 		if finished {
 			return nil
 		}
-		if err := sub.checkpoint(ctx, nil, nil); err != nil && ctx.Err() == nil {
+		if err := sub.checkpoint(ctx, nil, nil); err != nil && !errors.Is(err, errLaneNotOpen) && ctx.Err() == nil {
 			if aborted++; aborted == lastCheckpointAttempts {
 				sub.out.Fail(fmt.Errorf("the source could not end with a checkpoint: %w", err))
 			}
