@@ -15,7 +15,6 @@ import (
 
 const (
 	// laneWait is how long the poll loop waits for a partition before it goes on without it.
-	// Waiting is free, while a pause costs a second fetch of what franz-go had buffered.
 	laneWait = 100 * time.Millisecond
 	// maxExtensions is how many times more it waits while all the lanes keep moving.
 	maxExtensions = 4
@@ -26,7 +25,7 @@ const (
 // Buffer shares a member's memory among its partitions.
 //
 // A fetched record first waits in its partition's queue, where it keeps the whole poll that
-// it came in alive, so that is what is counted. When the queues are full, the slow partitions
+// it came in alive, so that is what is counted. When the queues are full, the stuck partitions
 // keep a copy of their fair share and fetch the rest again later.
 //
 // A lane then copies a few records at a time into a slab, which is in flight until all of
@@ -39,6 +38,7 @@ type Buffer struct {
 
 	mu       sync.Mutex
 	queues   map[*Queue]struct{}
+	byID     map[cluster.PartitionID]*Queue
 	blocked  map[*Queue]struct{} // waiting for room in flight
 	queued   int
 	inFlight int
@@ -46,8 +46,14 @@ type Buffer struct {
 
 // Queue is one partition's part of the buffer. The buffer's lock guards it.
 type Queue struct {
-	id   cluster.PartitionID
-	wake broker.Signal
+	id      cluster.PartitionID
+	wake    broker.Signal
+	settled func() int // how many records its lane has settled
+
+	pause
+	batchBytes  int // the memory of the last batch that was fetched
+	lastSettled int
+	movedAt     time.Time // when its lane was last seen to take or settle a record
 
 	fetches  []partitionFetch
 	tail     int64            // the offset after the last record added, or else where the partition starts
@@ -56,9 +62,8 @@ type Queue struct {
 	seek     *kgo.EpochOffset // where to fetch from after a rewind, until the poll loop has seen it
 	bytes    int
 	inFlight int
-	exempt   int // the bytes that are in the stream, but left out of inFlight
-	reserved int // the bytes in flight that it leaves to partitions of higher priority
-	paused   bool
+	exempt   int  // the bytes that are in the stream, but left out of inFlight
+	reserved int  // the bytes in flight that it leaves to partitions of higher priority
 	slow     bool // it has been paused, and has not run dry since
 	stopped  bool
 	moved    bool // its lane has taken a slab since the poll loop last looked
@@ -87,19 +92,20 @@ type Arrival struct {
 func NewBuffer(budget int) *Buffer {
 	return &Buffer{
 		maxQueued: budget / 16 * 5, maxInFlight: budget / 2, room: broker.NewSignal(),
-		queues: map[*Queue]struct{}{}, blocked: map[*Queue]struct{}{},
+		queues: map[*Queue]struct{}{}, blocked: map[*Queue]struct{}{}, byID: map[cluster.PartitionID]*Queue{},
 	}
 }
 
 // Attach gives the buffer the client whose partitions it pauses. It comes before any other call.
 func (b *Buffer) Attach(client *kgo.Client) { b.client = client }
 
-// Open returns the queue of a newly assigned partition, which is fetched from start on.
-func (b *Buffer) Open(id cluster.PartitionID, start int64) *Queue {
+// Open returns the queue of a newly assigned partition, which is fetched from start on. settled
+// counts the records that its lane has settled, and is called under the buffer's lock.
+func (b *Buffer) Open(id cluster.PartitionID, start int64, settled func() int) *Queue {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	q := &Queue{id: id, tail: start, lowest: math.MaxInt64, wake: broker.NewSignal()}
-	b.queues[q] = struct{}{}
+	q := &Queue{id: id, tail: start, lowest: math.MaxInt64, wake: broker.NewSignal(), settled: settled, movedAt: time.Now()}
+	b.queues[q], b.byID[id] = struct{}{}, q
 	b.room.Raise()
 	return q
 }
@@ -113,6 +119,7 @@ func (b *Buffer) Close(q *Queue) {
 	b.releaseLocked(q, q.inFlight)
 	q.closed = true
 	delete(b.queues, q)
+	delete(b.byID, q.id)
 	delete(b.blocked, q)
 }
 
@@ -123,7 +130,7 @@ func (b *Buffer) Stop(q *Queue) {
 	if !q.closed {
 		q.stopped, q.seek = true, nil
 		b.clear(q)
-		b.setPaused(q, true)
+		b.pauseAtOnce(q)
 	}
 }
 
@@ -267,38 +274,6 @@ func (b *Buffer) allMoving() bool {
 	return all
 }
 
-// Trim cuts every queue down to a copy of its share, and returns where to fetch the rest from.
-func (b *Buffer) Trim(recycle bool) map[string]map[int32]kgo.EpochOffset {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	seeks := map[string]map[int32]kgo.EpochOffset{}
-	for q := range b.queues {
-		if len(q.fetches) == 0 {
-			continue
-		}
-		var all []*kgo.Record
-		for _, p := range q.fetches {
-			all = append(all, p.records...)
-		}
-		fetched := q.fetches[len(q.fetches)-1].memory.fetched
-		n, bytes := record.Prefix(all, b.share())
-		b.clear(q)
-		if bytes > b.share() {
-			n = 0
-		} else {
-			q.fetches, q.bytes = []partitionFetch{{record.Detach(all[:n], recycle), &pollMemory{bytes: bytes, users: 1, fetched: fetched}}}, bytes
-			b.queued += bytes
-		}
-		if n < len(all) {
-			cluster.SetPosition(seeks, q.id, kgo.EpochOffset{Epoch: all[n].LeaderEpoch, Offset: all[n].Offset})
-			q.tail = all[n].Offset
-			b.setPaused(q, true)
-			q.wake.Raise()
-		}
-	}
-	return seeks
-}
-
 func (b *Buffer) pop(q *Queue) {
 	b.unref(q.fetches[0].memory)
 	q.fetches[0] = partitionFetch{}
@@ -317,16 +292,4 @@ func (b *Buffer) clear(q *Queue) {
 		b.pop(q)
 	}
 	q.bytes = 0
-}
-
-func (b *Buffer) setPaused(q *Queue, paused bool) {
-	switch {
-	case q.paused == paused:
-	case paused:
-		q.paused, q.slow = true, true
-		b.client.PauseFetchPartitions(cluster.ByTopic(q.id))
-	default:
-		q.paused = false
-		b.client.ResumeFetchPartitions(cluster.ByTopic(q.id))
-	}
 }

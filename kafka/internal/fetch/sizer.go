@@ -14,6 +14,9 @@ const (
 	InitialBytes        = 32 << 10
 	minFetchBytes       = 1 << 10
 	partitionFetchBytes = 1 << 20
+	// minFetchBatches is how many batches a partition's fetch has room for at least. A broker fills the
+	// room with a part of one more batch, which is wasted.
+	minFetchBatches = 4
 )
 
 // ErrFull is the error of a batch that was not decompressed, for lack of room. franz-go fetches it
@@ -29,7 +32,8 @@ type Sizer struct {
 	decompressor kgo.Decompressor
 	pool         *Pool
 
-	wire, decoded atomic.Int64 // since the last poll
+	wire, decoded, records, largestBatch atomic.Int64 // since the last poll
+	headerBytes                          atomic.Int64 // what a record's headers cost besides their bytes, on average in the last poll
 
 	client *kgo.Client // nil if the user has chosen the sizes
 	size   int64
@@ -64,14 +68,17 @@ func (s *Sizer) Attach(client *kgo.Client) {
 // OnFetchBatchRead implements kgo.HookFetchBatchRead.
 func (s *Sizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
 	if batch.NumRecords > 0 {
-		s.wire.Add(int64(batch.CompressedBytes + record.BatchHeaderBytes))
+		wire := int64(batch.CompressedBytes + record.BatchHeaderBytes)
+		s.wire.Add(wire)
+		s.largestBatch.Store(max(s.largestBatch.Load(), wire)) // a lost update only makes one fetch smaller
+		s.records.Add(int64(batch.NumRecords))
 		s.decoded.Add(int64(batch.UncompressedBytes + batch.NumRecords*record.Overhead))
 	}
 }
 
 // Decompress implements kgo.Decompressor.
 func (s *Sizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, error) {
-	if s.client != nil && s.decoded.Load() > s.limit {
+	if s.client != nil && s.decoded.Load()+s.records.Load()*s.headerBytes.Load() > s.limit {
 		return nil, ErrFull
 	}
 	data, err := s.decompressor.Decompress(src, codec)
@@ -79,13 +86,37 @@ func (s *Sizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, 
 	return data, err
 }
 
-// Polled sizes the coming fetches. They shrink at once and grow by steps.
-func (s *Sizer) Polled() {
-	wire, decoded := s.wire.Swap(0), s.decoded.Swap(0)
+// Polled sizes the coming fetches. They shrink at once and grow by steps. share is the result of
+// [Buffer.FetchShare]. It must see the records before they are queued.
+func (s *Sizer) Polled(fetches kgo.Fetches, share int) {
+	s.measureHeaders(fetches)
+	wire, batch := s.wire.Swap(0), s.largestBatch.Swap(0)
+	decoded := s.decoded.Swap(0) + s.records.Swap(0)*s.headerBytes.Load()
 	if s.client == nil || wire == 0 || decoded == 0 {
 		return
 	}
-	fitting := int64(float64(s.target) * float64(wire) / float64(decoded))
-	s.size = max(min(fitting, 8*s.size, 32<<20), minFetchBytes)
-	s.client.UpdateFetchMaxBytes(int32(s.size), int32(min(s.size, partitionFetchBytes)))
+	onWire := func(memory int64) int64 { return int64(float64(memory) * float64(wire) / float64(decoded)) }
+	s.size = max(min(onWire(s.target), 8*s.size, 32<<20), minFetchBytes)
+	partition := min(s.size, partitionFetchBytes)
+	if share > 0 && batch > 0 {
+		partition = min(partition, max(onWire(int64(share)), minFetchBatches*batch))
+		if partition > batch {
+			partition -= partition % batch
+		}
+	}
+	s.client.UpdateFetchMaxBytes(int32(s.size), int32(partition))
+}
+
+// measureHeaders looks at the records, since franz-go's hook does not say how many headers a batch has.
+func (s *Sizer) measureHeaders(fetches kgo.Fetches) {
+	var records, headers int
+	fetches.EachPartition(func(f kgo.FetchTopicPartition) {
+		records += len(f.Records)
+		for _, r := range f.Records {
+			headers += len(r.Headers)
+		}
+	})
+	if records > 0 {
+		s.headerBytes.Store(int64(headers * record.HeaderOverhead / records))
+	}
 }

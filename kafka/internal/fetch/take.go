@@ -66,7 +66,7 @@ func (b *Buffer) tryTake(q *Queue) (next Slab, blocked bool) {
 		b.blocked[q] = struct{}{}
 		return next, true
 	}
-	q.moved = true
+	q.moved, q.movedAt = true, time.Now()
 	first := &q.fetches[0]
 	n, bytes := record.Prefix(first.records, min(b.share(), maxSlabBytes))
 	// A chunk may stay in the stream for long, so it shares its slab with no other record.

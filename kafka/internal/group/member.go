@@ -142,7 +142,7 @@ func (m *member) groupOptions(alive context.Context) []kgo.Opt {
 	}
 	opts := []kgo.Opt{
 		kgo.WithContext(alive),
-		kgo.WithHooks(m.lease),
+		kgo.WithHooks(m.buffer, m.lease),
 		kgo.AlwaysRetryEOF(), // the start-up checks have shown that TLS and SASL are right
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
 		kgo.ConsumeResetOffset(reset.AtStart()),

@@ -66,8 +66,9 @@ func (m *member) open(id cluster.PartitionID, topic progress.Topic, start progre
 	if m.Bounded {
 		bound = m.ends[id]
 	}
+	tracker := progress.NewTracker(topic, start, stored, bound)
 	p := &partition{
-		member: m, id: id, queue: m.buffer.Open(id, start.Offset), tracker: progress.NewTracker(topic, start, stored, bound),
+		member: m, id: id, queue: m.buffer.Open(id, start.Offset, tracker.Settled), tracker: tracker,
 		delay: m.RetryTopics[id.Topic], guessedStart: -1, probed: -1,
 	}
 	p.gate = m.scheduler.NewGate(id.Topic, start.Offset, bound)

@@ -28,8 +28,10 @@ func (m *member) poll(ctx context.Context) {
 		m.seek(m.buffer.Seeks)
 		for untilRewind.Err() == nil {
 			if m.buffer.AwaitRoom(untilRewind) {
-				m.deliver(ctx, m.client.PollFetches(untilRewind))
-				m.sizer.Polled()
+				fetches := m.client.PollFetches(untilRewind)
+				m.buffer.Polled(fetches)
+				m.sizer.Polled(fetches, m.buffer.FetchShare())
+				m.deliver(ctx, fetches)
 				m.client.AllowRebalance()
 			} else if untilRewind.Err() == nil {
 				m.seek(func() map[string]map[int32]kgo.EpochOffset { return m.buffer.Trim(m.recycle) })

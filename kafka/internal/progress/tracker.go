@@ -46,6 +46,7 @@ type Tracker struct {
 	epochs      []epochStart
 	truncations []int64   // where the log has been cut back to, in turn
 	unacked     int       // records settled without an ack
+	settled     int       // records settled in any way
 	skips       *skipList // set until the records that were finished before have been passed
 	committed   Commit
 	encoded     encodedRanges
@@ -176,10 +177,18 @@ func (t *Tracker) Settle(r *Entry, offset int64, finished bool) bool {
 		t.ledger.Finish(offset)
 		t.done, t.acked = max(t.done, offset+1), true
 	}
+	t.settled++
 	r.unsettled--
 	last := r.unsettled == 0
 	t.mu.Unlock()
 	return last
+}
+
+// Settled returns how many records have been settled.
+func (t *Tracker) Settled() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.settled
 }
 
 // Pending returns what to commit, or false if that would say nothing new or is not safe.

@@ -10,8 +10,8 @@ import (
 
 // What a record and a header cost in memory besides their bytes.
 const (
-	Overhead    = int(unsafe.Sizeof(broker.Delivery{})+unsafe.Sizeof(kgo.Record{})) + 48
-	headerBytes = 2 * int(unsafe.Sizeof(kgo.RecordHeader{}))
+	Overhead       = int(unsafe.Sizeof(broker.Delivery{})+unsafe.Sizeof(kgo.Record{})) + 48
+	HeaderOverhead = 2 * int(unsafe.Sizeof(kgo.RecordHeader{}))
 )
 
 // BatchHeaderBytes is the size of the header of a record batch on the wire.
@@ -27,7 +27,7 @@ func PayloadBytes(r *kgo.Record) int {
 }
 
 // Memory returns what a record costs while it is in the stream.
-func Memory(r *kgo.Record) int { return Overhead + len(r.Headers)*headerBytes + PayloadBytes(r) }
+func Memory(r *kgo.Record) int { return Overhead + len(r.Headers)*HeaderOverhead + PayloadBytes(r) }
 
 // Prefix returns how many of the records fit in limit, but at least one, and their memory.
 // A negative limit is none.
