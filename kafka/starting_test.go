@@ -33,7 +33,7 @@ func frozenBroker(t *testing.T) string {
 }
 
 func TestFrozenBrokersDoNotDelayTheStart(t *testing.T) {
-	w := anyBroker(t)
+	w := anyBroker(t).with(kgo.RequestTimeoutOverhead(waitLimit))
 	topic := w.topic(1)
 	w.config.Brokers = append(append([]string{frozenBroker(t)}, w.config.Brokers...), frozenBroker(t))
 	began := time.Now()
@@ -46,7 +46,7 @@ func TestFrozenBrokersDoNotDelayTheStart(t *testing.T) {
 	queue, err := dlq.Open(t.Context(), w.config, topic)
 	require.NoError(t, err)
 	queue.Close()
-	assert.Less(t, time.Since(began), 10*time.Second, "franz-go waits that long for one frozen broker")
+	assert.Less(t, time.Since(began), waitLimit, "franz-go waits that long for one frozen broker")
 }
 
 func TestABrokerThatHasJustStartedIsWaitedFor(t *testing.T) {

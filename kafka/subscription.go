@@ -31,6 +31,9 @@ type Subscription struct {
 	// Patterns are regular expressions. Every topic whose whole name matches one is read,
 	// also if it is created later.
 	Patterns []string `env:"PATTERNS" envSeparator:" "`
+	// ExcludePatterns are regular expressions too. A topic whose whole name matches one is left
+	// out of Patterns, as Kafka's internal topics always are.
+	ExcludePatterns []string `env:"EXCLUDE_PATTERNS" envSeparator:" "`
 	// RetryTopics are read too, but each record waits until it is due, as stamped by a move
 	// with a delay, and never for longer than its topic's duration. They must not be
 	// compacted. See [Sender.RetryTiers].
@@ -119,6 +122,7 @@ func (s *Start) UnmarshalText(text []byte) error {
 func (s Subscription) clone() Subscription {
 	s.Topics, s.Patterns, s.RetryTopics = slices.Clone(s.Topics), slices.Clone(s.Patterns), maps.Clone(s.RetryTopics)
 	s.Priorities = maps.Clone(s.Priorities)
+	s.ExcludePatterns = slices.Clone(s.ExcludePatterns)
 	return s
 }
 
@@ -171,8 +175,32 @@ func consumerPlan(config Config, typeName string, s Subscription) (*group.Settin
 	if p.Pattern, err = compilePatterns(s.Patterns); err != nil {
 		return nil, err
 	}
+	if p.Excluded, err = s.compileExclusions(p.Named); err != nil {
+		return nil, err
+	}
 	p.Priority, err = priorityRules(p, typeName, s)
 	return p, err
+}
+
+// internalTopics matches the topics that Kafka keeps for itself.
+const internalTopics = "__consumer_offsets|__transaction_state|__share_group_state"
+
+// compileExclusions returns what Patterns must not match, or nil if there are no Patterns.
+func (s Subscription) compileExclusions(named []string) (*regexp.Regexp, error) {
+	if len(s.Patterns) == 0 {
+		if len(s.ExcludePatterns) > 0 {
+			return nil, fault.ConfigError("the Subscription has ExcludePatterns, but no Patterns")
+		}
+		return nil, nil
+	}
+	excluded, err := compilePatterns(append(slices.Clip(s.ExcludePatterns), internalTopics))
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(named, excluded.MatchString); i >= 0 {
+		return nil, fault.ConfigError("topic %q is named in a Subscription with Patterns, but is internal or matches ExcludePatterns", named[i])
+	}
+	return excluded, nil
 }
 
 // compilePatterns returns one expression that matches whole names, or nil if there are no patterns.

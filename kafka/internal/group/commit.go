@@ -78,7 +78,13 @@ func (c *committer) commitAndRemove(ctx context.Context, partitions []*partition
 	return wait.Persist(ctx, func(err error) bool {
 		return !fault.Has[*kerr.Error](err) && !errors.Is(err, errExpelled) || kerr.IsRetriable(err) || fault.IsAny(err, midRebalance...) ||
 			fault.Classify(err).Kind.Denial() // it may be a spurious one
-	}, func() error { return c.commit(ctx, partitions, true) })
+	}, func() error {
+		err := c.commit(ctx, partitions, true)
+		if suggestsDeletion(err) {
+			partitions = c.withoutDeleted(ctx, partitions)
+		}
+		return err
+	})
 }
 
 // remove removes partitions without a commit.

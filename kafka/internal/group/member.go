@@ -49,6 +49,7 @@ type member struct {
 	probeSoon   broker.Signal // the scheduler needs the ends of new partitions
 	commits     committer
 	problems    problems
+	assignor    rangeAssignor
 	fetchFailed atomic.Bool   // a fetch has failed since the last probe
 	endsChanged broker.Signal // a partition has come to the end of a bounded read, or the assignment has changed
 
@@ -72,6 +73,10 @@ func newMember(p *Settings, found clusterInfo, lease *lease.Lease, out *broker.O
 	m.scheduler, m.probeSoon = priority.NewScheduler(p.Priority), broker.NewSignal()
 	m.changes = assignmentLog{out: out, group: p.Group, owned: map[cluster.PartitionID]bool{}}
 	m.commits.member, m.commits.soon, m.commits.turn = m, broker.NewSignal(), make(chan struct{}, 1)
+	m.assignor.GroupBalancer, m.assignor.rejoin = kgo.RangeBalancer(), func() {
+		<-m.ready
+		m.client.ForceRebalance()
+	}
 	m.problems.report = func(err error) { out.Report(delegate.Unavailable(err)) }
 	lease.Report = func(err error) { m.problems.set(leaseProblem, err) }
 	return m
@@ -84,7 +89,8 @@ func (m *member) run(ctx context.Context) (err error) {
 	m.endIntake = endIntake
 	alive, kill := context.WithCancel(context.Background())
 	defer kill()
-	if m.client, err = cluster.NewClient(m.sizer.Options(), m.Common, []kgo.Opt{kgo.FetchMaxWait(fetchWait)}, m.Consumer, m.groupOptions(alive)); err != nil {
+	defaults := []kgo.Opt{kgo.FetchMaxWait(fetchWait), kgo.Balancers(kgo.CooperativeStickyBalancer(), &m.assignor)}
+	if m.client, err = cluster.NewClient(m.sizer.Options(), m.Common, defaults, m.Consumer, m.groupOptions(alive)); err != nil {
 		return err
 	}
 	m.sizer.Attach(m.client)
@@ -121,6 +127,7 @@ func (m *member) run(ctx context.Context) (err error) {
 	m.changes.revokedAll()
 	defer time.AfterFunc(leaveTimeout, kill).Stop()
 	background.Go(func() { m.abandonJoin(alive) })
+	m.releaseInstance(alive)
 	m.client.CloseAllowingRebalance()
 	kill()
 	background.Wait()
@@ -158,7 +165,7 @@ func (m *member) groupOptions(alive context.Context) []kgo.Opt {
 		kgo.OnPartitionsAssigned(m.assigned),
 		kgo.OnOffsetsFetched(m.fetched),
 		kgo.AdjustFetchOffsetsFn(m.position),
-		kgo.OnPartitionsRevoked(m.revoked),
+		kgo.OnPartitionsRevoked(m.revokedOrOvertaken),
 		kgo.OnPartitionsLost(m.lost),
 	)
 	if m.versions != nil {
@@ -167,7 +174,8 @@ func (m *member) groupOptions(alive context.Context) []kgo.Opt {
 	if m.Pattern == nil {
 		return append(opts, kgo.ConsumeTopics(m.Named...))
 	}
-	return append(opts, kgo.ConsumeRegex(), kgo.ConsumeTopics(m.expressions()...))
+	// With an exclusion, franz-go matches the topics itself under KIP-848 too, and so skips all that are internal.
+	return append(opts, kgo.ConsumeRegex(), kgo.ConsumeTopics(m.expressions()...), kgo.ConsumeExcludeTopics(m.Excluded.String()))
 }
 
 func (m *member) owned() []*partition {

@@ -19,6 +19,7 @@ type Settings struct {
 	Group       string
 	Named       []string       // Topics and RetryTopics
 	Pattern     *regexp.Regexp // all of Patterns, or nil
+	Excluded    *regexp.Regexp // with Pattern: all of ExcludePatterns, and the internal topics
 	RetryTopics map[string]time.Duration
 	Selection   *Selection // set in place of Group, for kafka.Read
 	Priority    priority.Rules
@@ -35,7 +36,7 @@ type Settings struct {
 
 // Reads reports whether the topic is named or matched.
 func (p *Settings) Reads(topic string) bool {
-	return slices.Contains(p.Named, topic) || p.Pattern != nil && p.Pattern.MatchString(topic)
+	return slices.Contains(p.Named, topic) || p.Pattern != nil && p.Pattern.MatchString(topic) && !p.Excluded.MatchString(topic)
 }
 
 // expressions returns every topic as a regular expression, since franz-go cannot mix the two.

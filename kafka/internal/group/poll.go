@@ -89,6 +89,7 @@ func (m *member) failed(id cluster.PartitionID, err error) {
 	}
 	switch {
 	case errors.Is(err, fetch.ErrFull): // the records are fetched again
+	case !session && suggestsDeletion(err) && m.dropIfDeleted(m.client.Context(), id.Topic):
 	case fault.Has[*kgo.ErrDataLoss](err) && m.ResetOutOfRange:
 		m.logReset(id, err)
 	case rule.Kind == fault.Offset:

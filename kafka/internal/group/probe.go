@@ -52,6 +52,9 @@ func (m *member) probe(ctx context.Context) {
 			}
 		}
 		cancel()
+		if suggestsDeletion(err) && m.dropDeleted(ctx, ids, ends) {
+			err = nil
+		}
 		if ctx.Err() == nil {
 			m.problems.set(brokerProblem, err)
 		}

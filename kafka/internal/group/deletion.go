@@ -1,0 +1,64 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/aloestream/aloe/kafka/internal/cluster"
+	"github.com/aloestream/aloe/kafka/internal/fault"
+)
+
+// suggestsDeletion reports whether err is how a broker answers for a topic that has been deleted.
+func suggestsDeletion(err error) bool {
+	return fault.IsAny(err, kerr.UnknownTopicID, kerr.UnknownTopicOrPartition)
+}
+
+// dropIfDeleted stops reading a topic that only a pattern asks for, if it no longer exists, and
+// reports whether it did. franz-go then revokes its partitions, and finds it again if it returns.
+func (m *member) dropIfDeleted(ctx context.Context, topic string) bool {
+	if m.Pattern == nil || slices.Contains(m.Named, topic) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if _, err := cluster.Describe(ctx, m.client, []string{topic}, 0); !errors.Is(err, fault.ErrMissingTopic) {
+		return false
+	}
+	if slices.Contains(m.client.GetConsumeTopics(), topic) {
+		m.out.Log(slog.LevelInfo, "a topic of the pattern has been deleted, and is no longer read", slog.String("topic", topic))
+		m.client.PurgeTopicsFromClient(topic)
+	}
+	return true
+}
+
+// dropDeleted calls dropIfDeleted for the topics of the partitions whose ends a probe has not
+// found, and reports whether that accounts for all of them.
+func (m *member) dropDeleted(ctx context.Context, probed []cluster.PartitionID, ends cluster.Offsets) bool {
+	unanswered := slices.DeleteFunc(slices.Clone(probed), func(id cluster.PartitionID) bool {
+		_, ok := ends[id]
+		return ok
+	})
+	all := len(unanswered) > 0
+	for topic := range cluster.ByTopic(unanswered...) {
+		all = m.dropIfDeleted(ctx, topic) && all
+	}
+	return all
+}
+
+// withoutDeleted leaves out the partitions whose topics have been deleted, and perhaps made again.
+// Their commits can never succeed, and nobody needs them.
+func (c *committer) withoutDeleted(ctx context.Context, partitions []*partition) []*partition {
+	deleted := map[string]bool{}
+	return slices.DeleteFunc(slices.Clone(partitions), func(p *partition) bool {
+		if _, asked := deleted[p.id.Topic]; !asked {
+			metadata, err := cluster.Describe(ctx, c.member.client, []string{p.id.Topic}, 0)
+			deleted[p.id.Topic] = errors.Is(err, fault.ErrMissingTopic) ||
+				err == nil && len(metadata.Topics) == 1 && p.topicID != nil && *p.topicID != metadata.Topics[0].TopicID
+		}
+		return deleted[p.id.Topic]
+	})
+}
