@@ -251,6 +251,21 @@ func TestMove(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []string{"0", "1", "2"}, payloads(dlq))
 	})
+	bubble(t, "keeps its order if earlier letters fail after a later one has begun to wait", func(t *testing.T) {
+		source, dlq := streamtest.NewOpenSource(0, 1, 2), streamtest.NewEndpoint("dlq")
+		dlq.Refuse(func(alo.Message) error { return delegate.Unavailable(errOther) })
+		dlq.Delay(10 * time.Millisecond)
+		running := start(t, source.Stream().Consume(func(context.Context, int) error {
+			time.Sleep(6 * time.Millisecond)
+			return errBoom
+		}).OnError(delegate.MoveTo(dlq)))
+		time.Sleep(500 * time.Millisecond)
+		dlq.Refuse(nil)
+		time.Sleep(time.Minute)
+		_, err := running.stop()
+		require.NoError(t, err)
+		assert.Equal(t, []string{"0", "1", "2"}, payloads(dlq))
+	})
 	bubble(t, "is passed over without a source message", func(t *testing.T) {
 		dlq := streamtest.NewEndpoint("dlq")
 		s := fromSeq(3).Consume(rejectOne).OnError(delegate.MoveTo(dlq))

@@ -23,6 +23,7 @@ var errBehind = fault.Mark(errors.New("earlier letters are waiting for the endpo
 type move struct {
 	retrier  *retrier
 	decision delegate.Decision
+	number   int64 // its place among the moves of its step
 	letters  []deadLetter
 	left     int           // of the letters, in the last round, because their lanes were lost
 	first    [1]deadLetter // room for the usual single letter
@@ -56,18 +57,22 @@ func (r *retrier) move(d delegate.Decision) {
 		})
 		return err
 	})
-	switch {
-	case m.err != nil || len(m.letters) == 0:
+	if m.err != nil || len(m.letters) == 0 {
 		m.finish(r.seq)
+		return
+	}
+	moves := &r.step.moves
+	switch moves.begin(m); {
 	case m.behindHeld():
 		m.err, m.recoveries = errBehind, -1 // so it is sent as soon as its turn comes
 		m.answered()
 	case !m.send():
 		// The last answer takes it from here.
-	case fault.Of(m.err) == fault.Unavailable && m.behindHeld():
+	case fault.Of(m.err) == fault.Unavailable && (!moves.alone(m) || m.behindHeld()):
 		m.answered()
 	default:
 		// A refusal that is already known is dealt with here, before the lane's next element starts.
+		moves.end(m, false)
 		m.finish(r.seq)
 	}
 }
@@ -176,15 +181,18 @@ func (m *move) answered() {
 		l.heldMoves.Add(1)
 		m.resume = func() { l.heldMoves.Add(-1); resume() }
 	}
-	m.retrier.step.moves.add(m)
+	m.retrier.step.moves.end(m, true)
 }
 
 // finish settles the element, after waiting out any outage of the endpoint on the given lane.
 func (m *move) finish(seq *Sequence) {
 	r := m.retrier
 	// It failed in an outage that has ended since, so it need not wait for a probe.
-	if fault.Of(m.err) == fault.Unavailable && m.recoveries < r.step.moves.recoveries.Load() && !m.send() {
-		return
+	if fault.Of(m.err) == fault.Unavailable && m.recoveries < r.step.moves.recoveries.Load() {
+		if r.step.moves.begin(m); !m.send() {
+			return
+		}
+		r.step.moves.end(m, false)
 	}
 	if m.resume != nil {
 		defer m.resume()

@@ -1,11 +1,14 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // mover has what the moves of one step share.
@@ -17,9 +20,22 @@ type mover struct {
 	recoveries atomic.Int64 // counts the outages that have ended
 
 	mu     sync.Mutex
-	queues map[*Lane][]*move // has a key while a goroutine is working on that queue
+	count  int64 // numbers the moves
+	queues map[*Lane]moveQueue
 	steps  map[delegate.Destination]*step
 }
+
+// moveQueue has the unfinished moves of one lane.
+type moveQueue struct {
+	unanswered int
+	answered   []*move
+	held       []*move // an outage has failed them, or an earlier one
+	draining   bool    // a goroutine is finishing them
+}
+
+// heldAreDue reports whether the held moves may be sent again. They wait for the unanswered ones,
+// any of which may be earlier and fail too.
+func (q moveQueue) heldAreDue() bool { return len(q.held) > 0 && q.unanswered == 0 }
 
 var holdAlways, _ = delegate.NewChain(delegate.Hold())
 
@@ -38,34 +54,78 @@ func (q *mover) stepOf(failed *step, to delegate.Destination) *step {
 	return q.steps[to]
 }
 
-func (q *mover) add(m *move) {
+// begin notes that a move is about to be sent. Each call is followed by one of end.
+func (q *mover) begin(m *move) {
 	l := m.retrier.el.lane
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	queue, draining := q.queues[l]
 	if q.queues == nil {
-		q.queues = map[*Lane][]*move{}
+		q.queues = map[*Lane]moveQueue{}
 	}
-	q.queues[l] = append(queue, m)
-	if !draining {
+	if m.number == 0 {
+		q.count++
+		m.number = q.count
+	}
+	queue := q.queues[l]
+	queue.unanswered++
+	q.queues[l] = queue
+}
+
+// alone reports whether m is the only move of its lane that awaits an answer.
+func (q *mover) alone(m *move) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.queues[m.retrier.el.lane].unanswered == 1
+}
+
+// end notes that a move has been answered. If queued is not set, the caller finishes it.
+func (q *mover) end(m *move, queued bool) {
+	l := m.retrier.el.lane
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	queue := q.queues[l]
+	queue.unanswered--
+	if queued && fault.Of(m.err) == fault.Unavailable {
+		queue.held = append(queue.held, m)
+	} else if queued {
+		queue.answered = append(queue.answered, m)
+	}
+	if !queue.draining && (len(queue.answered) > 0 || queue.heldAreDue()) {
+		queue.draining = true
 		m.retrier.step.sub.Go(func() { q.drain(l) })
+	}
+	q.store(l, queue)
+}
+
+func (q *mover) store(l *Lane, queue moveQueue) {
+	if queue.draining || queue.unanswered > 0 {
+		q.queues[l] = queue
+	} else {
+		delete(q.queues, l)
 	}
 }
 
 func (q *mover) drain(l *Lane) {
-	var batch []*move
-	for {
-		q.mu.Lock()
-		batch, q.queues[l] = q.queues[l], batch[:0]
-		if len(batch) == 0 {
-			delete(q.queues, l)
-			q.mu.Unlock()
-			return
-		}
-		q.mu.Unlock()
+	for batch := q.take(l, nil); len(batch) > 0; batch = q.take(l, batch[:0]) {
 		for _, m := range batch {
 			m.finish(m.retrier.seq.DetachedChild())
 		}
 		clear(batch)
 	}
+}
+
+// take returns the moves to finish next, and keeps spare for later ones.
+func (q *mover) take(l *Lane, spare []*move) (batch []*move) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	queue := q.queues[l]
+	if len(queue.answered) == 0 && queue.heldAreDue() {
+		batch, queue.held = queue.held, nil
+		slices.SortFunc(batch, func(a, b *move) int { return cmp.Compare(a.number, b.number) })
+	} else {
+		batch, queue.answered = queue.answered, spare
+	}
+	queue.draining = len(batch) > 0
+	q.store(l, queue)
+	return batch
 }
