@@ -17,8 +17,8 @@ import (
 	"github.com/aloestream/aloe/stream/streamtest"
 )
 
-func at(lane int32, offset int64) alo.Position {
-	return alo.Position{Topic: streamtest.Topic, Partition: lane, Offset: offset}
+func at(offset int64) alo.Position {
+	return alo.Position{Topic: streamtest.Topic, Partition: 0, Offset: offset}
 }
 
 func TestEvict(t *testing.T) {
@@ -63,8 +63,8 @@ func TestEvict(t *testing.T) {
 					}
 					r := supRun(t, supOf("a", s))
 					pass(time.Minute)
-					require.ErrorIs(t, r.Evict(t.Context(), "a", at(0, 99)), stream.ErrNoSuchElement)
-					require.NoError(t, r.Evict(t.Context(), "a", at(0, 2)))
+					require.ErrorIs(t, r.Evict(t.Context(), "a", at(99)), stream.ErrNoSuchElement)
+					require.NoError(t, r.Evict(t.Context(), "a", at(2)))
 					streamtest.AssertOutcome(t, source, alo.Moved, 4)
 					pass(10 * time.Second)
 
@@ -93,13 +93,13 @@ func TestAnEvictionThatNoPolicyWouldTakeChangesNothing(t *testing.T) {
 		bubble(t, name, func(t *testing.T) {
 			source := streamtest.NewOpenSource(1)
 			r := supRun(t, supOf("a", cover(source.Stream().Consume(taking(time.Minute), stream.Named("save")))))
-			err := r.Evict(t.Context(), "a", at(0, 0))
+			err := r.Evict(t.Context(), "a", at(0))
 			require.ErrorIs(t, err, stream.ErrEvictionRefused)
 			assert.ErrorContains(t, err, "step save: no policy")
 			pass(time.Minute)
 			streamtest.AssertOutcome(t, source, alo.Processed)
 			require.NoError(t, r.Stop(t.Context(), "a"))
-			assert.ErrorIs(t, r.Evict(t.Context(), "a", at(0, 0)), stream.ErrNotRunning)
+			assert.ErrorIs(t, r.Evict(t.Context(), "a", at(0)), stream.ErrNotRunning)
 		})
 	}
 }

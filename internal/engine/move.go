@@ -187,12 +187,8 @@ func (m *move) answered() {
 // finish settles the element, after waiting out any outage of the endpoint on the given lane.
 func (m *move) finish(seq *Sequence) {
 	r := m.retrier
-	// It failed in an outage that has ended since, so it need not wait for a probe.
-	if fault.Of(m.err) == fault.Unavailable && m.recoveries < r.step.moves.recoveries.Load() {
-		if r.step.moves.begin(m); !m.send() {
-			return
-		}
-		r.step.moves.end(m, false)
+	if m.resume != nil && fault.Of(m.err) == fault.Unavailable && !m.takeTurn() {
+		return
 	}
 	if m.resume != nil {
 		defer m.resume()
@@ -212,6 +208,26 @@ func (m *move) finish(seq *Sequence) {
 	default:
 		r.emit(withFurtherError(r.stepError(""), fmt.Errorf("its move was refused: %w", m.err)))
 	}
+}
+
+// takeTurn is for a held move that comes up in its lane's queue. It reports true if the move is to
+// be finished now, and false if it will come up again.
+func (m *move) takeTurn() bool {
+	moves := &m.retrier.step.moves
+	moves.begin(m)
+	switch {
+	case moves.heldBefore(m):
+	case m.recoveries < moves.recoveries.Load():
+		// It failed in an outage that has ended since, so it need not wait for a probe.
+		if !m.send() {
+			return false
+		}
+	case moves.alone(m):
+		moves.end(m, false)
+		return true
+	}
+	moves.end(m, true)
+	return false
 }
 
 // resend sends the letters again until the endpoint is no longer unavailable. It reports false

@@ -30,6 +30,7 @@ type moveQueue struct {
 	unanswered int
 	answered   []*move
 	held       []*move // an outage has failed them, or an earlier one
+	firstHeld  int64   // the lowest number among those
 	draining   bool    // a goroutine is finishing them
 }
 
@@ -78,6 +79,14 @@ func (q *mover) alone(m *move) bool {
 	return q.queues[m.retrier.el.lane].unanswered == 1
 }
 
+// heldBefore reports whether an earlier move of m's lane waits in its queue.
+func (q *mover) heldBefore(m *move) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	queue := q.queues[m.retrier.el.lane]
+	return len(queue.held) > 0 && queue.firstHeld < m.number
+}
+
 // end notes that a move has been answered. If queued is not set, the caller finishes it.
 func (q *mover) end(m *move, queued bool) {
 	l := m.retrier.el.lane
@@ -86,6 +95,9 @@ func (q *mover) end(m *move, queued bool) {
 	queue := q.queues[l]
 	queue.unanswered--
 	if queued && fault.Of(m.err) == fault.Unavailable {
+		if len(queue.held) == 0 || m.number < queue.firstHeld {
+			queue.firstHeld = m.number
+		}
 		queue.held = append(queue.held, m)
 	} else if queued {
 		queue.answered = append(queue.answered, m)
