@@ -70,6 +70,43 @@ func TestSlowConsumerFetchesItsBacklogAboutOnce(t *testing.T) {
 }
 
 // It measures the whole heap, so it does not run in parallel with other tests.
+func TestSlowPartitionsDoNotStarveAQuickOne(t *testing.T) {
+	virtual(t, func(w *world) {
+		const partitions = 20
+		slow, quick := w.topic(partitions), w.topic(1)
+		w.spread(kafka.Record{Topic: slow, Value: noise(1000)}, partitions, 40_000, 16<<10, kgo.NoCompression())
+		subscription := w.subscription(slow, quick)
+		subscription.MaxBufferedBytes = 16 << 20
+		ctx, cancel := context.WithTimeout(w.Context(), 10*time.Minute)
+		defer cancel()
+		var sent atomic.Pointer[time.Time]
+		var longest time.Duration
+		ended := make(chan error, 1)
+		go func() {
+			ended <- kafka.Receive(w.config, subscription).Consume(func(_ context.Context, r *kafka.Record) error {
+				if r.Topic == quick {
+					longest = max(longest, time.Since(*sent.Swap(nil)))
+				} else {
+					time.Sleep(900 * time.Millisecond)
+				}
+				return nil
+			}).Run(ctx, quiet)
+		}()
+		for range 5 {
+			time.Sleep(3 * time.Second)
+			sent.Store(new(time.Now()))
+			w.produce(quick, 0, "urgent")
+			for sent.Load() != nil && ctx.Err() == nil {
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+		require.NoError(w, ctx.Err())
+		cancel()
+		require.NoError(w, <-ended)
+		assert.Less(w, longest, 5*time.Second)
+	})
+}
+
 func TestHeadersCountTowardsTheBudget(t *testing.T) {
 	const budget = 16 << 20
 	liveBytes := func() int64 {

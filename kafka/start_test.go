@@ -97,6 +97,15 @@ func TestStartPassesOverNothingOfARecreatedTopic(t *testing.T) {
 	})
 }
 
+func TestLatestIsRefusedWhereItCannotBeStored(t *testing.T) {
+	w := anyBroker(t)
+	subscription := w.fromLatest()
+	subscription.Patterns = []string{regexp.QuoteMeta(w.group) + `\.later`}
+	err := finish(w, kafka.Receive(w.config, subscription))
+	require.ErrorIs(t, err, stream.ErrConfig)
+	assert.ErrorContains(t, err, "leave Start unset")
+}
+
 func TestALateCommitDoesNotCountForARecreatedTopic(t *testing.T) {
 	w := anyBroker(t)
 	topic := w.filled(numbers(0, 100)...)
@@ -188,7 +197,7 @@ func TestCleanStopWithAStuckKeyRepeatsNothing(t *testing.T) {
 			}).OnError(delegate.RetryForever()))
 			w.awaitCount(&seen, n-stuck)
 			require.NoError(t, run.stop())
-			assert.Equal(t, stuck, len(w.rest(topic)))
+			assert.Len(t, w.rest(topic), stuck)
 		})
 	}
 }

@@ -58,7 +58,7 @@ func Describe(ctx context.Context, client *kgo.Client, names []string, maxWait t
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 	}
 	for began := time.Now(); ; {
-		response, err := requestMetadata(ctx, client, request)
+		response, err := RequestMetadata(ctx, client, request)
 		if err != nil {
 			return nil, fault.Explain("describe the topics", err)
 		}
@@ -84,9 +84,9 @@ func Describe(ctx context.Context, client *kgo.Client, names []string, maxWait t
 
 var errStarting = fmt.Errorf("the broker has just started, and does not know its cluster yet (%w)", kerr.BrokerNotAvailable)
 
-// requestMetadata waits out a broker that knows of no broker, not even itself. Such a broker says
+// RequestMetadata waits out a broker that knows of no broker, not even itself. Such a broker says
 // of every topic that it does not exist.
-func requestMetadata(ctx context.Context, client *kgo.Client, request *kmsg.MetadataRequest) (response *kmsg.MetadataResponse, err error) {
+func RequestMetadata(ctx context.Context, client *kgo.Client, request *kmsg.MetadataRequest) (response *kmsg.MetadataResponse, err error) {
 	err = wait.Persist(ctx, func(err error) bool { return errors.Is(err, errStarting) }, func() error {
 		if response, err = request.RequestWith(ctx, client); err == nil && len(response.Brokers) == 0 {
 			return errStarting
@@ -99,7 +99,7 @@ func requestMetadata(ctx context.Context, client *kgo.Client, request *kmsg.Meta
 // knowsOthers reports whether the cluster lists some topics, but not this one. A broker that has
 // just started learns of the brokers first, and of the topics a moment later.
 func knowsOthers(ctx context.Context, client *kgo.Client, topic string) bool {
-	all, err := requestMetadata(ctx, client, kmsg.NewPtrMetadataRequest())
+	all, err := RequestMetadata(ctx, client, kmsg.NewPtrMetadataRequest())
 	return err == nil && len(all.Topics) > 0 &&
 		!slices.ContainsFunc(all.Topics, func(t kmsg.MetadataResponseTopic) bool { return Text(t.Topic) == topic })
 }

@@ -154,6 +154,9 @@ func (s *survey) anySilent() bool { return s != nil && len(s.responsive) < len(s
 // restoreLater gives the silent seeds back to a client when the survey expires, since one day they
 // may be its only way to the cluster.
 func (s *survey) restoreLater(client *kgo.Client) {
-	restore := time.AfterFunc(time.Until(s.expires), func() { _ = client.UpdateSeedBrokers(s.all...) })
-	context.AfterFunc(client.Context(), func() { restore.Stop() })
+	expiry, cancel := context.WithDeadline(client.Context(), s.expires)
+	context.AfterFunc(expiry, func() {
+		cancel()
+		_ = client.UpdateSeedBrokers(s.all...)
+	})
 }

@@ -36,12 +36,13 @@ type Buffer struct {
 	client                 *kgo.Client
 	room                   broker.Signal // the poll loop may be able to go on
 
-	mu       sync.Mutex
-	queues   map[*Queue]struct{}
-	byID     map[cluster.PartitionID]*Queue
-	blocked  map[*Queue]struct{} // waiting for room in flight
-	queued   int
-	inFlight int
+	mu        sync.Mutex
+	queues    map[*Queue]struct{}
+	byID      map[cluster.PartitionID]*Queue
+	blocked   map[*Queue]struct{} // waiting for room in flight
+	fullSince time.Time           // of the first Trim since there was room
+	queued    int
+	inFlight  int
 }
 
 // Queue is one partition's part of the buffer. The buffer's lock guards it.
@@ -65,6 +66,7 @@ type Queue struct {
 	exempt   int  // the bytes that are in the stream, but left out of inFlight
 	reserved int  // the bytes in flight that it leaves to partitions of higher priority
 	slow     bool // it has been paused, and has not run dry since
+	caughtUp bool // it has had all that the broker had, and has not been cut down since
 	stopped  bool
 	moved    bool // its lane has taken a slab since the poll loop last looked
 	closed   bool
@@ -168,6 +170,7 @@ func (b *Buffer) Seeks() map[string]map[int32]kgo.EpochOffset {
 func (b *Buffer) SetEnd(q *Queue, end int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	q.caughtUp = q.caughtUp || q.tail >= end
 	if q.end != end {
 		q.end = end
 		q.wake.Raise()
@@ -237,6 +240,9 @@ func (b *Buffer) AwaitRoom(ctx context.Context) bool {
 	for late, extensions := false, 0; ; {
 		b.mu.Lock()
 		room, waiting, starved := b.queued < b.maxQueued, false, false
+		if room {
+			b.fullSince = time.Time{}
+		}
 		for q := range b.queues {
 			starved = starved || len(q.fetches) == 0 && !q.stopped
 			if !q.paused && b.behind(q) {

@@ -12,20 +12,36 @@ import (
 // stuckAfter is how long a lane may neither take nor settle a record before it counts as stuck.
 const stuckAfter = time.Second
 
+// Slow lanes may keep the queues full, and so stop all fetching, only for so long. The wait is short if
+// it delays a partition that has caught up, and long if the others have a backlog too.
+const (
+	caughtUpPatience = time.Second
+	backlogPatience  = 10 * time.Second
+)
+
 // Trim makes room in full queues. It cuts those of stuck lanes down to their share, and returns where
 // to fetch the rest from. A lane that is only slow keeps its records, since it will make room itself.
-// That does not hold if its batches are far larger than its share, or few lanes would have work at a time.
+// That does not hold if its batches are far larger than its share, or few lanes would have work at a time,
+// nor once the others have waited for long.
 func (b *Buffer) Trim(recycle bool) map[string]map[int32]kgo.EpochOffset {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	taken := b.queued // records that have left the queues, but whose polls are still kept alive
+	patience := backlogPatience
 	for q := range b.queues {
 		taken -= q.bytes
+		if q.caughtUp && len(q.fetches) == 0 && q.inFlight == 0 && !q.stopped {
+			patience = caughtUpPatience
+		}
 	}
+	if b.fullSince.IsZero() {
+		b.fullSince = time.Now()
+	}
+	starving := time.Since(b.fullSince) >= patience
 	seeks := map[string]map[int32]kgo.EpochOffset{}
 	for q := range b.queues {
 		limit := q.bytes
-		if q.stuck() || q.batchBytes > 2*b.share() {
+		if q.stuck() || q.batchBytes > 2*b.share() || starving {
 			limit = min(limit, b.share())
 		}
 		if len(q.fetches) == 0 || limit == q.bytes && taken < b.maxQueued/8 {
@@ -33,7 +49,7 @@ func (b *Buffer) Trim(recycle bool) map[string]map[int32]kgo.EpochOffset {
 		}
 		if dropped := b.keepCopy(q, limit, recycle); dropped != nil {
 			cluster.SetPosition(seeks, q.id, kgo.EpochOffset{Epoch: dropped.LeaderEpoch, Offset: dropped.Offset})
-			q.tail = dropped.Offset
+			q.tail, q.caughtUp = dropped.Offset, false
 			b.pauseAtOnce(q)
 			q.wake.Raise()
 		}

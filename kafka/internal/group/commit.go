@@ -30,6 +30,8 @@ var midRebalance = []error{kerr.RebalanceInProgress, kerr.IllegalGeneration, ker
 // It makes the requests itself. franz-go would hold a commit back for as long as a join takes,
 // and then send it under whatever ID the member had by then.
 type committer struct {
+	skipsLogged time.Time // guarded by turn
+
 	member *member
 	soon   broker.Signal
 	abort  atomic.Pointer[context.CancelFunc] // of the periodic commit
@@ -106,7 +108,7 @@ func (c *committer) commit(ctx context.Context, partitions []*partition, last bo
 				commits[p] = next
 			}
 		}
-		if c.member.logSkips(partitions); len(commits) == 0 {
+		if c.logSkips(partitions, last); len(commits) == 0 {
 			return nil
 		}
 		if c.member.standalone != nil {

@@ -34,7 +34,7 @@ func (m *member) identify(ctx context.Context, assigned []kmsg.OffsetFetchRespon
 	for _, t := range assigned {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &t.Topic})
 	}
-	metadata, err := request.RequestWith(ctx, m.client)
+	metadata, err := cluster.RequestMetadata(ctx, m.client, request)
 	if err != nil {
 		return nil, fmt.Errorf("describe the assigned topics: %w", err)
 	}
@@ -56,7 +56,14 @@ func (m *member) openAt(ctx context.Context, id cluster.PartitionID, commit prog
 		return nil
 	}
 	// A bounded read would take a commit beyond the log for finished, and never fetch from it.
-	outOfRange := m.Bounded && commit.Offset > m.ends[id] && m.beyondEnd(ctx, id, commit.Offset)
+	outOfRange := false
+	if m.Bounded && commit.Offset > m.ends[id] {
+		end, err := m.logEnd(ctx, id)
+		if err != nil {
+			return fmt.Errorf("check the commit of %v: %w", id, err)
+		}
+		outOfRange = commit.Offset > end
+	}
 	switch start, resolved := m.starts[id]; {
 	case outOfRange && !m.ResetOutOfRange:
 		m.failed(id, kerr.OffsetOutOfRange)
@@ -73,10 +80,12 @@ func (m *member) openAt(ctx context.Context, id cluster.PartitionID, commit prog
 	return nil
 }
 
-func (m *member) beyondEnd(ctx context.Context, id cluster.PartitionID, offset int64) bool {
+func (m *member) logEnd(ctx context.Context, id cluster.PartitionID) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
+	defer cancel()
 	everything := new(cluster.Options) // open transactions included
 	ends, err := everything.AwaitOffsets(ctx, m.client, []cluster.PartitionID{id}, cluster.AtEnd)
-	return err == nil && offset > ends[id]
+	return ends[id], err
 }
 
 // position has the client fetch from where openAt has opened the partitions that did not begin at a commit.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -23,6 +24,7 @@ func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]i
 	m.history.Note(fault.TheGroup)
 	m.problems.set(groupProblem, nil)
 	m.noticeExpulsion()
+	m.noticeReturn(added)
 	m.changes.assigned(added)
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -60,13 +62,26 @@ func (m *member) noticeExpulsion() {
 		return
 	}
 	if _, _, err := m.identity(); err != nil {
-		m.mu.Lock()
-		m.stopping = true
-		m.mu.Unlock()
-		m.lose(owned)
-		m.out.Log(slog.LevelWarn, "the group expelled this member during a rebalance, so it joins anew")
-		m.endIntake(err)
+		m.joinAnew(owned, "the group expelled this member during a rebalance")
 	}
+}
+
+// noticeReturn ends a member that is given a partition which it still has. franz-go does that if a
+// deleted topic comes back before its revocation, and the lane then belongs to the old topic.
+func (m *member) noticeReturn(added map[string][]int32) {
+	owned := m.owned()
+	if slices.ContainsFunc(owned, func(p *partition) bool { return slices.Contains(added[p.id.Topic], p.id.Partition) }) {
+		m.joinAnew(owned, "a deleted topic has come back")
+	}
+}
+
+func (m *member) joinAnew(owned []*partition, reason string) {
+	m.mu.Lock()
+	m.stopping = true
+	m.mu.Unlock()
+	m.lose(owned)
+	m.out.Log(slog.LevelWarn, reason+", so the member joins anew")
+	m.endIntake(errExpelled)
 }
 
 func (m *member) revoked(ctx context.Context, _ *kgo.Client, taken map[string][]int32) {

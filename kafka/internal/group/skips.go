@@ -3,6 +3,7 @@ package group
 import (
 	"log/slog"
 	"slices"
+	"time"
 )
 
 // noteLogStart counts the offsets that a partition passes over because its log now begins at start. It
@@ -21,8 +22,12 @@ func (p *partition) noteLogStart(start int64) {
 
 // logSkips logs what the partitions have passed over, before a commit makes that final. They share one
 // line, since the log's rate limit would drop most of a line for each.
-func (m *member) logSkips(partitions []*partition) {
+// For the same reason the counts wait for a second after each line, unless last is set.
+func (c *committer) logSkips(partitions []*partition, last bool) {
 	const maxNamed = 20
+	if !last && time.Since(c.skipsLogged) < time.Second {
+		return
+	}
 	var total int64
 	var names []string
 	for _, p := range partitions {
@@ -32,7 +37,8 @@ func (m *member) logSkips(partitions []*partition) {
 	}
 	if total > 0 {
 		slices.Sort(names)
-		m.out.Log(slog.LevelWarn, "records were deleted before they were read, and ResetOutOfRange passes over them",
+		c.skipsLogged = time.Now()
+		c.member.out.Log(slog.LevelWarn, "records were deleted before they were read, and ResetOutOfRange passes over them",
 			slog.Int64("skipped", total), slog.Int("partitions", len(names)), slog.Any("in", names[:min(len(names), maxNamed)]))
 	}
 }

@@ -136,6 +136,10 @@ func (s *source) inspect(ctx context.Context, p *Settings, out *broker.Outlet[*k
 			return found, "", err
 		}
 		s.first.topics = topicsOf(metadata)
+	} else if p.Group != "" && p.Bounded {
+		if err := s.dropStaleEnds(p, topicsOf(metadata)); err != nil {
+			return found, "", err
+		}
 	}
 	s.history.Note(fault.TheTopic(""))
 	found = clusterInfo{history: &s.history, brokers: len(metadata.Brokers), pool: pool, recycle: !fetch.SeesRecords(client), earliest: earliest, starts: s.starts, ends: s.ends}
@@ -166,6 +170,11 @@ func (s *source) checkTopics(ctx context.Context, p *Settings, client *kgo.Clien
 
 func (s *source) resolve(ctx context.Context, p *Settings, client *kgo.Client, ids []cluster.PartitionID) (err error) {
 	earliest := !p.StartLatest && p.StartAt.IsZero()
+	if p.StartLatest && p.Group != "" && !p.Bounded && len(ids) == 0 {
+		if err := checkHasRun(ctx, client, p.Group); err != nil {
+			return err
+		}
+	}
 	if p.Bounded || !earliest {
 		if s.ends, err = p.AwaitOffsets(ctx, client, ids, cluster.AtEnd); err != nil {
 			return err

@@ -2,7 +2,6 @@ package group
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -88,7 +87,7 @@ func (s *source) forgetRecreated(p *Settings, topics []kmsg.MetadataResponseTopi
 		name := cluster.Text(t.Topic)
 		if old, known := s.standalone.topicIDs[name]; known && old != t.TopicID {
 			if p.Bounded && !p.ResetOutOfRange {
-				return fmt.Errorf("kafka: topic %q was made again during a bounded read: %w", name, ErrOutOfRange)
+				return errRecreated(name)
 			}
 			out.Log(slog.LevelWarn, "a topic was made again, and what was unread of the old one is gone", slog.String("topic", name))
 			maps.DeleteFunc(s.standalone.commits, func(id cluster.PartitionID, _ progress.Commit) bool { return id.Topic == name })
@@ -109,11 +108,11 @@ func (m *member) assignSelf(ctx context.Context, ids []cluster.PartitionID) {
 	if err == nil {
 		positions, err = m.position(ctx, positions)
 	}
-	if err != nil {
+	if err == nil {
+		m.client.AddConsumePartitions(positions)
+	} else if ctx.Err() == nil {
 		m.out.Fail(m.history.Mark(err))
-		return
 	}
-	m.client.AddConsumePartitions(positions)
 }
 
 // assignNewPartitions looks for partitions that have been added to the topics, until ctx ends.

@@ -125,6 +125,39 @@ func (s *source) commitStart(ctx context.Context, client *kgo.Client, group stri
 	return true, nil
 }
 
+// dropStaleEnds forgets the ends of each topic that has been made again since they were resolved.
+func (s *source) dropStaleEnds(p *Settings, topics map[string]progress.Topic) error {
+	for name, topic := range topics {
+		if !topic.Replaces(s.first.topics[name]) {
+			continue
+		}
+		if !p.ResetOutOfRange {
+			return errRecreated(name)
+		}
+		maps.DeleteFunc(s.ends, func(id cluster.PartitionID, _ int64) bool { return id.Topic == name })
+	}
+	return nil
+}
+
+func errRecreated(topic string) error {
+	return fmt.Errorf("kafka: topic %q was made again during a bounded read: %w", topic, ErrOutOfRange)
+}
+
+// checkHasRun fails for a new group that has no partition to commit its start to. The next process
+// would take the group for new again, and pass over what has been written since.
+func checkHasRun(ctx context.Context, client *kgo.Client, group string) error {
+	var exists bool
+	err := wait.Persist(ctx, kerr.IsRetriable, func() (err error) {
+		exists, err = groupExists(ctx, client, group)
+		return err
+	})
+	if err == nil && !exists {
+		return fault.ConfigError("no topic matches the patterns yet, so group %q cannot store a start at the latest offsets; "+
+			"leave Start unset, which now reads the same records", group)
+	}
+	return err
+}
+
 // groupExists asks the group's coordinator for its list, which has the groups of both protocols.
 func groupExists(ctx context.Context, client *kgo.Client, group string) (bool, error) {
 	find := kmsg.NewPtrFindCoordinatorRequest()
