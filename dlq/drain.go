@@ -28,8 +28,6 @@ const HeaderDrainedFrom = "x-drained-from"
 type Session struct {
 	// Broker says how to connect, and its ClientID names the session.
 	Broker mqtt.Config
-	// Filters are those that the session was created with.
-	Filters []string
 	// Idle is how long a connected broker must send nothing for the session to count as empty,
 	// since MQTT has no way to ask. The default is [DefaultIdle].
 	Idle time.Duration
@@ -48,7 +46,7 @@ func Drain(ctx context.Context, from Session, to delegate.Endpoint) (int64, erro
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	watch := &drainWatch{idle: cmp.Or(from.Idle, DefaultIdle), end: stop}
-	err := mqtt.Receive(from.Broker, mqtt.Subscription{Filters: from.Filters, SkipRetained: true}).
+	err := mqtt.Receive(from.Broker, mqtt.Subscription{Filters: []string{"#"}, ResumeOnly: true}).
 		Subscribe(running, func(a alo.Alo[*mqtt.Message]) {
 			m, _ := a.Source()
 			if letter.Parse(m).Dialect == "" {

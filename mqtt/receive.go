@@ -134,8 +134,12 @@ func (r *receiver) connect(ctx context.Context) (*inbox, error) {
 		r.reportLoss(conn)
 	}
 	// On MQTT 3.1.1, subscribing again would replay the retained messages.
-	subscribed := r.state.subscribed.Load()
+	subscribed := r.state.subscribed.Load() || r.subscription.ResumeOnly
 	conn.Start(in.handle)
+	if r.subscription.ResumeOnly && !conn.SessionPresent() {
+		_ = in.close()
+		return nil, configError("the broker has no session for the client ID %q, or has lost it", r.server.ClientID)
+	}
 	if subscribed {
 		return in, nil
 	}

@@ -41,6 +41,10 @@ type Subscription struct {
 	// context is cancelled. The default is 5 s.
 	RevokeTimeout time.Duration `env:"REVOKE_TIMEOUT"`
 
+	// ResumeOnly takes up an existing session with the filters that it has, and subscribes to nothing.
+	// It is a configuration error if the broker has no session for the client ID.
+	ResumeOnly bool `env:"RESUME_ONLY"`
+
 	// OnSessionLost is called when a reconnection finds that the broker has lost the session,
 	// and with it any messages that were waiting. The loss is also logged as an error.
 	OnSessionLost func() `env:"-" json:"-"`

@@ -77,12 +77,12 @@ func TestADirectoryNeedsNoKafka(t *testing.T) {
 	assert.Regexp(t, `(?s)Would skip 4 .*add --brokers.*add --mqtt-url`, w.run(0, "replay"))
 	assert.Contains(t, w.run(exitFailed, "show", "0:4"), "no such dead letter")
 	for line, want := range map[string]string{
-		"list --partition 1":           "all in partition 0",
-		"replay --to orders":           "needs --brokers",
-		"replay --to-mqtt a/b":         "needs --mqtt-url",
-		"replay --to a --to-mqtt b":    "not to both",
-		"drain --filter a":             `"session" not set`,
-		"drain --filter a --session b": "give --mqtt-url",
+		"list --partition 1":        "all in partition 0",
+		"replay --to orders":        "needs --brokers",
+		"replay --to-mqtt a/b":      "needs --mqtt-url",
+		"replay --to a --to-mqtt b": "not to both",
+		"drain":                     `"session" not set`,
+		"drain --session b":         "give --mqtt-url",
 	} {
 		words := strings.Fields(line)
 		assert.Contains(t, w.run(exitUsage, words[0], words[1:]...), want)

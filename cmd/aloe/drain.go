@@ -24,7 +24,7 @@ their failure headers as they are. Each is acked only once it is on the disk.
 The command ends when the session is empty, and leaves the session in place.
 
 It connects as the session's client, and so disconnects any other that does.`,
-		Example:           `  aloe dlq drain ./dead-letters --mqtt-url mqtt://localhost:1883 --session dead-letters --filter 'dead/#'`,
+		Example:           `  aloe dlq drain ./dead-letters --mqtt-url mqtt://localhost:1883 --session dead-letters`,
 		Args:              onlyDirectory,
 		ValidArgsFunction: completeDirectory,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -46,7 +46,7 @@ It connects as the session's client, and so disconnects any other that does.`,
 					Letters  int64 `json:"letters"`
 				}{err == nil, moved}))
 			case moved == 0:
-				fmt.Fprintf(out, "Nothing was waiting for the client ID %q. A mistyped one looks the same.\n", session.Broker.ClientID)
+				fmt.Fprintf(out, "Nothing was waiting for the client ID %q.\n", session.Broker.ClientID)
 			default:
 				fmt.Fprintf(out, "Moved %s to %s\n", letters(moved), escape(args[0]))
 			}
@@ -58,12 +58,10 @@ It connects as the session's client, and so disconnects any other that does.`,
 	}
 	f := cmd.Flags()
 	f.Func("session", "the client `ID` of the session", setText(&session.Broker.ClientID))
-	f.StringArrayVar(&session.Filters, "filter", nil, "a topic `filter` that the session was created with; repeat it for more")
 	session.Idle = dlq.DefaultIdle
 	f.Var((*duration)(&session.Idle), "idle", "take the session for empty after this `time` without a message")
 	f.Int64Var(&maxBytes, "max-bytes", directory.DefaultMaxBytes, "stop if the directory would grow past `n` bytes")
 	t.connection.addMQTTFlags(cmd)
 	_ = cmd.MarkFlagRequired("session")
-	_ = cmd.MarkFlagRequired("filter")
 	return cmd
 }

@@ -168,8 +168,12 @@ func TestDrain(t *testing.T) {
 		require.NoError(t, <-sent)
 		publish(t, config, "dead/bare", bare)
 
+		assert.Contains(t, w.run(exitUsage, "drain", "--session", "mistyped"), "has no session")
+		newSender(t, config).Endpoint("other/topic").Send(t.Context(), parked, func(err error) { sent <- err })
+		require.ErrorIs(t, <-sent, mqtt.ErrNoSubscribers)
+
 		// What the directory does not take stays in the session.
-		args := []string{"--session", "dead-letters", "--filter", "dead/#", "--idle", "1s"}
+		args := []string{"--session", "dead-letters", "--idle", "1s"}
 		out, err := w.process("drain", append(args, "--max-bytes", "20000")...).CombinedOutput()
 		require.EqualError(t, err, "exit status 1", "%s", out)
 		assert.Contains(t, string(out), "directory is full")
@@ -202,7 +206,7 @@ func TestASlowDiskIsNotAnEmptySession(t *testing.T) {
 	config := startMosquitto(t, "", "dead-letters")
 	require.NoError(t, mqtt.CreateSession(t.Context(), config, sensors))
 	publish(t, config, "sensors/7", 2)
-	session := dlq.Session{Broker: config, Filters: sensors.Filters, Idle: 500 * time.Millisecond}
+	session := dlq.Session{Broker: config, Idle: 500 * time.Millisecond}
 	moved, err := dlq.Drain(t.Context(), session, slowEndpoint{directory.New(t.TempDir())})
 	require.NoError(t, err)
 	assert.EqualValues(t, 2, moved)

@@ -119,7 +119,7 @@ func (q *sendQueue) transmit() {
 			continue
 		}
 		// Only the later messages can show whether a suspect is at fault, so they do not wait for one.
-		if s.Promise.Series().Broken() && len(q.suspects) == 0 {
+		if s.Promise.Series().Broken() && !q.suspects.concern(s) {
 			q.finish(s, broker.ErrUnsent)
 			continue
 		}

@@ -50,6 +50,16 @@ func (s suspects) singledOut(send *PendingSend, c cause) bool {
 	return known != nil && known.cause == c && known.singledOut
 }
 
+// concern reports whether the fate of send could single out a suspect.
+func (s suspects) concern(send *PendingSend) bool {
+	for key, known := range s {
+		if known.route == send.Route || key.topic == send.Topic {
+			return true
+		}
+	}
+	return false
+}
+
 // refused notes a refusal of send, and reports whether it is send's own fault.
 func (s suspects) refused(send *PendingSend, c cause) (guilty bool) {
 	key := send.fingerprint()
