@@ -3,7 +3,6 @@
 package conformance_test
 
 import (
-	"maps"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,19 +18,17 @@ var (
 	levels    = map[mqtt.QoS]string{mqtt.AtLeastOnce: "1", mqtt.ExactlyOnce: "2"}
 )
 
-// checkRules runs the conformance suite in both versions of the protocol, at each QoS. The
-// rules in exempt are skipped, each with its reason.
-func checkRules(t *testing.T, url string, exempt map[string]string, qualities ...mqtt.QoS) {
+// checkRules runs the conformance suite in both versions of the protocol, at each QoS.
+func checkRules(t *testing.T, url string, unordered bool, qualities ...mqtt.QoS) {
 	for protocol, version := range protocols {
 		for _, qos := range qualities {
 			t.Run(protocol+" at QoS "+levels[qos], func(t *testing.T) {
 				brokertest.Run(t, brokertest.Log, func(t *testing.T) brokertest.Broker {
 					m := newMQTT(t, url, version, qos)
 					b := m.describe(m.newTopic)
-					b.Exempt = map[string]string{}
-					maps.Copy(b.Exempt, exempt)
+					b.Unordered = unordered
 					if version == mqtt.V311 {
-						b.Exempt["a moved message keeps its key"] = "MQTT 3.1.1 has no place for a key"
+						b.Exempt = map[string]string{"a moved message keeps its key": "MQTT 3.1.1 has no place for a key"}
 					}
 					return b
 				})

@@ -39,6 +39,9 @@ type Broker struct {
 	// KeepsLaterAcks is set for a [Log] that does not deliver a finished message again when an
 	// earlier one was left unfinished. A [Queue] must never do so.
 	KeepsLaterAcks bool
+	// Unordered is set if the broker itself may let one message of a topic overtake another. The
+	// rules then check only which messages come.
+	Unordered bool
 	// Exempt has the rules that cannot apply to this adapter, each with the reason. On a broker
 	// without keys that is "a moved message keeps its key".
 	Exempt map[string]string

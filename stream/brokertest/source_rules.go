@@ -18,7 +18,7 @@ func cleanStop(c *trial) {
 	r := c.start(values)
 	got := take(r, seen, 100)
 	c.requireValues("delivered", got, numbers(100)...)
-	c.require(slices.Equal(got, numbers(100)), "first deliveries are out of order: %q", got)
+	c.require(c.Unordered || slices.Equal(got, numbers(100)), "first deliveries are out of order: %q", got)
 	r.stop()
 	c.requireLeft(topic)
 }

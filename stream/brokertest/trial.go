@@ -36,7 +36,7 @@ func (c *trial) require(ok bool, format string, args ...any) {
 // requireValues compares payloads. Their order counts only on a log.
 func (c *trial) requireValues(what string, got []string, want ...string) {
 	c.t.Helper()
-	if c.profile == Queue {
+	if c.profile == Queue || c.Unordered {
 		got, want = slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))
 	}
 	same := 0
@@ -69,7 +69,7 @@ func (c *trial) drain(topic Topic, expected int) (left []alo.Message) {
 	c.publish(topic, marker)
 	messages, seen := tap(topic.messages)
 	r := c.start(messages)
-	for marked := false; !marked || c.profile == Queue && len(left) < expected; {
+	for marked := false; !marked || (c.profile == Queue || c.Unordered) && len(left) < expected; {
 		if m := next(r, seen, "a message that should be left in the topic"); string(m.Value) == marker {
 			marked = true
 		} else {

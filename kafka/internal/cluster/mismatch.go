@@ -5,9 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -53,7 +51,7 @@ func diagnose(ctx context.Context, client *kgo.Client, address string, encrypted
 	ours, _ := client.OptValue(kgo.SASL).([]sasl.Mechanism)
 	if len(ours) == 0 {
 		// The broker may have come up only now. One that wants a login hangs up again.
-		if failure = client.Ping(ctx); !errors.Is(failure, io.EOF) && !fault.Has[*os.SyscallError](failure) {
+		if failure = client.Ping(ctx); failure == nil || ctx.Err() != nil {
 			return failure
 		}
 	}
