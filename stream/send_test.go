@@ -1,8 +1,10 @@
 package stream_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -76,6 +78,20 @@ func TestSend(t *testing.T) {
 		sender.FailCheck(errOther)
 		assert.ErrorIs(t, stream.Send(source.Stream(), sender, same).Run(t.Context()), errOther)
 		assert.Zero(t, source.Elements()[0].Deliveries)
+	})
+}
+
+func TestAStopStartsNoConfirmedSendThatHasWaitedHalfItsGrace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source, began := streamtest.NewOpenSource(numbers(200)...), time.Now()
+		sender := streamtest.NewSender[int]("out")
+		sender.Delay(time.Millisecond)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		sent := stream.Send(stream.ConcurrentByKey(source.Stream(), 2, func(n int) int { return n }), sender, func(n int) (int, error) { return n, nil })
+		err := sent.Consume(func(context.Context, int) error { time.Sleep(time.Second); return nil }).Run(ctx, quiet)
+		require.ErrorContains(t, err, "did not start within half")
+		assert.Less(t, time.Since(began), 13*time.Second)
 	})
 }
 

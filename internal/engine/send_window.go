@@ -40,6 +40,7 @@ type sendData[T, M, R any] struct {
 	result  R
 	err     error
 	counted bool // among the window's failed ones
+	queued  bool // its answer began to wait for a worker while there was still time to start
 	round   int  // of the recovery, when it was last sent
 }
 
@@ -162,6 +163,7 @@ func (p *pendingSend[T, M, R]) resolve(serial uint32, result R, err error) {
 		p.counted = true
 		w.failed.Add(1)
 	}
+	p.queued = w.out.pool != nil && w.op.step.sub.all.queueing.Err() == nil
 	if p.stage.Swap(answered) == awaited {
 		w.out.start(w.op.step.sub, w.start)
 	}
@@ -203,6 +205,12 @@ func (w *sendWindow[T, M, R]) leave(n int64) {
 
 func (w *sendWindow[T, M, R]) deliver(p *pendingSend[T, M, R]) {
 	if (p.err != nil || w.recovery.rounds > 0) && !w.recover(p) {
+		return
+	}
+	if p.queued && w.op.step.sub.all.queueing.Err() != nil {
+		// Otherwise a stop would go on starting steps until the very end of its grace.
+		p.el.lane.noteLate(Facts{Effects: true})
+		w.out.Abandon(p.el)
 		return
 	}
 	Forward(w.out, w.op.next, p.result, p.el)
