@@ -54,9 +54,7 @@ func newDispatcher(from store, r Replay) (_ *dispatcher, err error) {
 		d.cluster = t.cluster
 	}
 	if r.MQTT.URL != "" {
-		config := r.MQTT
-		config.AssumeSubscribers = true // A replay leaves its letters where they are, so it can be repeated.
-		d.mqtt, err = mqtt.NewSender(config)
+		d.mqtt, err = mqtt.NewSender(r.MQTT)
 	}
 	return d, err
 }

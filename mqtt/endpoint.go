@@ -22,7 +22,7 @@ func (s *Sender) Endpoint(topic string) delegate.Endpoint {
 	invalid := checkFixedTopic("Endpoint", topic)
 	if invalid == nil && !s.mayMove {
 		invalid = configError("a move to topic %q could be lost unseen, since MQTT 3.1.1 confirms a message that nobody gets; "+
-			"move to a directory (package dlq/directory), or set Config.AssumeSubscribers if the topic always has a subscriber", topic)
+			"move to a directory (package dlq/directory), or set Config.AssumeSubscribers (ALOE_MQTT_ASSUME_SUBSCRIBERS for the tool) if the topic always has a subscriber", topic)
 	}
 	return endpoint{sender: s, topic: topic, route: s.session.Route(topic), invalid: invalid}
 }

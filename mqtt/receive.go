@@ -138,7 +138,8 @@ func (r *receiver) connect(ctx context.Context) (*inbox, error) {
 	conn.Start(in.handle)
 	if r.subscription.ResumeOnly && !conn.SessionPresent() {
 		_ = in.close()
-		return nil, configError("the broker has no session for the client ID %q, or has lost it", r.server.ClientID)
+		return nil, configError("the broker has no session for the client ID %q, or has lost it; "+
+			"this attempt has left an empty one, so the next will not fail", r.server.ClientID)
 	}
 	if subscribed {
 		return in, nil

@@ -113,7 +113,7 @@ func readLetters(cmd *cobra.Command, name string) (*dlq.File, error) {
 }
 
 var remedies = map[dlq.Cause]string{
-	dlq.UnknownSource: "no source is known; send them with --unknown-source --to TOPIC",
+	dlq.UnknownSource: "no source is known; send them with --unknown-source --to TOPIC, or --to-mqtt TOPIC",
 	dlq.MissingTopic:  "the topic does not exist; create it, or use --source with --to",
 	dlq.NeedsMQTT:     "they came from MQTT; add --mqtt-url",
 	dlq.NeedsKafka:    "they came from Kafka; add --brokers",
