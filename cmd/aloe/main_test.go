@@ -55,7 +55,7 @@ func TestFromSummaryToReplay(t *testing.T) {
     failed in: pricing
 Would skip 1 dead letter
   1 from (unknown), the first at 0:2
-    no source is known; send them with --unknown-source --to TOPIC
+    no source is known; send them with --unknown-source --to TOPIC, or --to-mqtt TOPIC
 Nothing was sent. Add --yes to send them.
 `, w.run(0, "replay"))
 	assert.Empty(t, w.records("orders"))
