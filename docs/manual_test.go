@@ -44,6 +44,7 @@ var (
 	alert        func(context.Context, delegate.Failure)
 	audit        func(context.Context, *alo.Message, error) error
 	insertAll    func(context.Context, []*kafka.Record) error
+	priceAll     func(context.Context, []*kafka.Record) ([]Order, error)
 	insert       func(context.Context, *kafka.Record) error
 	price        func(context.Context, kafka.Decoded[Order]) (Order, error)
 )
@@ -145,6 +146,12 @@ func Example_consumeBatches() {
 		OnError(delegate.Production(dlq)).
 		Run(ctx)
 	fmt.Println(err)
+}
+
+func Example_mapBatches() {
+	priced := stream.MapBatches(orders, 100, 50*time.Millisecond, priceAll)
+	sent := kafka.Send(priced, sender, kafka.Encode("orders.priced", codec.ToJSON[Order], nil))
+	_ = sent
 }
 
 func Example_maxBytes() {

@@ -30,8 +30,8 @@ func Batch[T any](s Stream[T], size int, wait time.Duration, opts ...StepOption)
 	})
 }
 
-// MaxBytes bounds the batches of [Batch] or [ConsumeBatches] by bytes as well as by count. size
-// gives the bytes of one value, and is a step. A batch is passed on before it would exceed limit,
+// MaxBytes bounds the batches of [Batch], [ConsumeBatches] or [MapBatches] by bytes as well as by count.
+// size gives the bytes of one value, and is a step. A batch is passed on before it would exceed limit,
 // so a value that is larger than limit gets a batch of its own.
 func MaxBytes[T any](limit int, size func(T) int) StepOption {
 	return func(c *engine.StepConfig) { c.Bytes = &engine.ByteLimit{Max: limit, Size: size} }

@@ -166,3 +166,44 @@ func TestConsumeBatches(t *testing.T) {
 		streamtest.AssertUnacked(t, source)
 	})
 }
+
+func TestMapBatches(t *testing.T) {
+	tenfold := func(batch []int) (results []int) {
+		for _, v := range batch {
+			results = append(results, 10*v)
+		}
+		return results
+	}
+	bubble(t, "passes on the results of the halves that succeed", func(t *testing.T) {
+		source, dlq, calls := streamtest.NewSource(numbers(4)...), streamtest.NewEndpoint("dlq"), new(journal[[]int])
+		got, err := stream.MapBatches(source.Stream(), 4, time.Hour, func(ctx context.Context, batch []int) ([]int, error) {
+			return tenfold(batch), poisoned(calls, 1)(ctx, batch)
+		}).OnError(delegate.MoveTo(dlq)).Collect(t.Context(), quiet)
+		require.NoError(t, err)
+		assert.Equal(t, [][]int{{0, 1, 2, 3}, {0, 1}, {0}, {1}, {2, 3}}, calls.all())
+		assert.Equal(t, []int{0, 20, 30}, got)
+		assert.Equal(t, []string{"1"}, payloads(dlq))
+	})
+	bubble(t, "keeps each result with its member through retries of the blamed", func(t *testing.T) {
+		calls := 0
+		got, err := stream.MapBatches(finite(4, 1).Stream(), 4, time.Hour, func(_ context.Context, batch []int) ([]int, error) {
+			switch calls++; calls {
+			case 1:
+				return []int{0, -1, 20, -1}, stream.MemberErrors{nil, errBoom, nil, errBoom}
+			case 2:
+				return nil, stream.MemberErrors{errBoom, errBoom}
+			}
+			return tenfold(batch), nil
+		}).OnError(delegate.Retry(2)).Collect(t.Context(), quiet)
+		require.NoError(t, err)
+		assert.Equal(t, []int{0, 10, 20, 30}, got)
+	})
+	for name, err := range map[string]error{"success": nil, "member errors": stream.MemberErrors{nil, errBoom}} {
+		bubble(t, "too few results ack nothing, with "+name, func(t *testing.T) {
+			source := streamtest.NewSource(0, 1)
+			s := stream.MapBatches(source.Stream(), 2, time.Hour, func(context.Context, []int) ([]int, error) { return []int{0}, err })
+			assert.ErrorContains(t, s.OnError(delegate.Skip()).Run(t.Context()), "1 results for a batch of 2")
+			streamtest.AssertUnacked(t, source)
+		})
+	}
+}

@@ -24,3 +24,14 @@ func ConsumeBatches[T any](s Stream[T], size int, wait time.Duration, f func(con
 		return func(seq *engine.Sequence, batch engine.Members[T]) { engine.ConsumeBatch(c, seq, batch, next) }
 	})
 }
+
+// MapBatches is [ConsumeBatches] for a bulk call whose results go on. f returns one result for
+// each member, in the order given, and each is passed on in place of its member. Beside
+// [MemberErrors], the results of the members that failed are ignored.
+func MapBatches[T, U any](s Stream[T], size int, wait time.Duration, f func(context.Context, []T) ([]U, error), opts ...StepOption) Stream[U] {
+	s, config := newBatchStep(s, "MapBatches", f, opts)
+	return batching(s.with(engine.Facts{Effects: !config.Pure}), config, size, wait, func(e engine.Env, next engine.Sink[U]) func(*engine.Sequence, engine.Members[T]) {
+		c := engine.NewCall(config, e, f)
+		return func(seq *engine.Sequence, batch engine.Members[T]) { engine.MapBatch(c, seq, batch, next) }
+	})
+}

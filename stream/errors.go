@@ -44,6 +44,6 @@ type StepError = streamerr.StepError
 //	Stack []byte // the stack of the goroutine that panicked
 type PanicError = streamerr.PanicError
 
-// MemberErrors is a slice of errors that a handler of [ConsumeBatches] returns to blame some
-// members of its batch: one entry for each member, in the order given, and nil for those that succeeded.
+// MemberErrors is a slice of errors that a handler of [ConsumeBatches] or [MapBatches] returns to
+// blame some members of its batch: one entry for each member, in the order given, and nil for those that succeeded.
 type MemberErrors = streamerr.MemberErrors

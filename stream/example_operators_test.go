@@ -115,6 +115,21 @@ func ExampleConsumeBatches() {
 	// inserted [4]
 }
 
+func ExampleMapBatches() {
+	stock := map[string]int{"tea": 12, "cake": 3}
+	lookUp := func(_ context.Context, items []string) (counts []int, _ error) {
+		fmt.Println("one query for", items)
+		for _, item := range items {
+			counts = append(counts, stock[item])
+		}
+		return counts, nil
+	}
+	fmt.Println(stream.MapBatches(exampleOf("tea", "jam", "cake"), 100, time.Minute, lookUp).Collect(context.Background()))
+	// Output:
+	// one query for [tea jam cake]
+	// [12 0 3] <nil>
+}
+
 func ExampleDeduplicate() {
 	prices := stream.Deduplicate(exampleAlos("tea=2", "coffee=3", "tea=4"), stream.Deduplication[string, string]{
 		Key:    func(price string) string { return strings.Split(price, "=")[0] },

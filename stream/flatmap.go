@@ -46,6 +46,7 @@ func FlatMapSeq[T, U any](s Stream[T], f func(context.Context, T) iter.Seq2[U, e
 	return derive(s, func(e engine.Env, next engine.Sink[U]) error {
 		families := new(engine.Families)
 		iterate := engine.NewCall(config, e, func(ctx context.Context, t task) (complete bool, _ error) {
+			t.family.Restart()
 			for u, err := range f(ctx, t.value) {
 				if err != nil {
 					return false, err

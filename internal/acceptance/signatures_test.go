@@ -45,6 +45,7 @@ func _(c ctx, s stream.Stream[in], seq iter.Seq[in], elements []alo.Alo[in], siz
 	is[stream.Stream[out]](stream.Map[in, out](s, one))
 	is[stream.Stream[out]](stream.FlatMap[in, out](s, many))
 	is[stream.Stream[[]in]](stream.Batch[in](s, size, wait))
+	is[stream.Stream[out]](stream.MapBatches[in, out](s, size, wait, func(ctx, []in) ([]out, error) { return nil, nil }))
 	is[error](s.Run(c))
 	is[[]stream.Stream[in]]([]stream.Stream[in]{
 		stream.FromSeq[in](seq),

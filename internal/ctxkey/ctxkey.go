@@ -9,3 +9,9 @@ type Propagator struct{}
 
 // Lane is the key of an element's lane.Lane.
 type Lane struct{}
+
+// Lineage asks for the element's alo.Lineage.
+type Lineage struct{}
+
+// Members asks for the contexts of a batch's members, a []context.Context.
+type Members struct{}

@@ -42,6 +42,10 @@ func (c *elementContext) Value(key any) any {
 			return m
 		}
 		return nil
+	case ctxkey.Lineage:
+		return el.lineage()
+	case ctxkey.Members:
+		return el.memberContexts()
 	case ctxkey.Propagator:
 		if !el.valued { // every send asks, so spare it the walk
 			return el.lane.sub.run.propagator

@@ -86,14 +86,22 @@ type Family struct {
 
 	mu      sync.Mutex
 	pending int
+	index   int // of the next child
 	worst   alo.Outcome
 	err     error
+}
+
+// child is the layer of one of a family's children.
+type child struct {
+	*Family
+	element Element
+	index   int
 }
 
 // Families makes the families and the children of one operator.
 type Families struct {
 	families syncx.Slab[Family]
-	children syncx.Slab[Element]
+	children syncx.Slab[child]
 }
 
 // Begin starts a family, which stays open until [Family.End].
@@ -105,10 +113,20 @@ func (fs *Families) Begin(seq *Sequence, parent *Element) *Family {
 
 // Child returns one more child.
 func (f *Family) Child() *Element {
+	c := f.families.children.Next()
 	f.mu.Lock()
+	c.Family, c.index = f, f.index
 	f.pending++
+	f.index++
 	f.mu.Unlock()
-	return f.families.children.Next().over(f.parent[0], f)
+	return c.element.over(f.parent[0], c)
+}
+
+// Restart numbers the next children from 0 again, as they repeat the earlier ones.
+func (f *Family) Restart() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.index = 0
 }
 
 // End says that there are no more children. A parent that has had none is acked.

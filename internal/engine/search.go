@@ -14,7 +14,34 @@ import (
 // ConsumeBatch calls a step with a batch, and finds the members at fault if it fails. It passes
 // the members that were handled on to next, in order, up to the first that was left unfinished.
 func ConsumeBatch[T any](c *Call[[]T, struct{}], seq *Sequence, batch Members[T], next Sink[T]) {
-	s := &poisonSearch[T]{call: c, seq: seq, batch: batch, handled: make([]bool, len(batch.Elements))}
+	search(c.step, seq, batch, batch.Values, next, func(ctx context.Context, _ []int, values []T) error {
+		_, err := c.try(ctx, values)
+		return err
+	})
+}
+
+// MapBatch is [ConsumeBatch] for a step that returns a result for each member, which is passed on
+// in place of the member's value.
+func MapBatch[T, U any](c *Call[[]T, []U], seq *Sequence, batch Members[T], next Sink[U]) {
+	results := make([]U, len(batch.Values))
+	search(c.step, seq, batch, results, next, func(ctx context.Context, members []int, values []T) error {
+		got, err := c.try(ctx, values)
+		if errs, _ := errors.AsType[streamerr.MemberErrors](err); err != nil && !slices.Contains(errs, nil) {
+			return err // no member has succeeded
+		}
+		if len(got) != len(members) {
+			return ConfigError("the function returned %d results for a batch of %d; return one for each member, in order", len(got), len(members))
+		}
+		for i, m := range members {
+			results[m] = got[i]
+		}
+		return err
+	})
+}
+
+// search has try handle the batch, and then passes on each handled member with its entry in results.
+func search[T, U any](of *step, seq *Sequence, batch Members[T], results []U, next Sink[U], try tryMembers[T]) {
+	s := &poisonSearch[T]{step: of, try: try, seq: seq, batch: batch, handled: make([]bool, len(batch.Elements))}
 	all := make([]int, len(batch.Elements))
 	for i := range all {
 		all[i] = i
@@ -23,19 +50,23 @@ func ConsumeBatch[T any](c *Call[[]T, struct{}], seq *Sequence, batch Members[T]
 
 	// The results have a sequence of their own, because a member that halts seq must not stop
 	// the members before it.
-	out := LocalOf(seq, c, func(_ *Call[[]T, struct{}], seq *Sequence) *Sequence { return seq.Child() })
+	out := LocalOf(seq, of, func(_ *step, seq *Sequence) *Sequence { return seq.Child() })
 	for i, el := range batch.Elements {
 		if s.handled[i] {
-			Forward(out, next, batch.Values[i], el)
+			Forward(out, next, results[i], el)
 		} else {
 			out.HaltIfUnfinished(el)
 		}
 	}
 }
 
+// tryMembers calls a step once with the values of some members of a batch, whose indexes it is given.
+type tryMembers[T any] func(ctx context.Context, members []int, values []T) error
+
 // poisonSearch is the handling of one batch.
 type poisonSearch[T any] struct {
-	call           *Call[[]T, struct{}]
+	step           *step
+	try            tryMembers[T]
 	seq            *Sequence
 	batch          Members[T]
 	handled        []bool
@@ -46,7 +77,7 @@ type poisonSearch[T any] struct {
 // solve handles the given members, or deals with them as the policies say. The halves of a
 // batch start from its failures, and their first is not charged again.
 func (s *poisonSearch[T]) solve(members []int, failures int) {
-	w := &waiter{step: s.call.step, seq: s.seq, since: s.since}
+	w := &waiter{step: s.step, seq: s.seq, since: s.since}
 	p := &part[T]{poisonSearch: s, members: members}
 	p.retrier = retrier{step: w.step, seq: s.seq, wait: w, batch: p, failures: failures, alreadyCharged: failures > 0}
 	p.retrier.failure.Step = w.step.Name
@@ -111,7 +142,7 @@ func (p *part[T]) keep(wanted func(member int, err error) bool) bool {
 	}
 	p.retrier.setElement(Join(elements), nil)
 	p.retrier.failure.Divisible = len(members) > 1
-	if p.call.calls != nil {
+	if p.step.calls != nil {
 		p.seq.call.el.Store(p.retrier.el)
 	}
 	return true
@@ -135,7 +166,7 @@ func (p *part[T]) dropStopped() bool {
 }
 
 func (p *part[T]) attempt(ctx context.Context) error {
-	_, err := p.call.try(ctx, p.values())
+	err := p.try(ctx, p.members, p.values())
 	p.errs = nil
 	if errs, ok := errors.AsType[streamerr.MemberErrors](err); ok {
 		p.errs = append([]error{}, errs...)
@@ -198,7 +229,7 @@ func (s *poisonSearch[T]) retrierOf(member int) *retrier {
 		if s.memberRetriers == nil {
 			s.memberRetriers = map[int]*retrier{}
 		}
-		s.memberRetriers[member] = s.call.newRetrier(s.seq, s.batch.Elements[member], s.batch.Values[member], nil)
+		s.memberRetriers[member] = s.step.newRetrier(s.seq, s.batch.Elements[member], s.batch.Values[member], nil)
 	}
 	return s.memberRetriers[member]
 }

@@ -127,6 +127,14 @@ var operators = []*operator{
 	{name: "ConsumeBatches", step: fullStep, sized: true, weight: 2, buffers: true, build: func(s items, u *use) items {
 		return stream.ConsumeBatches(s, u.n, u.wait, u.doAll)
 	}},
+	{name: "MapBatches", step: fullStep, sized: true, buffers: true, build: func(s items, u *use) items {
+		return stream.MapBatches(s, u.n, u.wait, func(ctx context.Context, batch []item) ([]item, error) { return batch, u.doAll(ctx, batch) })
+	}},
+	{name: "MapBatchesByMember", step: fullStep, sized: true, buffers: true, retriesLate: true, build: func(s items, u *use) items {
+		return stream.MapBatches(s, u.n, u.wait, func(ctx context.Context, batch []item) ([]item, error) {
+			return batch, stream.MemberErrors(u.call(ctx, batch, false))
+		})
+	}},
 	{name: "ConsumeBatchesByMember", step: fullStep, sized: true, weight: 2, buffers: true, retriesLate: true, build: func(s items, u *use) items {
 		return stream.ConsumeBatches(s, u.n, u.wait, func(ctx context.Context, batch []item) error {
 			if errs := u.call(ctx, batch, false); errors.Join(errs...) != nil {
