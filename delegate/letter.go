@@ -18,14 +18,6 @@ const (
 	shrunkErrorMessage = 64
 )
 
-// origins pairs each origin header with the source header that it is copied from.
-var origins = [...][2]string{
-	{HeaderOriginSystem, HeaderSourceSystem},
-	{HeaderOriginTopic, HeaderSourceTopic},
-	{HeaderOriginPartition, HeaderSourcePartition},
-	{HeaderOriginOffset, HeaderSourceOffset},
-}
-
 // Letter returns the message that a move to the given topic sends for f, whose Source must be
 // set: the source message with the failure headers after its own, in place of those of any earlier
 // move. A positive delay stamps a due time.
@@ -67,10 +59,7 @@ func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 		w.time(HeaderDueAt, time.Now().Add(delay))
 	}
 	earlier = earlier.at(m.Topic)
-	from := 1
-	if _, ok := earlier.get(HeaderOriginTopic); ok {
-		from = 0
-	}
+	from := earlier.firstHop()
 	for _, pair := range origins {
 		if value, ok := earlier.get(pair[from]); ok {
 			w.headers = append(w.headers, alo.Header{Key: pair[0], Value: value})
@@ -82,16 +71,16 @@ func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 
 // expendable lists the headers that Shrink removes, in the order in which they go.
 var expendable = [...][]string{
-	{HeaderErrorMessage, HeaderFailureReason, HeaderSourceTimestamp, HeaderSourceGroup},
+	{HeaderErrorMessage, HeaderFailureReason, HeaderSourceGroup},
 	{
-		HeaderSourceSystem, HeaderSourceTopic, HeaderSourcePartition, HeaderSourceOffset,
-		HeaderOriginSystem, HeaderOriginTopic, HeaderOriginPartition, HeaderOriginOffset,
+		HeaderSourceSystem, HeaderSourceTopic, HeaderSourcePartition, HeaderSourceOffset, HeaderSourceTimestamp,
+		HeaderOriginSystem, HeaderOriginTopic, HeaderOriginPartition, HeaderOriginOffset, HeaderOriginTimestamp,
 	},
 }
 
 // Shrink returns a letter with fewer diagnostics, or false if it has none left to lose.
-// First the error message is cut, then it goes with the reason, the time and the group, and
-// last the positions go. The payload, the application's headers, the destination, the count of
+// First the error message is cut, then it goes with the reason and the group, and last the
+// positions go with their times. The payload, the application's headers, the destination, the count of
 // attempts and the due time always stay.
 func Shrink(letter alo.Message) (alo.Message, bool) {
 	b := findBlock(letter.Headers)

@@ -33,6 +33,7 @@ const (
 	HeaderOriginTopic     = "x-origin-topic"
 	HeaderOriginPartition = "x-origin-partition"
 	HeaderOriginOffset    = "x-origin-offset"
+	HeaderOriginTimestamp = "x-origin-timestamp"
 )
 
 // TimeLayout is the layout of the times in headers.
@@ -44,7 +45,7 @@ func IsFailureHeader(key string) bool {
 	switch key {
 	case HeaderMovedTo, HeaderFailedAttempts, HeaderSourceSystem, HeaderSourceTopic, HeaderSourcePartition, HeaderSourceOffset,
 		HeaderSourceTimestamp, HeaderSourceGroup, HeaderFailureReason, HeaderErrorMessage, HeaderDueAt,
-		HeaderOriginSystem, HeaderOriginTopic, HeaderOriginPartition, HeaderOriginOffset:
+		HeaderOriginSystem, HeaderOriginTopic, HeaderOriginPartition, HeaderOriginOffset, HeaderOriginTimestamp:
 		return true
 	}
 	return false

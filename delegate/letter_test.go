@@ -74,7 +74,7 @@ func TestRepeatedMovesKeepTheFirstOriginAndTheLastError(t *testing.T) {
 	for i := range 200 {
 		m.Position = alo.Position{System: "kafka", Topic: "retry", Offset: int64(i)}
 		m = letter(m, fmt.Errorf("error %d", i))
-		require.Len(t, m.Headers, 14)
+		require.Len(t, m.Headers, 15)
 	}
 	for key, want := range map[string]string{
 		"x-origin-system": "mqtt", "x-origin-topic": "sensors/1", "x-origin-offset": "",

@@ -5,11 +5,13 @@ import (
 	"strconv"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/dlq/letter"
 	"github.com/aloestream/aloe/kafka"
 )
 
-// The headers that a replay adds, in this order. They stay on the message if it fails again.
+// The headers that a replay adds after [delegate.HeaderReplayedFrom], in this order. They stay on
+// the message if it fails again.
 const (
 	HeaderReplayedTo  = letter.HeaderReplayedTo
 	HeaderReplayCount = letter.HeaderReplayCount
@@ -41,5 +43,22 @@ func Parse(r *kafka.Record) Letter {
 func replayHeaders(l *Letter, topic string) []alo.Header {
 	count := alo.Header{Key: HeaderReplayCount, Value: strconv.AppendInt(nil, int64(l.Replays)+1, 10)}
 	all := alo.Message{Headers: l.Headers}.WithHeaders(count).Headers
-	return slices.Insert(all, len(all)-1, alo.Header{Key: HeaderReplayedTo, Value: []byte(topic)})
+	all = slices.Insert(all, len(all)-1, alo.Header{Key: HeaderReplayedTo, Value: []byte(topic)})
+	if from := originOf(l); from.Topic != "" && from.Partition >= 0 && from.Offset >= 0 {
+		all = slices.Insert(all, len(all)-2, alo.Header{Key: delegate.HeaderReplayedFrom, Value: []byte(from.String())})
+	}
+	return all
+}
+
+// originOf returns where l was first read, which is not its Source if it has been replayed before.
+func originOf(l *Letter) delegate.Origin {
+	// Aloe's headers count in the topic that they name, of which the queue may be a copy.
+	m := alo.Message{Headers: l.FailureHeaders}
+	movedTo, _ := m.Header(delegate.HeaderMovedTo)
+	m.Topic = string(movedTo)
+	if _, ok := delegate.PriorHeader(m, delegate.HeaderSourceTopic); ok && l.Dialect == "aloe" {
+		m.Offset = -1
+		return delegate.OriginOf(m)
+	}
+	return delegate.Origin{Position: l.Source}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -89,6 +90,12 @@ func TestDialects(t *testing.T) {
 				l.Dialect, s.System, s.Topic, s.Partition, s.Offset, l.Group, l.Reason, l.Error, l.Attempts))
 			sent, _ := toRecord(outgoing{letter: l, topic: "to", partition: -1})
 			want := record("v", "a", "1", "_watermill_message_uuid", "u", "a", "2", HeaderReplayedTo, "to", HeaderReplayCount, "1")
+			if s.Partition >= 0 && s.Offset >= 0 {
+				from := sent.Headers[3]
+				assert.Equal(t, delegate.HeaderReplayedFrom, from.Key)
+				assert.Contains(t, string(from.Value), fmt.Sprintf("%s/%d:%d", s.Topic, s.Partition, s.Offset))
+				want.Headers = slices.Insert(want.Headers, 3, from)
+			}
 			assert.Equal(t, want.Headers, sent.Headers)
 		})
 	}
@@ -119,7 +126,7 @@ func TestAHugeReplayCountStaysCapped(t *testing.T) {
 
 func TestHeadersPlateauOverMovesAndReplays(t *testing.T) {
 	own := []string{"mine", "1", "x-source-system", "SAP", "x-moved-to", "attic", "x-origin-topic", "shop", "x-error-message", "none",
-		"x-replayed-to", "tape", "x-due-at", "2027-02-01"}
+		"x-replayed-from", "disc", "x-replayed-to", "tape", "x-due-at", "2027-02-01"}
 	r := record("v", own...)
 	for i := range 200 {
 		m := alo.Message{Position: alo.Position{Topic: "orders", Partition: 2, Offset: int64(i)}}
@@ -138,7 +145,7 @@ func TestHeadersPlateauOverMovesAndReplays(t *testing.T) {
 		require.Equal(t, fmt.Sprint("try ", i), l.Error)
 		requireRoundTrip(t, l)
 		r, _ = toRecord(outgoing{letter: l, topic: "orders", partition: -1})
-		require.Equal(t, record("v", append(own, HeaderReplayedTo, "orders", HeaderReplayCount, fmt.Sprint(i+1))...).Headers, r.Headers)
+		require.Equal(t, record("v", append(own, delegate.HeaderReplayedFrom, "orders/2:0", HeaderReplayedTo, "orders", HeaderReplayCount, fmt.Sprint(i+1))...).Headers, r.Headers)
 	}
 }
 

@@ -95,7 +95,8 @@ func TestReplayResumesAfterSIGKILL(t *testing.T) {
 		require.True(t, n < 1000 && n/2%2 == 0, "letter %d was not selected", n)
 		require.Equal(t, sources[n%2], r.Topic)
 		require.EqualValues(t, 1, r.Partition)
-		require.Equal(t, `[{"trace" "abc"} {"x-replayed-to" "`+r.Topic+`"} {"x-replay-count" "1"}]`, fmt.Sprintf("%q", r.Headers))
+		from := fmt.Sprintf(`{"x-replayed-from" "%s/1:%d@2026-03-01T14:30:00.0000000Z"}`, r.Topic, n)
+		require.Equal(t, `[{"trace" "abc"} `+from+` {"x-replayed-to" "`+r.Topic+`"} {"x-replay-count" "1"}]`, fmt.Sprintf("%q", r.Headers))
 	}
 	assert.Len(t, seen, 500)
 	assert.LessOrEqual(t, len(all), 502, "only the batch on its way is sent twice")

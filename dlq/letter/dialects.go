@@ -58,7 +58,7 @@ var aloe = &dialect{
 	reason:   []string{delegate.HeaderFailureReason},
 	message:  []string{delegate.HeaderErrorMessage},
 	attempts: []string{delegate.HeaderFailedAttempts},
-	others:   []string{delegate.HeaderSourceTimestamp, delegate.HeaderDueAt},
+	others:   []string{delegate.HeaderSourceTimestamp, delegate.HeaderOriginTimestamp, delegate.HeaderDueAt},
 }
 
 var dialects = []*dialect{

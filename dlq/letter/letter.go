@@ -13,13 +13,15 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
 )
 
-// The headers that a replay adds, in this order. They stay on the message if it fails again.
+// The headers that a replay adds after [delegate.HeaderReplayedFrom], in this order. They stay on
+// the message if it fails again.
 const (
 	// HeaderReplayedTo names the topic that the message was replayed to. If the message is
 	// relayed from there and fails elsewhere, its count of replays starts from zero.
-	HeaderReplayedTo = "x-replayed-to"
+	HeaderReplayedTo = delegate.HeaderReplayedTo
 	// HeaderReplayCount says, in decimal, how often a message has been replayed.
 	HeaderReplayCount = "x-replay-count"
 )
@@ -129,11 +131,17 @@ func (l *Letter) split(all []alo.Header, owners []*dialect, latest *dialect) {
 	}
 }
 
-// isReplayHeader reports whether a replay wrote the header at index i. An x-replayed-to that
-// the count does not follow is the application's.
+// isReplayHeader reports whether a replay wrote the header at index i. One that the rest of a
+// replay's headers do not follow is the application's.
 func isReplayHeader(all []alo.Header, i int) bool {
-	return all[i].Key == HeaderReplayCount ||
-		all[i].Key == HeaderReplayedTo && i+1 < len(all) && all[i+1].Key == HeaderReplayCount
+	followedBy := func(key string) bool { return i+1 < len(all) && all[i+1].Key == key && isReplayHeader(all, i+1) }
+	switch all[i].Key {
+	case delegate.HeaderReplayedFrom:
+		return followedBy(HeaderReplayedTo)
+	case HeaderReplayedTo:
+		return followedBy(HeaderReplayCount)
+	}
+	return all[i].Key == HeaderReplayCount
 }
 
 // countReplays returns the count of replays, unless they went to a topic other than the source.
