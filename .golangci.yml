@@ -130,6 +130,11 @@ linters:
           deny:
             - {pkg: github.com/aloestream/aloe, desc: kafkatest checks the library and so shares no code with it}
             - {pkg: testing, desc: programs import kafkatest too}
+        sql-drivers:
+          files: ["!${config-path}/{bench,examples}/**", "!$test"]
+          deny:
+            - {pkg: github.com/jackc/pgx, desc: the program chooses its SQL driver}
+            - {pkg: github.com/lib/pq, desc: the program chooses its SQL driver}
         rxgo:
           files: ["!${config-path}/stream/rx/**", "!${config-path}/{bench,examples}/**", "!$test"]
           deny:

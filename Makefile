@@ -15,8 +15,9 @@ test:
 	go test $(RACE) $(PACKAGES)
 
 # Needs a JDK and Maven, for Kafka, HiveMQ and Artemis; kcat; Mosquitto with its
-# clients, on PATH or listed in ALOE_MOSQUITTO; and RabbitMQ 4, on PATH or in
-# ALOE_RABBITMQ. ALOE_KAFKA_BROKERS selects an existing cluster for the tests
+# clients, on PATH or listed in ALOE_MOSQUITTO; RabbitMQ 4, on PATH or in
+# ALOE_RABBITMQ; and PostgreSQL, on PATH, where Debian puts it or in
+# ALOE_POSTGRES. ALOE_KAFKA_BROKERS selects an existing cluster for the tests
 # that do not start their own.
 integration:
 	go run ./internal/cmd/withkafka -- go test $(RACE) -count=1 -timeout 20m -tags integration $(PACKAGES)
