@@ -43,6 +43,9 @@ func moveIn(policy Policy) (MovePolicy, bool) {
 func (p MovePolicy) mistake(from Subscription, to Destination) string {
 	loops := from.Reads != nil && from.Reads(to)
 	switch {
+	case from.Commits != nil && !from.Commits(to) && !to.AtLeastOnce:
+		return "goes to another broker or cluster than the one that the exactly-once source commits to; " +
+			"if its letters may be repeated, wrap the endpoint in delegate.AtLeastOnce"
 	case p.limited && (to.NoHeaders || from.NoHeaders):
 		return "has a limit, but the count of attempts travels in a header and this protocol has none; " +
 			"limit a Retry instead"

@@ -42,6 +42,25 @@ type Destination struct {
 	NoHeaders bool
 	// Delays is set if a subscriber can wait until a message is due.
 	Delays bool
+	// AtLeastOnce is set by [AtLeastOnce].
+	AtLeastOnce bool
+}
+
+// AtLeastOnce returns the endpoint for use in an exactly-once stream whose transactions it cannot
+// join, because it is on another cluster or broker. Its letters may then be repeated.
+func AtLeastOnce(e Endpoint) Endpoint {
+	if e == nil {
+		return nil // the policy reports it
+	}
+	return atLeastOnce{e}
+}
+
+type atLeastOnce struct{ Endpoint }
+
+func (e atLeastOnce) Destination() Destination {
+	to := e.Endpoint.Destination()
+	to.AtLeastOnce = true
+	return to
 }
 
 // Subscription describes what a stream consumes, so that mistakes can be found at start-up.
@@ -52,6 +71,9 @@ type Subscription struct {
 	// Waits reports whether the subscription waits for due times on a destination that it
 	// reads. Nil means never.
 	Waits func(Destination) bool
+	// Commits is set for an exactly-once subscription. It reports whether what is sent to the
+	// destination commits together with the message that it was sent for.
+	Commits func(Destination) bool
 	// NoHeaders is set if received messages have no headers.
 	NoHeaders bool
 }

@@ -25,13 +25,17 @@ var ErrOutOfRange = group.ErrOutOfRange
 // is then denied is an outage: the stream reports it and keeps trying.
 func Receive(config Config, subscription Subscription) stream.Stream[*Record] {
 	subscription = subscription.clone()
-	return consume(config, func(config Config) (*group.Settings, error) { return newPlan(config, subscription) })
+	var opts []broker.SourceOption
+	if subscription.ExactlyOnce {
+		opts = append(opts, broker.Transactional())
+	}
+	return consume(config, func(config Config) (*group.Settings, error) { return newPlan(config, subscription) }, opts...)
 }
 
 // consume returns the stream of a source whose settings plan makes for each subscription.
-func consume(config Config, plan func(Config) (*group.Settings, error)) stream.Stream[*Record] {
+func consume(config Config, plan func(Config) (*group.Settings, error), opts ...broker.SourceOption) stream.Stream[*Record] {
 	config.Brokers, config.Options = slices.Clone(config.Brokers), slices.Clone(config.Options)
 	return stream.FromSource(func() broker.Source[*Record] {
 		return group.NewSource(func() (*group.Settings, error) { return plan(config) })
-	})
+	}, opts...)
 }

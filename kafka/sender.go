@@ -20,7 +20,8 @@ var (
 	ErrUnconfirmed = broker.ErrUnconfirmed
 )
 
-// Result says where the broker has put a record.
+// Result says where the broker has put a record. In an exactly-once stream the record is written
+// only after its element has finished, so Partition and Offset are -1.
 type Result = struct {
 	Topic     string
 	Partition int32
@@ -61,6 +62,9 @@ func (s *Sender) Close() { s.sender.Close() }
 // SendRecord sends one record and waits until the broker has confirmed it. A refusal is
 // always about this record, and not about others that travelled with it. If ctx ends first,
 // the record may still arrive.
+//
+// Under the context of an element of an exactly-once stream, the record joins that element's transaction
+// instead. It is written only if the step or the delegator succeeds, and the element is committed.
 func (s *Sender) SendRecord(ctx context.Context, r *Record) error { return s.sender.SendRecord(ctx, r) }
 
 // CheckTopic fails unless the topic exists and this client may write to it. A stream makes

@@ -15,10 +15,11 @@ import (
 )
 
 const (
-	defaultCommitInterval = time.Second
-	defaultRevokeTimeout  = 10 * time.Second
-	defaultBufferBytes    = 64 << 20
-	minBufferBytes        = 64 << 10
+	defaultCommitInterval      = time.Second
+	defaultTransactionInterval = 100 * time.Millisecond
+	defaultRevokeTimeout       = 10 * time.Second
+	defaultBufferBytes         = 64 << 20
+	minBufferBytes             = 64 << 10
 )
 
 // Subscription says what a consumer group reads, and how.
@@ -49,7 +50,14 @@ type Subscription struct {
 	// Run began.
 	Bounded bool `env:"BOUNDED"`
 
-	// CommitInterval is the time between commits. The default is 1 s.
+	// ExactlyOnce commits all that the stream writes to this cluster for a record in one transaction
+	// with that record: sends, chunks, moves, and SendRecord under the element's context. A reader of
+	// committed records then sees each once. Steps may still run more than once.
+	//
+	// The transactions have the credentials and the options of this subscription's [Config].
+	ExactlyOnce bool `env:"EXACTLY_ONCE"`
+
+	// CommitInterval is the time between commits. The default is 1 s, or 100 ms with ExactlyOnce.
 	CommitInterval time.Duration `env:"COMMIT_INTERVAL"`
 	// RevokeTimeout is how long started work may go on when its partition is taken away.
 	// The default is 10 s, or half of the group's rebalance timeout if that is less.
@@ -140,12 +148,15 @@ func consumerPlan(config Config, typeName string, s Subscription) (*group.Settin
 	if err != nil {
 		return nil, err
 	}
+	if s.ExactlyOnce {
+		s.CommitInterval = cmp.Or(s.CommitInterval, defaultTransactionInterval)
+	}
 	s.CommitInterval = cmp.Or(s.CommitInterval, defaultCommitInterval)
 	s.RevokeTimeout = cmp.Or(s.RevokeTimeout, min(defaultRevokeTimeout, o.RebalanceTimeout/2))
 	s.MaxBufferedBytes = cmp.Or(s.MaxBufferedBytes, defaultBufferBytes)
 	p := &group.Settings{
 		Options: o, Group: s.Group, RetryTopics: s.RetryTopics, StartLatest: s.Start.latest, StartAt: s.Start.at,
-		ResetOutOfRange: s.ResetOutOfRange, Bounded: s.Bounded, CommitInterval: s.CommitInterval,
+		ResetOutOfRange: s.ResetOutOfRange, Bounded: s.Bounded, ExactlyOnce: s.ExactlyOnce, CommitInterval: s.CommitInterval,
 		RevokeTimeout: s.RevokeTimeout, MaxBufferedBytes: s.MaxBufferedBytes, Nacknowledger: s.Nacknowledger,
 	}
 	p.Named = splitNames(s.Topics)
@@ -169,6 +180,10 @@ func consumerPlan(config Config, typeName string, s Subscription) (*group.Settin
 		return nil, fault.ConfigError("Subscription.CommitInterval %v is negative", s.CommitInterval)
 	case s.RevokeTimeout < 0 || s.RevokeTimeout >= o.RebalanceTimeout:
 		return nil, fault.ConfigError("Subscription.RevokeTimeout %v is not between 0 and the rebalance timeout, %v", s.RevokeTimeout, o.RebalanceTimeout)
+	case s.ExactlyOnce && s.Nacknowledger != nil:
+		return nil, fault.ConfigError("a Nacknowledger would get a record again at each restart, so it cannot be combined with ExactlyOnce; use a delegator")
+	case s.ExactlyOnce && o.Isolation == 0:
+		return nil, fault.ConfigError("ExactlyOnce cannot be combined with reading uncommitted records")
 	case s.MaxBufferedBytes < minBufferBytes:
 		return nil, fault.ConfigError("%s.MaxBufferedBytes %d is less than %d", typeName, s.MaxBufferedBytes, minBufferBytes)
 	}

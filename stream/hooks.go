@@ -99,7 +99,7 @@ var errNoContext = errors.New("the function returned a nil context")
 
 // OnLaneEvent calls f with each event in the life of the lanes of the sources before it, as
 // described for [lane.Listener]. It costs an element nothing. A flush of all lanes is left out,
-// since f holds no elements.
+// since f holds no elements. f only watches: it counts as [lane.Stateless].
 func (s Stream[T]) OnLaneEvent(f func(context.Context, lane.Event) error) Stream[T] {
 	return derive(s, func(e engine.Env, next engine.Sink[T]) error {
 		return s.subscribe(e.Listening(listenerFunc(f)), next)

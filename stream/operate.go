@@ -50,7 +50,7 @@ func Operate[T, U any](s Stream[T], open func(*Stage[U]) Operator[T], opts ...St
 		op := open(stage)
 		events.op = op
 		var elements syncx.Slab[operatorElement[T]]
-		return s.subscribe(e.Listening(events), func(seq *engine.Sequence, v T, el *engine.Element) {
+		return s.subscribe(e.Listening(events).Covering(op), func(seq *engine.Sequence, v T, el *engine.Element) {
 			h, own := elements.Next(), engine.LocalOf(seq, stage, newOperatorSequence)
 			own.pushed++
 			h.value, h.at.el, h.at.seq, h.at.number = v, el, own, own.pushed

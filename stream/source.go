@@ -10,11 +10,15 @@ import (
 // FromSource returns the stream of a source. open is called once for each Run, and the
 // source that it returns once for each subscription, so that is where to keep what must
 // survive a resubscription, such as a resolved start position.
-func FromSource[T any](open func() broker.Source[T]) Stream[T] {
+func FromSource[T any](open func() broker.Source[T], opts ...broker.SourceOption) Stream[T] {
+	var facts engine.Facts
+	for _, opt := range opts {
+		opt(&facts)
+	}
 	return fromOutlet(func() func(context.Context, *engine.Outlet[T]) error {
 		source := open()
 		return func(ctx context.Context, out *engine.Outlet[T]) error { return source(ctx, (*broker.Outlet[T])(out)) }
-	}).require(open != nil, "FromSource was given a nil function")
+	}).with(facts).require(open != nil, "FromSource was given a nil function")
 }
 
 func fromOutlet[T any](open func() func(context.Context, *engine.Outlet[T]) error) Stream[T] {

@@ -31,6 +31,10 @@ func Timeout(d time.Duration) StepOption {
 // Others are finished first, which takes longer but repeats no work.
 func Pure() StepOption { return func(c *engine.StepConfig) { c.Pure = true } }
 
+// AtLeastOnce lets a Send after an exactly-once source use a sender that cannot join the source's
+// transactions, because it writes to another cluster or broker. Its messages may then be repeated.
+func AtLeastOnce() StepOption { return func(c *engine.StepConfig) { c.AtLeastOnce = true } }
+
 // newStep describes a step that runs the user's function f after s, and returns s with the
 // facts that hold after it.
 func newStep[T any](s Stream[T], operator string, f any, opts []StepOption) (Stream[T], engine.StepConfig) {

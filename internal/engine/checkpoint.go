@@ -13,7 +13,13 @@ import (
 // in an earlier step can open a new batch.
 const reflushEvery = 100 * time.Millisecond
 
+// ErrInDoubt is broker.ErrInDoubt.
+var ErrInDoubt = errors.New("it is not known whether the position was saved")
+
 var errUnfinished = errors.New("a lane has ended, has left an element unfinished, or has had a checkpoint aborted")
+
+// NeedsCheckpoints reports whether a listener has state that a checkpoint must cover.
+func (o *Outlet[T]) NeedsCheckpoints() bool { return o.env.stateful }
 
 // Checkpoint makes outputs, state and position durable together, or not at all.
 func (o *Outlet[T]) Checkpoint(ctx context.Context, save func(context.Context) error, inlets ...*Inlet[T]) error {
@@ -85,7 +91,7 @@ func (o *Outlet[T]) tellCheckpoint(ctx context.Context, lanes []*Lane, prepared 
 	if err = <-saved; err == nil {
 		// The position is saved, so the listeners must follow even if the source's deadline has passed.
 		o.Fail(o.tell(o.env.Sub.all.ctx, lane.Commit{Lanes: open}))
-	} else if len(open) > 0 {
+	} else if len(open) > 0 && !errors.Is(err, ErrInDoubt) {
 		o.Fail(o.tell(ctx, lane.Abort{Lanes: open, Err: err}))
 	}
 }

@@ -13,7 +13,11 @@ func Delegate(el *Element, failure error, take func(ctx context.Context, cause e
 	if el.lane.stopping() {
 		return alo.Abandoned, nil
 	}
-	refusal := Safely(func() error { return take(el.Context(), CauseOf(failure)) })
+	attempt := &attemptContext{Context: el.Context()}
+	refusal := Safely(func() error { return take(attempt, CauseOf(failure)) })
+	if refusal != nil {
+		attempt.fail()
+	}
 	switch {
 	case refusal == nil:
 		el.lane.sub.run.log.Log(el.Context(), slog.LevelWarn, "a delegator took a failed element", func() []slog.Attr {

@@ -21,6 +21,8 @@ type Facts struct {
 	Effects   bool  // that work includes a handler or a send, so a stop that cannot finish it is not clean
 	Mixed     bool  // lanes share workers or a turn, so a step that waits keeps other lanes waiting
 	Steps     int   // how many steps there are so far
+
+	Transactional bool // a source commits a message's writes together with it
 }
 
 // Merge combines the facts of streams that flow into one.
@@ -33,6 +35,8 @@ func (f Facts) Merge(other Facts) Facts {
 		Effects:   f.Effects || other.Effects,
 		Mixed:     f.Mixed || other.Mixed,
 		Steps:     max(f.Steps, other.Steps),
+
+		Transactional: f.Transactional || other.Transactional,
 	}
 }
 
@@ -51,6 +55,8 @@ type Env struct {
 	// flush asks the next operator that holds elements to pass them on. It does not wait.
 	flush  func(lane.Reason)
 	inline bool
+	// stateful is set if a listener has state that a checkpoint must cover.
+	stateful bool
 }
 
 // Check is a start-up check, which a source runs once it is connected and before it consumes anything.
@@ -83,6 +89,15 @@ func (e Env) Listening(l lane.Listener) Env {
 	return e
 }
 
+// Covering returns the env for the upstream of a user's operator or sender, which may have state
+// that a checkpoint must cover.
+func (e Env) Covering(participant any) Env {
+	_, listens := participant.(lane.Listener)
+	_, stateless := participant.(lane.Stateless)
+	e.stateful = e.stateful || listens && !stateless
+	return e
+}
+
 // Fork returns the env at the end of each branch of an operator, and the env that
 // [Env.Alongside] adds the branches to.
 func (e Env) Fork() (branch, upstream Env) {
@@ -96,6 +111,7 @@ func (e Env) Alongside(branch Env) Env {
 	flush := e.flush
 	e.flush = func(reason lane.Reason) { flush(reason); branch.flush(reason) }
 	e.inline = e.inline && branch.inline
+	e.stateful = e.stateful || branch.stateful
 	e.checks = slices.Concat(e.checks, branch.checks)
 	e.listeners = slices.Concat(branch.listeners, e.listeners)
 	return e

@@ -145,7 +145,7 @@ func (in *Inlet[T]) rewind(l *Lane) {
 	}
 	// Both come before the lane stops, so that Drain does not take the feed's return for the end.
 	o.pushers.Add()
-	o.rewinds.Add(1)
+	o.openings.Add(1)
 	if !l.revoke() {
 		o.pushers.Done()
 		return

@@ -39,10 +39,11 @@ type move struct {
 
 // deadLetter is the copy of one message that a move sends.
 type deadLetter struct {
-	root     *Element
-	message  alo.Message
-	report   func(alo.Outcome, error)
-	answered int // the last round that has its answer
+	root      *Element
+	message   alo.Message
+	report    func(alo.Outcome, error)
+	answered  int // the last round that has its answer
+	confirmed bool
 }
 
 // move sends the element's messages without waiting. It is settled when all are confirmed.
@@ -128,6 +129,10 @@ func (m *move) send() (answered bool) {
 			m.count(letter, round, nil)
 			continue
 		}
+		if letter.confirmed { // in an earlier round
+			m.count(letter, round, nil)
+			continue
+		}
 		ctx := letter.root.Context()
 		if run := r.step.sub.run; len(run.Observers) > 0 {
 			to := endpoint.Destination()
@@ -156,7 +161,7 @@ func (m *move) count(letter *deadLetter, round int, err error) bool {
 		if letter.answered >= round {
 			return false
 		}
-		if letter.answered = round; letter.report != nil {
+		if letter.answered, letter.confirmed = round, err == nil; letter.report != nil {
 			reportSent(letter.report, err)
 			letter.report = nil
 		}

@@ -20,12 +20,18 @@ import (
 
 // Outlet is broker.Outlet, which explains its methods.
 type Outlet[T any] struct {
-	env     Env
-	next    Sink[T]
-	pushers syncx.TaskGroup
-	rewinds atomic.Int64
-	drain   sync.Once
-	expired bool // the drain ran out of time
+	env      Env
+	next     Sink[T]
+	pushers  syncx.TaskGroup
+	openings atomic.Int64 // counts the calls of Open, and the rewinds as they begin
+	drain    sync.Once
+	expired  bool // the drain ran out of time
+	// finished is what Finish last found.
+	finished struct {
+		lanes    []*Lane
+		reason   lane.Reason
+		openings int64
+	}
 
 	mu      sync.Mutex
 	finite  bool
@@ -141,6 +147,7 @@ func (o *Outlet[T]) Log(level slog.Level, message string, attrs ...slog.Attr) {
 // Open opens a lane.
 func (o *Outlet[T]) Open(info lane.Info) *Inlet[T] {
 	in := &Inlet[T]{outlet: o, info: info}
+	o.openings.Add(1)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.openLane(in)
@@ -235,26 +242,28 @@ func (o *Outlet[T]) release(ctx context.Context, reason lane.Reason, lanes []*La
 	return cancelled
 }
 
+// Finish waits until nothing more is pushed and every element is settled, and leaves the lanes open.
+func (o *Outlet[T]) Finish() {
+	sub := o.env.Sub
+	for f := &o.finished; f.reason == "" || f.openings != o.openings.Load(); {
+		f.openings = o.openings.Load()
+		sub.await(o.pushers.Idle())
+		if f.reason = lane.Ended; sub.all.stopping() {
+			f.reason = lane.Stopped
+		}
+		f.lanes = o.awaitSettled(f.reason)
+	}
+}
+
 // Drain ends the lanes once their elements are settled.
 func (o *Outlet[T]) Drain() (expired bool) {
 	o.drain.Do(func() {
-		sub := o.env.Sub
-		var (
-			lanes  []*Lane
-			reason lane.Reason
-		)
-		for rewinds := int64(-1); rewinds != o.rewinds.Load(); {
-			rewinds = o.rewinds.Load()
-			sub.await(o.pushers.Idle())
-			if reason = lane.Ended; sub.all.stopping() {
-				reason = lane.Stopped
-			}
-			lanes = o.awaitSettled(reason)
-		}
+		o.Finish()
 		o.mu.Lock()
 		o.drained = true
 		o.mu.Unlock()
-		sub.await(o.close(sub.all.ctx, reason, lanes))
+		sub := o.env.Sub
+		sub.await(o.close(sub.all.ctx, o.finished.reason, o.finished.lanes))
 	})
 	return o.expired
 }

@@ -106,6 +106,7 @@ type part[T any] struct {
 	retrier retrier
 	members []int
 	errs    []error // of each member, if the last attempt gave those
+	undone  bool    // and what it wrote has been taken back, so the members that did not fail must go again too
 }
 
 // values returns a slice that the step may keep or reorder.
@@ -168,6 +169,7 @@ func (p *part[T]) dropStopped() bool {
 func (p *part[T]) attempt(ctx context.Context) error {
 	err := p.try(ctx, p.members, p.values())
 	p.errs = nil
+	_, p.undone = errors.AsType[undoneError](err)
 	if errs, ok := errors.AsType[streamerr.MemberErrors](err); ok {
 		p.errs = append([]error{}, errs...)
 		// A mark around them all covers each.
@@ -202,8 +204,11 @@ func (p *part[T]) decideEach() (wait delegate.Decision) {
 	}
 	inherited := whole.failures
 	if !p.keep(func(m int, err error) bool {
-		if p.handled[m] = err == nil; err == nil {
-			return false
+		if err == nil {
+			if p.handled[m] = !p.undone; p.undone {
+				wait.Action = max(wait.Action, delegate.ActionRetry)
+			}
+			return p.undone
 		}
 		r := p.retrierOf(m)
 		r.wait, r.failures, r.alreadyCharged = whole.wait, max(r.failures, inherited), whole.alreadyCharged

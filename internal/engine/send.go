@@ -50,18 +50,25 @@ type sending[T, M, R any] struct {
 
 // Send opens the two steps of stream.Send, and returns the env and the sink for the operators before them.
 func Send[T, M, R any](config StepConfig, e Env, sender Sender[M, R], build func(T) (M, error), next Sink[R]) (Env, Sink[T]) {
+	building := config
+	building.Pure = true // the function has no context
 	op := &sending[T, M, R]{
 		sender: sender,
-		build:  NewCall(config, e, func(_ context.Context, v T) (M, error) { return build(v) }),
+		build:  NewCall(building, e, func(_ context.Context, v T) (M, error) { return build(v) }),
 		step:   config.open(e),
 		next:   next,
 	}
 	op.discards, _ = sender.(discardReporter[M, R])
 	if listener, ok := sender.(lane.Listener); ok {
-		e = e.Listening(listener)
+		e = e.Listening(listener).Covering(sender)
 	}
 	op.buffer, e = NewBuffer(e, nil)
-	return e.Checking(func(ctx context.Context, _ delegate.Subscription) error { return sender.Check(ctx) }), op.push
+	return e.Checking(func(ctx context.Context, from delegate.Subscription) error {
+		if err := sender.Check(ctx); err != nil {
+			return err
+		}
+		return checkJoins(config, sender, from)
+	}), op.push
 }
 
 func (op *sending[T, M, R]) push(seq *Sequence, v T, el *Element) {

@@ -19,6 +19,8 @@ type StepConfig struct {
 	Pure    bool
 	Bytes   *ByteLimit // nil unless the step is a batch that is bounded by bytes
 	Before  Facts      // of the stream that feeds the step
+
+	AtLeastOnce bool // its sender need not join the source's transactions
 }
 
 // ByteLimit bounds the bytes of a batch.
@@ -58,6 +60,9 @@ type Call[T, U any] struct {
 
 // NewCall opens a step that runs f.
 func NewCall[T, U any](c StepConfig, e Env, f func(context.Context, T) (U, error)) *Call[T, U] {
+	if c.Before.Transactional && !c.Pure {
+		f = undoable(f)
+	}
 	return &Call[T, U]{step: c.open(e), f: timed(c.Timeout, f)}
 }
 

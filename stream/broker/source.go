@@ -83,6 +83,14 @@ func (o *Outlet[T]) Checkpoint(ctx context.Context, save func(context.Context) e
 	return o.engine().Checkpoint(ctx, save, inlets(lanes)...)
 }
 
+// NeedsCheckpoints reports whether a listener has state that a checkpoint must cover. If none has, a
+// source may commit any messages that are finished, without holding back their lanes.
+func (o *Outlet[T]) NeedsCheckpoints() bool { return o.engine().NeedsCheckpoints() }
+
+// Finish is the first part of [Outlet.Drain], and leaves the lanes open for a last checkpoint. If
+// that is aborted, the lanes are rewound, and Finish may be called again. Calls of the two must not overlap.
+func (o *Outlet[T]) Finish() { o.engine().Finish() }
+
 // Drain waits until nothing more is pushed, flushes the operators, and waits until every element
 // is settled or the grace period is over. After it, no element is acked. It reports whether the
 // grace period ran out, so that sends may still be unconfirmed.

@@ -12,6 +12,15 @@ type Listener interface {
 	HandleLaneEvent(ctx context.Context, event Event) error
 }
 
+// Stateless is a [Listener] with nothing that a checkpoint must cover. A source that commits exactly
+// once holds a lane back at each commit, until its elements have finished, only for the sake of
+// operators and senders that listen and are not Stateless.
+type Stateless interface {
+	Listener
+	// Stateless is never called.
+	Stateless()
+}
+
 // Event is one of [Opened], [Flush], [Prepare], [Commit], [Abort] and [Closed].
 type Event interface{ event() }
 

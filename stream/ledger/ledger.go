@@ -66,6 +66,13 @@ func (l *Ledger) Finish(position int64) (advanced bool) {
 	return advanced
 }
 
+// Clone returns a ledger that can be changed without changing l.
+func (l *Ledger) Clone() Ledger {
+	clone := *l
+	clone.open = slices.Clone(l.open)
+	return clone
+}
+
 // Head returns the first unfinished position, or [Ledger.End] if all have finished.
 // Everything below it is safe to commit.
 func (l *Ledger) Head() int64 {

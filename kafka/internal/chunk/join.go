@@ -40,6 +40,9 @@ func NewJoiner(stage *stream.Stage[*kgo.Record], limits Limits) stream.Operator[
 	}
 }
 
+// Stateless implements lane.Stateless. The chunks of an open message are unfinished, so no commit passes them.
+func (*joiner) Stateless() {}
+
 // HandleLaneEvent implements lane.Listener.
 func (j *joiner) HandleLaneEvent(ctx context.Context, event lane.Event) error {
 	j.mu.Lock()

@@ -56,7 +56,7 @@ var refusals = [][2]string{
 	{"AutoCommitInterval", whyCommits},
 	{"RequiredAcks", whyAcks},
 	{"DisableIdempotentWrite", whyAcks},
-	{"TransactionalID", "a record is acked when it is confirmed, and a transaction could still abort it"},
+	{"TransactionalID", "set Subscription.ExactlyOnce, which needs no ID"},
 	{"ManualFlushing", "nothing would ever be sent"},
 	{"DefaultProduceTopicAlways", "dead letters would go to that topic too"},
 	{"ConsumerGroup", "set Subscription.Group"},
@@ -83,6 +83,7 @@ type Options struct {
 	RebalanceTimeout time.Duration
 	SessionTimeout   time.Duration
 	Isolation        int8
+	InstanceID       string
 }
 
 // NewOptions sorts and checks all of a client's options. seeds has the same ones.
@@ -148,6 +149,7 @@ func (o *Options) inspect() error {
 	o.RebalanceTimeout, _ = probe.OptValue(kgo.RebalanceTimeout).(time.Duration)
 	o.SessionTimeout, _ = probe.OptValue(kgo.SessionTimeout).(time.Duration)
 	o.Isolation, _ = probe.OptValue(kgo.FetchIsolationLevel).(int8)
+	o.InstanceID, _ = probe.OptValue(kgo.InstanceID).(string)
 	return nil
 }
 

@@ -71,6 +71,7 @@ var table = []struct {
 	{Rule{Kind: Group, Renew: true}, []error{
 		kerr.GroupAuthorizationFailed, kerr.InvalidGroupID, kerr.InvalidSessionTimeout,
 		kerr.InconsistentGroupProtocol, kerr.UnsupportedAssignor, kerr.InvalidRegularExpression,
+		kerr.TransactionalIDAuthorizationFailed, kerr.InvalidTransactionTimeout, // of the group's transactions
 	}},
 	{Rule{Kind: Record, Fatal: true}, []error{
 		ErrNoRecord,
@@ -112,8 +113,8 @@ var table = []struct {
 		// Of a producer's state, and of transactions.
 		kerr.OutOfOrderSequenceNumber, kerr.DuplicateSequenceNumber, kerr.InvalidProducerEpoch,
 		kerr.InvalidProducerIDMapping, kerr.UnknownProducerID, kerr.ProducerFenced, kerr.InvalidTxnState,
-		kerr.InvalidTransactionTimeout, kerr.ConcurrentTransactions, kerr.TransactionCoordinatorFenced,
-		kerr.TransactionalIDAuthorizationFailed, kerr.TransactionalIDNotFound, kerr.TransactionAbortable,
+		kerr.ConcurrentTransactions, kerr.TransactionCoordinatorFenced,
+		kerr.TransactionalIDNotFound, kerr.TransactionAbortable,
 
 		// Of a member's state, which joining again mends, and of its commits.
 		kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.RebalanceInProgress, kerr.MemberIDRequired,

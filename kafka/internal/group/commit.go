@@ -42,26 +42,51 @@ type committer struct {
 
 func (c *committer) lock() { c.turn <- struct{}{} }
 
+// lockUnless reports false if stop has closed before it got the lock.
+func (c *committer) lockUnless(stop <-chan struct{}) bool {
+	select {
+	case c.turn <- struct{}{}:
+		return true
+	case <-stop:
+		return false
+	}
+}
+
 func (c *committer) unlock() { <-c.turn }
 
 // run commits periodically until stop closes.
 func (c *committer) run(ctx context.Context, stop <-chan struct{}) {
 	ticker := time.NewTicker(c.member.CommitInterval)
 	defer ticker.Stop()
+	t, due := c.member.transactions, broker.Signal(nil)
+	if t != nil {
+		due = t.due
+	}
 	for {
+		commit := true
 		select {
 		case <-stop:
 			return
 		case <-ticker.C:
+			if t != nil {
+				t.startCheckpoints()
+			}
 		case <-c.soon:
+		case <-due:
+			commit = false
 		}
-		attempt, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
+		attempt, cancel := context.WithTimeout(ctx, c.timeout())
 		c.abort.Store(&cancel)
 		c.lock()
-		err := c.commit(attempt, c.member.owned(), false)
+		var err error
+		if commit {
+			err = c.commit(attempt, c.member.owned(), false)
+		} else {
+			t.advance(attempt)
+		}
 		c.unlock()
 		cancel()
-		if !fault.IsAny(err, midRebalance...) && !errors.Is(err, context.Canceled) {
+		if commit && !fault.IsAny(err, midRebalance...) && !errors.Is(err, context.Canceled) && !isRoutineAbort(err) {
 			c.member.problems.set(commitProblem, err)
 		}
 	}
@@ -72,12 +97,15 @@ func (c *committer) commitAndRemove(ctx context.Context, partitions []*partition
 	if len(partitions) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.timeout())
 	defer cancel()
 	c.lock()
 	defer c.unlock()
 	defer c.member.remove(partitions)
-	return wait.Persist(ctx, func(err error) bool {
+	err := wait.Persist(ctx, func(err error) bool {
+		if fault.Has[*abortError](err) { // another try would find nothing to commit
+			return false
+		}
 		return !fault.Has[*kerr.Error](err) && !errors.Is(err, errExpelled) || kerr.IsRetriable(err) || fault.IsAny(err, midRebalance...) ||
 			fault.Classify(err).Kind.Denial() // it may be a spurious one
 	}, func() error {
@@ -87,6 +115,10 @@ func (c *committer) commitAndRemove(ctx context.Context, partitions []*partition
 		}
 		return err
 	})
+	if isRoutineAbort(err) {
+		return nil
+	}
+	return err
 }
 
 // remove removes partitions without a commit.
@@ -99,15 +131,34 @@ func (c *committer) remove(partitions []*partition) {
 	c.member.remove(partitions)
 }
 
-func (c *committer) commit(ctx context.Context, partitions []*partition, last bool) error {
-	for {
-		limit := progress.MaxMetadataBytes >> c.halvings
-		commits := map[*partition]progress.Commit{}
-		for _, p := range partitions {
-			if next, ok := p.tracker.Pending(limit, last); ok && c.member.lookup(p.id) == p {
-				commits[p] = next
-			}
+// timeout bounds one commit.
+func (c *committer) timeout() time.Duration {
+	if t := c.member.transactions; t != nil {
+		return cluster.RequestTimeout + t.Timeout()
+	}
+	return cluster.RequestTimeout
+}
+
+func (c *committer) metadataLimit() int { return progress.MaxMetadataBytes >> c.halvings }
+
+// pending returns the commits that say something new.
+func (c *committer) pending(partitions []*partition, last bool) map[*partition]progress.Commit {
+	commits := map[*partition]progress.Commit{}
+	for _, p := range partitions {
+		if next, ok := p.tracker.Pending(c.metadataLimit(), last); ok && c.member.lookup(p.id) == p {
+			commits[p] = next
 		}
+	}
+	return commits
+}
+
+func (c *committer) commit(ctx context.Context, partitions []*partition, last bool) error {
+	if t := c.member.transactions; t != nil {
+		c.logSkips(partitions, last)
+		return t.commit(ctx, last)
+	}
+	for {
+		commits := c.pending(partitions, last)
 		if c.logSkips(partitions, last); len(commits) == 0 {
 			return nil
 		}
@@ -119,7 +170,7 @@ func (c *committer) commit(ctx context.Context, partitions []*partition, last bo
 		if err != nil {
 			err = fmt.Errorf("kafka: commit for group %q: %w", c.member.Group, err)
 		}
-		if !errors.Is(err, kerr.OffsetMetadataTooLarge) || limit < len(progress.MetadataPrefix) {
+		if !errors.Is(err, kerr.OffsetMetadataTooLarge) || c.metadataLimit() < len(progress.MetadataPrefix) {
 			return err
 		}
 		c.halvings++

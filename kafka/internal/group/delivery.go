@@ -54,11 +54,19 @@ func (d *delivery) Intact() bool {
 
 // Settled implements broker.Origin.
 func (d *delivery) Settled(outcome alo.Outcome, err error) {
-	p := d.slab.partition
+	d.failIfNacked(outcome, err)
+	d.Release(outcome.Acked())
+}
+
+func (d *delivery) failIfNacked(outcome alo.Outcome, err error) {
 	if outcome == alo.Nacked {
-		p.member.out.Fail(d.nack(err))
+		d.slab.partition.member.out.Fail(d.nack(err))
 	}
-	if p.tracker.Settle(&d.slab.entry, d.offset, outcome.Acked()) {
+}
+
+// Release tells the tracker how the record has ended, and frees its slab if it is the last.
+func (d *delivery) Release(finished bool) {
+	if p := d.slab.partition; p.tracker.Settle(&d.slab.entry, d.offset, finished) {
 		p.member.buffer.Release(p.queue, d.slab.bytes)
 	}
 }

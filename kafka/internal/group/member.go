@@ -38,20 +38,21 @@ const (
 type member struct {
 	*Settings
 	clusterInfo
-	out         *broker.Outlet[*kgo.Record]
-	client      *kgo.Client
-	ready       chan struct{} // closes once client is set
-	lease       *lease.Lease
-	buffer      *fetch.Buffer
-	sizer       *fetch.Sizer
-	scheduler   *priority.Scheduler // nil if all partitions deliver at once
-	changes     assignmentLog
-	probeSoon   broker.Signal // the scheduler needs the ends of new partitions
-	commits     committer
-	problems    problems
-	assignor    rangeAssignor
-	fetchFailed atomic.Bool   // a fetch has failed since the last probe
-	endsChanged broker.Signal // a partition has come to the end of a bounded read, or the assignment has changed
+	out          *broker.Outlet[*kgo.Record]
+	client       *kgo.Client
+	ready        chan struct{} // closes once client is set
+	lease        *lease.Lease
+	buffer       *fetch.Buffer
+	sizer        *fetch.Sizer
+	scheduler    *priority.Scheduler // nil if all partitions deliver at once
+	changes      assignmentLog
+	probeSoon    broker.Signal // the scheduler needs the ends of new partitions
+	commits      committer
+	transactions *transactions // nil unless the subscription is exactly once
+	problems     problems
+	assignor     rangeAssignor
+	fetchFailed  atomic.Bool   // a fetch has failed since the last probe
+	endsChanged  broker.Signal // a partition has come to the end of a bounded read, or the assignment has changed
 
 	endIntake context.CancelCauseFunc
 	endPoll   atomic.Pointer[context.CancelFunc] // has the poll loop look for rewinds
@@ -95,6 +96,10 @@ func (m *member) run(ctx context.Context) (err error) {
 	}
 	m.sizer.Attach(m.client)
 	m.buffer.Attach(m.client)
+	if m.transactor != nil {
+		m.transactions = newTransactions(m)
+		defer m.transactions.close()
+	}
 	close(m.ready)
 
 	var background sync.WaitGroup
@@ -107,16 +112,22 @@ func (m *member) run(ctx context.Context) (err error) {
 	background.Go(func() { m.probe(intake) })
 	var polling sync.WaitGroup
 	polling.Go(func() { m.poll(intake) })
-	if m.Bounded {
-		m.awaitEnds(intake) // the poll loop goes on, since a lane may be rewound during Drain
-	} else {
+	switch { // the poll loop goes on, since a lane may be rewound during Drain
+	case !m.Bounded:
 		<-intake.Done()
+	case m.ExactlyOnce:
+		m.transactions.awaitEnds(alive, intake)
+	default:
+		m.awaitEnds(intake)
 	}
 	interrupted, expelled := ctx.Err(), errors.Is(context.Cause(intake), errExpelled)
 
 	m.mu.Lock()
 	m.stopping = true
 	m.mu.Unlock()
+	if m.ExactlyOnce && !expelled && interrupted != nil {
+		m.transactions.stop()
+	}
 	if !expelled && m.out.Drain() {
 		m.lease.Recall()
 	}

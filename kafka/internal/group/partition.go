@@ -43,6 +43,8 @@ type partition struct {
 
 	skipped   atomic.Int64 // offsets that were deleted unread, and have not been logged yet
 	countedTo atomic.Int64 // the offset after the last of them
+
+	transacted
 }
 
 // slab is some consecutive records of a partition, which share their memory and are released
@@ -66,11 +68,16 @@ func (m *member) open(id cluster.PartitionID, topic progress.Topic, start progre
 	if m.Bounded {
 		bound = m.ends[id]
 	}
-	tracker := progress.NewTracker(topic, start, stored, bound)
+	newTracker := progress.NewTracker
+	if m.ExactlyOnce {
+		newTracker = progress.NewExactTracker
+	}
+	tracker := newTracker(topic, start, stored, bound)
 	p := &partition{
 		member: m, id: id, queue: m.buffer.Open(id, start.Offset, tracker.Settled), tracker: tracker,
 		delay: m.RetryTopics[id.Topic], guessedStart: -1, probed: -1,
 	}
+	p.turn = make(chan struct{}, 1)
 	p.gate = m.scheduler.NewGate(id.Topic, start.Offset, bound)
 	m.buffer.Reserve(p.queue, m.Priority.Reserved(id.Topic))
 	if p.context = record.From(p); guessed {
@@ -94,16 +101,19 @@ func (m *member) open(id cluster.PartitionID, topic progress.Topic, start progre
 // That covers a lack of memory, a paused or slow fetch, and the wait for a record to be due.
 func (p *partition) feed() {
 	m := p.member
-	if p.fed {
+	defer m.buffer.Stop(p.queue)
+	defer p.gate.Leave()
+	fed := p.fed
+	if p.fed = true; m.transactions != nil && !m.transactions.restart(p) {
+		return
+	}
+	if fed {
 		p.allPushed.Store(false)
 		m.buffer.Rewind(p.queue, p.tracker.Rewind())
 		m.interruptPoll()
 		p.gate.Join()
 	}
-	p.fed = true
-	defer m.buffer.Stop(p.queue)
-	defer p.gate.Leave()
-	done, flush, resume := p.lane.Done(), m.out.Flush, p.lane.Stall()
+	done, flush, resume := p.lane.Done(), m.starved, p.lane.Stall()
 	defer func() { resume() }()
 	for !m.Bounded || !p.tracker.AtBound() {
 		next, ok := m.buffer.Take(p.queue, done, flush)
@@ -127,6 +137,13 @@ func (p *partition) feed() {
 	m.endsChanged.Raise()
 }
 
+// starved asks for whatever would free some of the memory budget.
+func (m *member) starved() {
+	if m.out.Flush(); m.transactions != nil {
+		m.transactions.due.Raise()
+	}
+}
+
 // observe notes the end of what can be read, and of the log, which is -1 if it is not known.
 func (p *partition) observe(end, logEnd int64) {
 	p.tracker.Observe(end, logEnd)
@@ -135,7 +152,12 @@ func (p *partition) observe(end, logEnd int64) {
 }
 
 // ExpectChunks implements record.Partition.
-func (p *partition) ExpectChunks() { p.tracker.ExpectChunks() }
+func (p *partition) ExpectChunks() {
+	p.tracker.ExpectChunks()
+	if t := p.member.transactions; t != nil && t.stateful {
+		p.member.out.Fail(errChunksWithState)
+	}
+}
 
 // Exempt implements record.Partition.
 func (p *partition) Exempt(bytes int) { p.member.buffer.Exempt(p.queue, bytes) }
@@ -178,9 +200,17 @@ func (p *partition) newSlab(next fetch.Slab) []delivery {
 // that their slab is released.
 func (p *partition) push(deliveries []delivery, fetched time.Time) bool {
 	done := p.lane.Done()
+	var inputs []input
+	if p.inputs != nil {
+		inputs = make([]input, len(deliveries))
+	}
 	for i := range deliveries {
 		d := &deliveries[i]
-		if p.delay > 0 && !p.awaitDue(d, fetched) || !p.gate.Pass(d.offset, done) || !p.lane.Push(&d.record, &d.Delivery, d) {
+		var origin broker.Origin = d
+		if inputs != nil {
+			origin = p.admit(&inputs[i], d)
+		}
+		if p.delay > 0 && !p.awaitDue(d, fetched) || !p.gate.Pass(d.offset, done) || !p.lane.Push(&d.record, &d.Delivery, origin) {
 			for rest := i; rest < len(deliveries); rest++ {
 				deliveries[rest].Settled(alo.Abandoned, nil)
 			}

@@ -29,6 +29,7 @@ type Settings struct {
 	StartAt     time.Time
 
 	ResetOutOfRange, Bounded      bool
+	ExactlyOnce                   bool
 	CommitInterval, RevokeTimeout time.Duration
 	MaxBufferedBytes              int
 	Nacknowledger                 func(context.Context, *kgo.Record, error) error

@@ -16,6 +16,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/fetch"
 	"github.com/aloestream/aloe/kafka/internal/lease"
+	"github.com/aloestream/aloe/kafka/internal/produce"
 	"github.com/aloestream/aloe/kafka/internal/progress"
 	"github.com/aloestream/aloe/stream/broker"
 )
@@ -53,6 +54,7 @@ type clusterInfo struct {
 	earliest     cluster.Offsets
 	starts, ends cluster.Offsets
 	standalone   *standalone
+	transactor   *produce.TransactorConfig // set for an exactly-once subscription
 }
 
 func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record]) error {
@@ -66,13 +68,21 @@ func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record])
 		out.MarkFinite()
 	}
 	found, clusterID, err := s.inspect(ctx, p, out)
+	checks, reads := lease.NewContext(ctx), delegate.Subscription{
+		Reads: func(to delegate.Destination) bool { return isOn(to, clusterID) && p.Reads(to.Topic) },
+		Waits: func(to delegate.Destination) bool { return p.RetryTopics[to.Topic] > 0 },
+	}
+	if err == nil && p.ExactlyOnce {
+		found.transactor = &produce.TransactorConfig{
+			Options: p.Options, Group: p.Group, Cluster: clusterID, Interval: p.CommitInterval, History: &s.history, Log: out.Log,
+		}
+		checks, reads.Commits = found.transactor.NewContext(checks), func(to delegate.Destination) bool { return isOn(to, clusterID) }
+	}
 	if err = s.history.Mark(err); err == nil {
-		err = out.Start(lease.NewContext(ctx), delegate.Subscription{
-			Reads: func(to delegate.Destination) bool {
-				return to.System == cluster.System && cluster.Same(to.Cluster, clusterID) && p.Reads(to.Topic)
-			},
-			Waits: func(to delegate.Destination) bool { return p.RetryTopics[to.Topic] > 0 },
-		})
+		err = out.Start(checks, reads)
+	}
+	if err == nil && p.ExactlyOnce {
+		err = s.history.Mark(checkTransactions(ctx, p, *found.transactor))
 	}
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
@@ -86,6 +96,10 @@ func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record])
 		}
 	}
 	return ctx.Err()
+}
+
+func isOn(to delegate.Destination, clusterID string) bool {
+	return to.System == cluster.System && cluster.Same(to.Cluster, clusterID)
 }
 
 // inspect checks the topics and resolves the positions. It has a client of its own, so that a

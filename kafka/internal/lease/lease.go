@@ -83,6 +83,14 @@ func (l *Lease) renew(sent time.Time, heartbeat bool) {
 	}
 }
 
+// Check fails while the lease has lapsed.
+func (l *Lease) Check() error {
+	if !l.holds() {
+		return errOutOfTouch
+	}
+	return nil
+}
+
 // holds reports whether the lease has not lapsed. It reads the clock itself, since after a freeze a
 // write may come before the timer fires.
 func (l *Lease) holds() bool {

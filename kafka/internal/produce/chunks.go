@@ -28,6 +28,9 @@ func (s chunkSender) Address(chunks []*kgo.Record) broker.Address {
 }
 
 func (s chunkSender) Send(ctx context.Context, chunks []*kgo.Record, done broker.Promise[Result]) {
+	if s.stage(ctx, s.content, false, done, chunks...) {
+		return
+	}
 	verdict := &chunkVerdict{pending: 1, done: done}
 	for _, chunk := range chunks {
 		if !verdict.expect() {
@@ -39,6 +42,9 @@ func (s chunkSender) Send(ctx context.Context, chunks []*kgo.Record, done broker
 }
 
 func (s chunkSender) SendAlone(ctx context.Context, chunks []*kgo.Record) (Result, error) {
+	if result, staged, err := s.stageAndWait(ctx, s.content, false, chunks...); staged {
+		return result, err
+	}
 	var verdict chunkVerdict
 	for _, chunk := range chunks {
 		if verdict.note(s.pipeline.SendAlone(ctx, chunk)); verdict.err != nil {

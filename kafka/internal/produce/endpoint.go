@@ -8,7 +8,6 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
-	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/record"
 	"github.com/aloestream/aloe/stream/broker"
 )
@@ -19,6 +18,11 @@ const (
 	headerFraming = 10
 )
 
+// framedBytes returns the most that r takes in a batch of its own.
+func framedBytes(r *kgo.Record) int {
+	return record.PayloadBytes(r) + len(r.Headers)*headerFraming + recordFraming
+}
+
 // The two kinds of header convert to each other, so a list of one is a list of the other.
 var _ = kgo.RecordHeader(alo.Header{})
 
@@ -28,9 +32,8 @@ func (s *Sender) Endpoint(topic string) delegate.Endpoint {
 		headers := unsafe.Slice((*kgo.RecordHeader)(unsafe.SliceData(m.Headers)), len(m.Headers))
 		return &kgo.Record{Topic: topic, Key: m.Key, Value: m.Value, Headers: headers}
 	}
-	return broker.NewEndpoint(letterSender{pipeline{Sender: s, content: movedRecords, known: &topic}}, toRecord, func() delegate.Destination {
-		return delegate.Destination{System: cluster.System, Server: s.Server, Cluster: cluster.Text(s.cluster.Load()), Topic: topic, Delays: true}
-	})
+	sender := letterSender{pipeline{Sender: s, content: movedRecords, known: &topic}}
+	return broker.NewEndpoint(sender, toRecord, sender.Destination)
 }
 
 // letterSender is the sender of an endpoint.
@@ -39,12 +42,15 @@ type letterSender struct{ pipeline }
 // Send asks for a letter to be sent alone if it looks too large for a batch, or if its refusal
 // may not be about the letter.
 func (s letterSender) Send(ctx context.Context, r *kgo.Record, done broker.Promise[Result]) {
+	if s.stage(ctx, movedRecords, false, done, r) {
+		return
+	}
 	p, err := s.prepare(ctx, s.pipelined, r, movedRecords)
 	if err != nil {
 		done.Resolve(Result{}, s.mark(err))
 		return
 	}
-	if record.PayloadBytes(&p.record)+len(p.record.Headers)*headerFraming+recordFraming > int(p.topic.description.Load().batchBytes) {
+	if framedBytes(&p.record) > int(p.topic.description.Load().batchBytes) {
 		p.discard()
 		done.Resolve(Result{}, broker.ErrTooLarge)
 		return

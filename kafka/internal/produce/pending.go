@@ -77,9 +77,8 @@ func seesSentRecords(client *kgo.Client) bool {
 		cluster.HasHook[kgo.HookProduceRecordUnbuffered](client)
 }
 
-// prepare waits for room in the record's topic and copies the record, with the propagated headers in
-// place of any with the same keys. The caller must then send or discard the result.
-func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, c content) (*pendingSend, error) {
+// admit returns the record's topic, unless the record cannot be sent.
+func (s *Sender) admit(ctx context.Context, r *kgo.Record, c content) (*topic, error) {
 	if r == nil {
 		return nil, delegate.BadData(fmt.Errorf("kafka: send: %w", fault.ErrNoRecord))
 	}
@@ -90,7 +89,35 @@ func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, 
 	if err != nil {
 		return nil, err
 	}
-	if err := t.accepts(c); err != nil {
+	return t, t.accepts(c)
+}
+
+// copyRecord makes to what a client is given for r, with the propagated headers in place of any with the
+// same keys. It travels under pinned if r names its partition, and otherwise under plain. copyRecord
+// reports whether the record has a timestamp of its own, in place of now.
+func copyRecord(ctx context.Context, to, r *kgo.Record, topic string, plain, pinned context.Context, now time.Time) (dated bool) {
+	to.Topic, to.Partition, to.Key, to.Value, to.Context, to.Timestamp = topic, r.Partition, r.Key, r.Value, plain, now
+	to.Headers = append(to.Headers, r.Headers...)
+	for _, h := range alo.Propagated(ctx) {
+		to.Headers = slices.DeleteFunc(to.Headers, func(old kgo.RecordHeader) bool { return old.Key == h.Key })
+		to.Headers = append(to.Headers, kgo.RecordHeader(h))
+	}
+	if record.IsAsReceived(r) {
+		return false
+	}
+	if dated = !r.Timestamp.IsZero() && !record.WasReceived(r); dated {
+		to.Timestamp = r.Timestamp
+	}
+	if record.IsPinned(r) {
+		to.Context = pinned
+	}
+	return dated
+}
+
+// prepare waits for room in the record's topic and copies the record. The caller must then send or discard the result.
+func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, c content) (*pendingSend, error) {
+	t, err := s.admit(ctx, r, c)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.awaitRoom(ctx, t); err != nil {
@@ -101,23 +128,8 @@ func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, 
 		return nil, err
 	}
 	p := s.newPendingSend()
-	to := &p.record
-	to.Topic, to.Partition, to.Key, to.Value, to.Context = t.name, r.Partition, r.Key, r.Value, s.ctx
-	to.Headers = append(to.Headers, r.Headers...)
-	for _, h := range alo.Propagated(ctx) {
-		to.Headers = slices.DeleteFunc(to.Headers, func(old kgo.RecordHeader) bool { return old.Key == h.Key })
-		to.Headers = append(to.Headers, kgo.RecordHeader(h))
-	}
-	to.Timestamp = time.Now()
-	p.expiry = s.expiry(to.Timestamp)
-	if !record.IsAsReceived(r) {
-		if !r.Timestamp.IsZero() && !record.WasReceived(r) {
-			to.Timestamp, p.dated = r.Timestamp, true
-		}
-		if record.IsPinned(r) {
-			to.Context = s.pinned
-		}
-	}
+	to, now := &p.record, time.Now()
+	p.dated, p.expiry = copyRecord(ctx, to, r, t.name, s.ctx, s.pinned, now), s.expiry(now)
 	p.client, p.topic, p.bytes = client, t, int64(record.Memory(to))
 	t.inFlight.Take(p.bytes)
 	return p, nil

@@ -36,6 +36,7 @@ type Sender struct {
 	ctx, pinned  context.Context
 	cancel       context.CancelFunc
 	closing      atomic.Bool
+	stages       atomic.Bool // an exactly-once stream sends through it
 	fence        lease.Fence
 	roundTrip    roundTrip
 	requestLimit requestLimit
@@ -158,6 +159,9 @@ func (s *Sender) Close() {
 
 // SendRecord sends one record and waits for the verdict on it.
 func (s *Sender) SendRecord(ctx context.Context, r *kgo.Record) error {
+	if _, staged, err := s.stageAndWait(ctx, anyRecords, true, r); staged {
+		return err
+	}
 	p, err := s.prepare(ctx, s.pipelined, r, anyRecords)
 	if err != nil {
 		return s.mark(err)

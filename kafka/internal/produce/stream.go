@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/lease"
 	"github.com/aloestream/aloe/stream/broker"
@@ -31,14 +32,27 @@ func newPipeline[T any](sender *Sender, toRecord func(T) (*kgo.Record, error), c
 	return p
 }
 
-func (s pipeline) Check(ctx context.Context) error {
+func (s pipeline) Check(ctx context.Context) (err error) {
 	if s.known == nil {
-		return s.checkCluster(ctx)
+		err = s.checkCluster(ctx)
+	} else {
+		err = s.checkDestination(ctx, *s.known, s.content)
 	}
-	return s.checkDestination(ctx, *s.known, s.content)
+	if err != nil {
+		return err
+	}
+	return s.checkJoin(ctx, s.known)
+}
+
+// Destination implements broker.Joiner.
+func (s pipeline) Destination() delegate.Destination {
+	return delegate.Destination{System: cluster.System, Server: s.Server, Cluster: cluster.Text(s.cluster.Load()), Topic: cluster.Text(s.known), Delays: true}
 }
 
 func (s pipeline) Send(ctx context.Context, r *kgo.Record, done broker.Promise[Result]) {
+	if s.stages.Load() && s.stage(ctx, s.content, false, done, r) {
+		return
+	}
 	recalls := s.fence.RecallCount()
 	switch p, err := s.prepare(ctx, s.pipelined, r, s.content); {
 	case err != nil:
@@ -52,6 +66,9 @@ func (s pipeline) Send(ctx context.Context, r *kgo.Record, done broker.Promise[R
 }
 
 func (s pipeline) SendAlone(ctx context.Context, r *kgo.Record) (Result, error) {
+	if result, staged, err := s.stageAndWait(ctx, s.content, false, r); staged {
+		return result, err
+	}
 	return s.sendAlone(ctx, r, s.content)
 }
 

@@ -56,9 +56,14 @@ func (m *chunkedMessages) splitBy(c Commit) bool {
 		return false
 	}
 	saved, _ := decodeMetadata(c.Offset, c.Metadata)
+	return m.split(c.Offset, saved.ranges)
+}
+
+// split reports whether a commit of head and the finished ranges would split a message.
+func (m *chunkedMessages) split(head int64, finished []ledger.Range) bool {
 	redelivered := func(offset int64) bool {
-		_, found := rangeOf(saved.ranges, offset)
-		return offset >= c.Offset && !found
+		_, found := rangeOf(finished, offset)
+		return offset >= head && !found
 	}
 	return m.lastSkipped > 0 && redelivered(m.lastSkipped) || slices.ContainsFunc(m.offsets, func(chunks []int64) bool {
 		return !redelivered(chunks[0]) && slices.ContainsFunc(chunks, redelivered)

@@ -36,11 +36,7 @@ func (s savedRanges) section(offset int64, room int) (best []byte) {
 	// The search ends within 1% of the most that fit, since each try may compress them all.
 	fitting, tooMany := 0, min(len(s.ranges), maxRanges)+1
 	for n := tooMany - 1; n > fitting+fitting/200; n = (fitting + tooMany) / 2 {
-		plain := savedRanges{s.epoch, s.ranges[:n]}.encode(offset)
-		section := appendSection(nil, rangesTag, plain)
-		if len(section) > room {
-			section = appendSection(nil, deflatedRangesTag, packer.deflate(plain))
-		}
+		section := savedRanges{s.epoch, s.ranges[:n]}.whole(offset, room, &packer)
 		if len(section) > room {
 			tooMany = n
 		} else {
@@ -48,6 +44,15 @@ func (s savedRanges) section(offset int64, room int) (best []byte) {
 		}
 	}
 	return best
+}
+
+// whole returns a section with all of the ranges, which is compressed if it would not fit in room otherwise.
+func (s savedRanges) whole(offset int64, room int, packer *deflater) []byte {
+	plain := s.encode(offset)
+	if section := appendSection(nil, rangesTag, plain); len(section) <= room {
+		return section
+	}
+	return appendSection(nil, deflatedRangesTag, packer.deflate(plain))
 }
 
 func (s savedRanges) encode(offset int64) []byte {

@@ -15,8 +15,9 @@ const maxRedeliveredKeys = 1 << 18
 // delivered again.
 type skipList struct {
 	savedRanges
-	end  int64
-	seed maphash.Seed
+	end   int64
+	exact bool // no finished record is repeated, whatever its key
+	seed  maphash.Seed
 	// redelivered has the hash of each key that has been delivered again, and the offset from which
 	// its finished records are repeated. A collision only costs a duplicate.
 	redelivered map[uint64]int64
@@ -56,6 +57,9 @@ func (l *skipList) contains(r *kgo.Record) bool {
 	if len(l.ranges) == 0 || r.LeaderEpoch > l.epoch {
 		l.ranges = nil
 		return false
+	}
+	if l.exact {
+		return r.Offset >= l.ranges[0].From
 	}
 	key, full := maphash.Bytes(l.seed, r.Key), len(l.redelivered) >= maxRedeliveredKeys
 	from, known := l.redelivered[key]

@@ -51,6 +51,7 @@ type Tracker struct {
 	committed   Commit
 	encoded     encodedRanges
 	chunks      chunkedMessages
+	exact       *exactState // set for an exactly-once subscription
 }
 
 // encodedRanges is the last metadata that was made, and what it was made from. Making it can take
@@ -85,6 +86,9 @@ func (t *Tracker) start(from Commit, finished savedRanges) {
 	t.next, t.ledger, t.epochs = from.Offset, ledger.Ledger{}, []epochStart{{-1, from.Epoch}}
 	t.ledger.Add(ledger.Range{From: from.Offset, To: from.Offset})
 	t.done, t.acked, t.unacked, t.skips, t.chunks.lastSkipped = 0, false, 0, newSkipList(finished), 0
+	if t.exact != nil && t.skips != nil {
+		t.skips.exact = true
+	}
 }
 
 // Rewind starts again from the first unfinished record, which it returns. The records that are
@@ -92,6 +96,9 @@ func (t *Tracker) start(from Commit, finished savedRanges) {
 func (t *Tracker) Rewind() kgo.EpochOffset {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.exact != nil {
+		return t.restartAt(t.position())
+	}
 	head, old, unread, acked := t.head(), t.skips, t.next, t.acked
 	t.start(head, t.finished(true))
 	if acked && old != nil && t.skips != nil {
@@ -105,7 +112,7 @@ func (t *Tracker) Observe(end, logEnd int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.end = end
-	if t.skips != nil && logEnd >= 0 && t.skips.end > logEnd {
+	if t.skips != nil && t.exact == nil && logEnd >= 0 && t.skips.end > logEnd {
 		t.skips = nil // the saved ranges describe some other log
 	}
 }
@@ -119,7 +126,7 @@ func (t *Tracker) Admit(r *Entry, records []*kgo.Record) []*kgo.Record {
 	if first := records[0].Offset; first < t.next {
 		t.truncate(first)
 	}
-	deliver, tracking := records[:0], t.unacked < maxUnacked
+	deliver, tracking := records[:0], t.unacked < maxUnacked || t.exact != nil
 	for i, rec := range records {
 		open := ledger.Range{From: rec.Offset, To: rec.Offset + 1}
 		switch {
@@ -200,6 +207,9 @@ func (t *Tracker) Settled() int {
 func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.exact != nil {
+		return t.pendingExactly(metadataLimit)
+	}
 	if t.skips != nil && (t.chunks.joined.Load() || t.acked && !last && t.next < t.bound) {
 		return Commit{}, false
 	}
@@ -263,7 +273,9 @@ func (t *Tracker) finished(unread bool) savedRanges {
 func (t *Tracker) Confirm(c Commit) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.committed = c
+	if t.committed = c; t.exact != nil {
+		t.exact.durable = c
+	}
 }
 
 // Progress returns the first unfinished offset, and the lag.
@@ -271,6 +283,9 @@ func (t *Tracker) Progress() observe.Progress {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := observe.Progress{Head: t.ledger.Head(), Lag: -1}
+	if t.exact != nil {
+		p.Head = t.exact.durable.Offset
+	}
 	if t.end >= 0 {
 		p.Lag = max(t.end-p.Head, 0)
 	}

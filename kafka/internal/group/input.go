@@ -1,0 +1,92 @@
+package group
+
+import (
+	"context"
+
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/kafka/internal/outbox"
+	"github.com/aloestream/aloe/kafka/internal/produce"
+	"github.com/aloestream/aloe/stream/broker"
+)
+
+// transacted is what a partition of an exactly-once member has besides. The committer's turn guards it.
+type transacted struct {
+	inputs   *outbox.Lane    // nil until it is first fed; its feed may read this without the turn
+	inputsOf <-chan struct{} // the Done of the lane that they came through
+	aborted  bool            // its tracker has records of an aborted transaction, until it is fed again
+	checkpointing
+}
+
+// input is a delivery of an exactly-once subscription. Its record is finished only once the outbox
+// has collected it.
+type input struct {
+	*delivery
+	in outbox.Input
+}
+
+var (
+	_ broker.SharedOrigin = (*input)(nil)
+	_ produce.Transacted  = (*input)(nil)
+	_ outbox.Partition    = (*partition)(nil)
+)
+
+// admit returns the origin of the delivery, which in is to be.
+func (p *partition) admit(in *input, d *delivery) broker.Origin {
+	in.delivery = d
+	p.inputs.Admit(&in.in, d.offset, in)
+	return in
+}
+
+// Input implements produce.Transacted.
+func (in *input) Input() (*produce.Transactor, *outbox.Input) {
+	return in.slab.partition.member.transactions.Transactor, &in.in
+}
+
+// Settled implements broker.Origin.
+func (in *input) Settled(outcome alo.Outcome, err error) {
+	in.failIfNacked(outcome, err)
+	in.in.Settle(outcome.Acked())
+}
+
+// restart gives a partition that is about to be fed a new lane in the outbox. It reports false if the
+// stream's lane has ended first.
+func (t *transactions) restart(p *partition) bool {
+	done, commits := p.lane.Done(), &t.member.commits
+	if !commits.lockUnless(done) {
+		return false
+	}
+	defer commits.unlock()
+	if t.member.lookup(p.id) != p {
+		return false
+	}
+	if p.inputs != nil {
+		if !p.inputs.Empty() { // what has finished need not come again
+			ctx, cancel := context.WithTimeout(p.lane.Context(), commits.timeout())
+			defer cancel()
+			t.advance(ctx)
+		}
+		p.inputs.Close()
+	}
+	if p.aborted {
+		p.tracker.Restore()
+	}
+	p.inputs, p.inputsOf, p.aborted = t.Outbox.Open(p, t.stateful), done, false
+	return true
+}
+
+// Fit implements outbox.Partition.
+func (p *partition) Fit(offsets []int64) int {
+	if p.member.transactions.stateful && p.saving == nil {
+		return 0
+	}
+	return p.tracker.Fit(offsets, p.member.commits.metadataLimit())
+}
+
+// Rewind implements outbox.Partition.
+func (p *partition) Rewind() {
+	p.lane.Rewind()
+	p.member.transactions.setbacks.Add(1)
+}
+
+// Keep implements outbox.Partition, by counting the bytes in the subscription's memory budget.
+func (p *partition) Keep(bytes int) { p.member.buffer.Exempt(p.queue, -bytes) }
