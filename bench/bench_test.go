@@ -43,6 +43,14 @@ func TestVerificationFindsWhatARelayGetsWrong(t *testing.T) {
 			return report{}, producer.ProduceSync(ctx, edit(all)...).FirstErr()
 		}
 	}
+	aborting := func(ctx context.Context, j job) (report, error) {
+		producer, err := c.producer(j.Out, kgo.TransactionalID(j.ID))
+		require.NoError(t, err)
+		defer producer.Close()
+		require.NoError(t, producer.BeginTransaction())
+		require.NoError(t, producer.ProduceSync(ctx, usual.record(0)).FirstErr())
+		return report{}, producer.EndTransaction(ctx, kgo.TryAbort)
+	}
 	for _, tc := range []struct {
 		name  string
 		work  work
@@ -51,6 +59,9 @@ func TestVerificationFindsWhatARelayGetsWrong(t *testing.T) {
 	}{
 		{"the bare loop", usual, running(usual, franzGo), ""},
 		{"Aloe with poison", poisonEvery(10), running(poisonEvery(10), aloe(aloeRelay.poisonous)), ""},
+		{"the bare loop in transactions", transacted, running(transacted, franzGoTransactions), ""},
+		{"Aloe exactly once", transacted, running(transacted, aloePlain), ""},
+		{"an aborted transaction", transacted, aborting, "the output has 0 messages"},
 		{"poison that is passed on", poisonEvery(10), running(usual, franzGo), "the dead-letter topic has 0 messages, and should have 24"},
 		{"no commit", usual, writing(func(rs []*kgo.Record) []*kgo.Record { return rs }), "and ends at 26"},
 		{"a loss", usual, writing(func(rs []*kgo.Record) []*kgo.Record { return rs[1:] }), "the output has 202 messages"},

@@ -10,6 +10,7 @@ const (
 var (
 	bothKafkas = []venue{apache, kfakeOwn}
 	usual      = work{shape: shape{size: 200, partitions: 8}}
+	transacted = work{shape: usual.shape, exactlyOnce: true}
 	aloePlain  = aloe(aloeRelay.plain)
 )
 
@@ -17,7 +18,7 @@ var (
 // contender of a case is the one that its table compares the others with.
 func catalog() []benchCase {
 	return []benchCase{
-		relayCase(), latencyCase(),
+		relayCase(), latencyCase(), exactlyOnceCase(), exactlyOnceLatencyCase(),
 		besideFranzGo("20B", "Relay of 20-byte records", shape{size: 20, partitions: 8}, 2500*thousand, aloePlain),
 		largeCase(),
 		besideFranzGo("1-partition", "Relay of 1 partition", shape{size: 200, partitions: 1}, 1200*thousand, aloePlain),
@@ -45,7 +46,7 @@ func relayCase() benchCase {
 			usual.by("aloe", n, aloePlain),
 			poisonEvery(100).by("aloe-1%-poison", n, aloe(aloeRelay.poisonous)),
 			poisonEvery(1).by("aloe-all-poison", n/3, aloe(aloeRelay.poisonous)),
-			usual.bySpring(n),
+			usual.byJVM(spring, n),
 			usual.by("watermill", 20*thousand, watermillRouter),
 		},
 		targets: []target{
@@ -62,9 +63,35 @@ func relayCase() benchCase {
 func latencyCase() benchCase {
 	const n = 2000
 	return benchCase{
-		name: "latency", title: "End to end at 1,000 msg/s", brokers: bothKafkas,
+		name: "latency", title: "End to end at 1,000 msg/s", brokers: bothKafkas, live: true,
 		contenders: []contender{usual.liveBy("franz-go", n, franzGo), usual.liveBy("aloe", n, aloePlain)},
 		targets:    []target{excessAtMost("1,000 msg/s: p99 latency above the bare loop's", p99, "aloe", "franz-go", float64(2*time.Millisecond))},
+	}
+}
+
+func exactlyOnceCase() benchCase {
+	const n = 3 * million // enough for some thirty transactions, so that the last one does not decide
+	return benchCase{
+		name: "exactly-once", title: "Relay in transactions of 100 ms", brokers: []venue{apache},
+		contenders: []contender{
+			transacted.by("franz-go", n, franzGoTransactions),
+			transacted.by("aloe", n, aloePlain),
+			transacted.byJVM(kafkaStreams, n),
+		},
+		targets: []target{
+			ratioAtLeast("Exactly once: throughput against the bare transactional loop", rate, "aloe", "franz-go", 0.8),
+			ratioAtLeast("Exactly once: throughput against Kafka Streams", rate, "aloe", "kafka-streams", 1.3),
+			ratioAtMost("Exactly once: CPU per message against Kafka Streams", cpu, "aloe", "kafka-streams", 2.0/3),
+		},
+	}
+}
+
+func exactlyOnceLatencyCase() benchCase {
+	const n = 10 * thousand // a hundred transactions
+	return benchCase{
+		name: "exactly-once-latency", title: "End to end at 1,000 msg/s, in transactions", brokers: []venue{apache}, live: true,
+		contenders: []contender{transacted.liveBy("franz-go", n, franzGoTransactions), transacted.liveBy("aloe", n, aloePlain)},
+		targets:    []target{atMost("Exactly once at 1,000 msg/s: p99 latency of committed records", p99, "aloe", float64(150*time.Millisecond))},
 	}
 }
 

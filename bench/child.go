@@ -29,7 +29,7 @@ type job struct {
 	Scratch string
 	// Ends has the number of records in each partition of In.
 	Ends []int64
-	// Tool is the program or the class path of a contender that is not in this binary.
+	// Tool is the program, or the directory of the classes, of a contender that is not in this binary.
 	Tool string
 	// Profile is the start of the names of the profiles to write, if any.
 	Profile string

@@ -157,8 +157,10 @@ func (c *cluster) producer(topic string, opts ...kgo.Opt) (*kgo.Client, error) {
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MaxBufferedBytes(32<<20))...)
 }
 
-func (c *cluster) consumer(topic string) (*kgo.Client, error) {
-	return kgo.NewClient(kgo.SeedBrokers(c.addr), kgo.ConsumeTopics(topic), kgo.FetchMaxBytes(8<<20))
+// consumer reads committed records only.
+func (c *cluster) consumer(topic string, opts ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(opts, kgo.SeedBrokers(c.addr), kgo.ConsumeTopics(topic),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxBytes(8<<20))...)
 }
 
 // filled returns a topic that holds the input.
@@ -201,31 +203,51 @@ func read(ctx context.Context, client *kgo.Client, n int64, f func(*kgo.Record))
 	return nil
 }
 
-// verify fails unless the topic holds exactly what is wanted.
+// verify fails unless the topic's committed records are exactly what is wanted.
 func (c *cluster) verify(ctx context.Context, what, topic string, want tally) error {
-	ends, err := c.ends(ctx, topic)
+	unread, err := c.ends(ctx, topic)
 	if err != nil {
 		return err
 	}
-	var n int64
-	for _, end := range ends {
-		n += end.Offset
-	}
-	client, err := c.consumer(topic)
+	maps.DeleteFunc(unread, func(_ int32, end kadm.ListedOffset) bool { return end.Offset == 0 })
+	client, err := c.consumer(topic, kgo.KeepControlRecords()) // a partition may end on a transaction's marker
 	if err != nil {
 		return err
 	}
 	defer client.Close()
 	var got tally
-	if err := read(ctx, client, n, func(r *kgo.Record) { got.addMessage(r.Key, r.Value) }); err != nil {
-		return err
+	for len(unread) > 0 {
+		fetches := client.PollFetches(ctx)
+		if err := fetches.Err(); err != nil {
+			return err
+		}
+		for r := range fetches.RecordsAll() {
+			if !r.Attrs.IsControl() {
+				got.addMessage(r.Key, r.Value)
+			}
+			if r.Offset+1 >= unread[r.Partition].Offset {
+				delete(unread, r.Partition)
+			}
+		}
 	}
 	return want.check(what, got)
 }
 
+// stableCommits waits for the offsets of the group's last transaction, which a broker applies
+// only after it has answered the commit.
+func (c *cluster) stableCommits(ctx context.Context, group string) (kadm.OffsetResponses, error) {
+	for {
+		commits, err := c.admin.FetchOffsets(kadm.RequireStable(ctx), group)
+		if !errors.Is(errors.Join(err, commits.Error()), kerr.UnstableOffsetCommit) {
+			return commits, err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
 // verifyCommits fails unless the job's group has committed the whole of its input.
 func (c *cluster) verifyCommits(ctx context.Context, j job) error {
-	commits, err := c.admin.FetchOffsets(ctx, j.ID)
+	commits, err := c.stableCommits(ctx, j.ID)
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return err
 	}

@@ -98,6 +98,6 @@ func printCatalog() {
 		for _, contender := range c.contenders {
 			names = append(names, contender.name)
 		}
-		fmt.Printf("%-16s %-16s %s\n", c.name, fmt.Sprint(c.brokers), strings.Join(names, " "))
+		fmt.Printf("%-20s %-16s %s\n", c.name, fmt.Sprint(c.brokers), strings.Join(names, " "))
 	}
 }

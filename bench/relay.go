@@ -20,6 +20,8 @@ type work struct {
 	parts int
 	// delay is how long the handler takes over each record.
 	delay time.Duration
+	// exactlyOnce has the output and the commits written in transactions.
+	exactlyOnce bool
 }
 
 var errPoison = errors.New("the record is poison")

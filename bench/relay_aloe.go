@@ -40,7 +40,7 @@ func aloe(pipeline func(aloeRelay) stream.Stream[kafka.Result], opts ...stream.R
 		defer stop()
 		go func() { <-m.drained; stop() }()
 
-		in := kafka.Receive(config, kafka.Subscription{Group: j.ID, Topics: []string{j.In}}).
+		in := kafka.Receive(config, kafka.Subscription{Group: j.ID, Topics: []string{j.In}, ExactlyOnce: w.exactlyOnce}).
 			Consume(func(_ context.Context, r *kafka.Record) error {
 				if m.see(r.Partition, r.Offset) {
 					m.finishPartition()

@@ -46,6 +46,13 @@ func franzGoUnpooled(ctx context.Context, w work, j job, m *meter) error {
 	return franzLoop(ctx, w, j, m, kgo.WithPools())
 }
 
+func franzConsumer(j job) []kgo.Opt {
+	return []kgo.Opt{
+		kgo.SeedBrokers(j.Broker), kgo.ConsumerGroup(j.ID), kgo.ConsumeTopics(j.In),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxBytes(4 << 20), kgo.FetchMaxPartitionBytes(512 << 10),
+	}
+}
+
 func franzLoop(ctx context.Context, w work, j job, m *meter, pooling kgo.Opt) error {
 	producer, err := kgo.NewClient(kgo.SeedBrokers(j.Broker))
 	if err != nil {
@@ -55,9 +62,7 @@ func franzLoop(ctx context.Context, w work, j job, m *meter, pooling kgo.Opt) er
 	if _, _, err := producer.ProducerID(ctx); err != nil {
 		return err
 	}
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(j.Broker), kgo.ConsumerGroup(j.ID), kgo.ConsumeTopics(j.In),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.AutoCommitMarks(), kgo.AutoCommitInterval(time.Second),
-		kgo.FetchMaxBytes(4<<20), kgo.FetchMaxPartitionBytes(512<<10), pooling)
+	consumer, err := kgo.NewClient(append(franzConsumer(j), kgo.AutoCommitMarks(), kgo.AutoCommitInterval(time.Second), pooling)...)
 	if err != nil {
 		return err
 	}

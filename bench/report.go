@@ -161,7 +161,7 @@ func columns(c benchCase) []column {
 			return fmt.Sprintf("%.0f%%", 100*rate.spread(r))
 		}},
 	}
-	if c.name == latencyCase().name {
+	if c.live {
 		lead = []column{shown("p50", p50), shown("p99", p99)}
 	}
 	return append(lead, shown("CPU/msg", cpu), shown("Allocs/msg", allocs), shown("Peak RSS", memory),

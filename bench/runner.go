@@ -38,6 +38,8 @@ type benchCase struct {
 	targets     []target
 	// long limits the case to one round.
 	long bool
+	// live says that its contenders are judged by latency, and not by throughput.
+	live bool
 }
 
 // contender is one program's way of doing a case's work on n messages.

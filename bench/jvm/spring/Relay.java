@@ -1,12 +1,7 @@
-import com.sun.management.OperatingSystemMXBean;
-import java.lang.management.ManagementFactory;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CountDownLatch;
-import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.stream.IntStream;
@@ -21,29 +16,15 @@ import org.springframework.kafka.listener.ConcurrentMessageListenerContainer;
 import org.springframework.kafka.listener.ContainerProperties;
 import org.springframework.kafka.support.TopicPartitionOffset;
 
-/**
- * A batch listener that sends each record on, and lets a batch be committed once all of it is
- * confirmed. It relays the input twice, first to warm the JVM up, and prints the second timing.
- *
- * <p>Arguments: broker, group, input, output, warm-up output, and the partitions' end offsets.
- */
+/** A batch listener that sends each record on, and lets a batch be committed once all of it is confirmed. */
 public final class Relay {
-  private record Clock(long wall, long cpu) {
-    static Clock now() {
-      var system = (OperatingSystemMXBean) ManagementFactory.getOperatingSystemMXBean();
-      return new Clock(System.nanoTime(), system.getProcessCpuTime());
-    }
-  }
-
   public static void main(String[] args) throws InterruptedException {
-    long[] ends = Arrays.stream(args[5].split(",")).mapToLong(Long::parseLong).toArray();
-    relay(args[0], args[1] + "-warm-up", args[2], args[4], ends);
-    Clock took = relay(args[0], args[1], args[2], args[3], ends);
-    System.out.println("{\"Wall\":" + took.wall + ",\"CPU\":" + took.cpu + "}");
+    Harness.run(args, Relay::relay);
   }
 
-  private static Clock relay(String broker, String group, String in, String out, long[] ends)
-      throws InterruptedException {
+  private static Harness.Clock relay(Harness.Job job) throws InterruptedException {
+    String broker = job.broker(), in = job.in(), out = job.out();
+    long[] ends = job.ends();
     var producers = new DefaultKafkaProducerFactory<>(
         Map.of(
             "bootstrap.servers", broker,
@@ -56,7 +37,7 @@ public final class Relay {
     var consumers = new DefaultKafkaConsumerFactory<>(
         Map.of(
             "bootstrap.servers", broker,
-            "group.id", group,
+            "group.id", job.group(),
             "isolation.level", "read_committed",
             "max.poll.records", 10_000,
             "fetch.max.bytes", 4 << 20,
@@ -67,12 +48,12 @@ public final class Relay {
     template.setMicrometerEnabled(false);
     template.partitionsFor(out);
 
-    var began = new AtomicReference<Clock>();
+    var began = new AtomicReference<Harness.Clock>();
     var relayed = new AtomicLong();
-    var open = new CountDownLatch((int) Arrays.stream(ends).filter(end -> end > 0).count());
+    var open = job.openPartitions();
     BatchMessageListener<byte[], byte[]> listener = batch -> {
       if (began.get() == null) {
-        began.compareAndSet(null, Clock.now());
+        began.compareAndSet(null, Harness.Clock.now());
       }
       List<CompletableFuture<?>> sends = new ArrayList<>(batch.size());
       for (ConsumerRecord<byte[], byte[]> r : batch) {
@@ -98,15 +79,10 @@ public final class Relay {
     var container = new ConcurrentMessageListenerContainer<>(consumers, properties);
     container.setConcurrency(Math.min(Runtime.getRuntime().availableProcessors(), ends.length));
     container.start();
-    for (long seen = -1; !open.await(20, TimeUnit.SECONDS); seen = relayed.get()) {
-      if (relayed.get() == Math.max(seen, 0)) {
-        System.err.println("stalled after " + relayed + " records");
-        System.exit(1);
-      }
-    }
+    Harness.await(open, relayed::get);
     container.stop();
-    Clock ended = Clock.now();
+    var took = Harness.Clock.now().since(began.get());
     producers.destroy();
-    return new Clock(ended.wall - began.get().wall, ended.cpu - began.get().cpu);
+    return took;
   }
 }

@@ -1,0 +1,119 @@
+import java.nio.file.Path;
+import java.util.Map;
+import java.util.Properties;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.atomic.AtomicLongArray;
+import java.util.concurrent.atomic.AtomicReference;
+import org.apache.kafka.clients.consumer.ConsumerGroupMetadata;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.Producer;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.serialization.Serdes;
+import org.apache.kafka.streams.KafkaStreams;
+import org.apache.kafka.streams.StreamsBuilder;
+import org.apache.kafka.streams.kstream.Consumed;
+import org.apache.kafka.streams.kstream.Produced;
+import org.apache.kafka.streams.processor.internals.DefaultKafkaClientSupplier;
+
+/** A Kafka Streams topology that sends each record on, with exactly_once_v2. */
+public final class Relay {
+  public static void main(String[] args) throws InterruptedException {
+    Harness.run(args, Relay::relay);
+  }
+
+  private static Harness.Clock relay(Harness.Job job) throws InterruptedException {
+    int threads = Math.min(Runtime.getRuntime().availableProcessors(), job.ends().length);
+    var properties = new Properties();
+    properties.putAll(Map.of(
+        "bootstrap.servers", job.broker(),
+        "application.id", job.group(),
+        "processing.guarantee", "exactly_once_v2",
+        "commit.interval.ms", 100,
+        "num.stream.threads", threads,
+        "state.dir", Path.of(System.getProperty("java.io.tmpdir"), "state").toString(),
+        "enable.metrics.push", false));
+    properties.putAll(Map.of(
+        "producer.compression.type", "snappy",
+        "producer.linger.ms", 10,
+        "producer.batch.size", 256 << 10,
+        "consumer.max.poll.records", 10_000,
+        "consumer.fetch.max.bytes", 4 << 20,
+        "consumer.receive.buffer.bytes", -1,
+        "consumer.fetch.max.wait.ms", 20, // a fetch for finished partitions would hold the others up
+        "consumer.heartbeat.interval.ms", 500, // the threads learn sooner that they are to share
+        "buffered.records.per.partition", 20_000)); // or each poll would pause its partition
+
+    var began = new AtomicReference<Harness.Clock>();
+    var builder = new StreamsBuilder();
+    builder.stream(job.in(), Consumed.with(Serdes.ByteArray(), Serdes.ByteArray()))
+        .peek((key, value) -> {
+          if (began.get() == null) {
+            began.compareAndSet(null, Harness.Clock.now());
+          }
+        })
+        .to(job.out(), Produced.with(Serdes.ByteArray(), Serdes.ByteArray()));
+
+    var open = job.openPartitions();
+    var committed = new AtomicLongArray(job.ends().length);
+    var relayed = new AtomicLong();
+    var clients = new ReportingClients((partition, offset) -> {
+      long before = committed.getAndSet(partition, offset);
+      relayed.addAndGet(offset - before);
+      if (offset > before && offset == job.ends()[partition]) {
+        open.countDown();
+      }
+    });
+    try (var streams = new KafkaStreams(builder.build(), properties, clients)) {
+      // It starts paused, so that no rebalance between the threads is timed.
+      streams.pause();
+      streams.start();
+      while (!isBalanced(streams, job.ends().length, threads)) {
+        Thread.sleep(10);
+      }
+      streams.resume();
+      Harness.await(open, relayed::get);
+      return Harness.Clock.now().since(began.get());
+    }
+  }
+
+  private static boolean isBalanced(KafkaStreams streams, int partitions, int threads) {
+    var tasks = streams.metadataForLocalThreads().stream()
+        .mapToInt(thread -> thread.activeTasks().size()).summaryStatistics();
+    return streams.state() == KafkaStreams.State.RUNNING
+        && tasks.getSum() == partitions && tasks.getMin() >= partitions / threads;
+  }
+
+  private interface CommitListener {
+    void committed(int partition, long offset);
+  }
+
+  /** The usual clients, whose producers report the offsets of each transaction once it is committed. */
+  private static final class ReportingClients extends DefaultKafkaClientSupplier {
+    private final CommitListener listener;
+
+    ReportingClients(CommitListener listener) {
+      this.listener = listener;
+    }
+
+    @Override
+    public Producer<byte[], byte[]> getProducer(Map<String, Object> config) {
+      return new KafkaProducer<>(config, new ByteArraySerializer(), new ByteArraySerializer()) {
+        private Map<TopicPartition, OffsetAndMetadata> offsets = Map.of();
+
+        @Override
+        public void sendOffsetsToTransaction(Map<TopicPartition, OffsetAndMetadata> sent, ConsumerGroupMetadata group) {
+          super.sendOffsetsToTransaction(sent, group);
+          offsets = Map.copyOf(sent);
+        }
+
+        @Override
+        public void commitTransaction() {
+          super.commitTransaction();
+          offsets.forEach((partition, commit) -> listener.committed(partition.partition(), commit.offset()));
+        }
+      };
+    }
+  }
+}
