@@ -71,7 +71,7 @@ func (m *monitor) find(at alo.Position) (c call, found *Element) {
 
 // giveUp settles a root as the step's policies decide for an eviction, whatever its call is doing.
 func (c call) giveUp(root *Element) error {
-	r := c.step.newRetrier(new(Sequence), root, nil, &waiter{step: c.step})
+	r := c.step.newRetrier(new(Sequence), root, nil)
 	d := r.decide(fault.ErrEvicted)
 	refuse := func(why any) error { return fmt.Errorf("%w: step %s: %v", ErrEvictionRefused, c.step.Name, why) }
 	switch {

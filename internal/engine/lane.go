@@ -41,7 +41,7 @@ type Lane struct {
 
 	seq       Sequence
 	intake    syncx.Suspension // for the Opened event, a checkpoint, or a move that waits for its endpoint
-	heldMoves atomic.Int32     // how many moves wait for their endpoint while the lane has gone on
+	moves     moveQueue
 	stalls    stallClock
 	uncounted bool // its elements are not counted, so it is busy for as long as it is open
 	watches   watchList

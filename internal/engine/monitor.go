@@ -159,7 +159,7 @@ func (m *monitor) retrying(w *waiter, r *retrier) {
 	now := observe.Trouble{Step: r.step.Name, Attempts: r.attempts(), Err: r.failure.Err, Since: time.Now()}
 	noteHold(&now, w.hold)
 	if r.failure.Source != nil {
-		now.Position = new(r.source.Position)
+		now.Position = new(r.failure.Source.Position)
 	}
 	m.update(func() {
 		if before := m.retries[w]; before != nil {

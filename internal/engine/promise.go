@@ -37,6 +37,23 @@ type resolveFunc[R any] func(R, error)
 
 func (f resolveFunc[R]) resolve(_ uint32, result R, err error) { f(result, err) }
 
+// Answers gives promises for one send after another, and calls F with the first answer to each.
+type Answers[R any] struct {
+	F      func(R, error)
+	serial atomic.Uint32
+}
+
+// Promise returns that of the next send. The one before must have been answered.
+func (a *Answers[R]) Promise(series *Series) Promise[R] {
+	return Promise[R]{to: a, series: series, serial: a.serial.Load()}
+}
+
+func (a *Answers[R]) resolve(serial uint32, result R, err error) {
+	if a.serial.CompareAndSwap(serial, serial+1) {
+		a.F(result, err)
+	}
+}
+
 // Series is broker.Series.
 type Series struct{ broken atomic.Bool }
 

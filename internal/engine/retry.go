@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
@@ -31,24 +32,34 @@ type batch interface {
 	dropStopped() bool
 }
 
+// failed is an element that has failed at a step.
+type failed struct {
+	step    *step
+	seq     *Sequence
+	el      *Element
+	failure delegate.Failure
+}
+
 // retrier is one element's run of failures at one step. Every failure of every operator goes
 // through its retry loop, which ends in a success or in a decision that dispose carries out.
 type retrier struct {
-	step           *step
-	seq            *Sequence
-	el             *Element
-	wait           *waiter
+	failed
+	wait           *waiter // ownWait, unless the element waits with the rest of its batch
+	ownWait        waiter
 	batch          batch // nil for a plain element
-	failure        delegate.Failure
-	source         alo.Message
 	failures       int   // how many attempts at this step have been charged
 	alreadyCharged bool  // the next failure has already been charged, to a batch that the element was in
 	policyErr      error // what went wrong in deciding
 	asked          int   // how many handlers were asked
 }
 
-func (s *step) newRetrier(seq *Sequence, el *Element, input any, w *waiter) *retrier {
-	r := &retrier{step: s, seq: seq, wait: w, failure: delegate.Failure{Step: s.Name}}
+// retriers are reused, so that a flood of failures makes little garbage. A policy gets a copy of the failure.
+var retriers = sync.Pool{New: func() any { return new(retrier) }}
+
+func (s *step) newRetrier(seq *Sequence, el *Element, input any) *retrier {
+	r := retriers.Get().(*retrier)
+	r.step, r.seq, r.failure.Step = s, seq, s.Name
+	r.wait, r.ownWait.step, r.ownWait.seq = &r.ownWait, s, seq
 	r.setElement(el, input)
 	return r
 }
@@ -56,13 +67,17 @@ func (s *step) newRetrier(seq *Sequence, el *Element, input any, w *waiter) *ret
 func (r *retrier) setElement(el *Element, input any) {
 	r.el, r.failure.Input, r.failure.Source = el, input, nil
 	if m, ok := el.message(); ok {
-		r.source = m
-		r.failure.Source = &r.source
+		r.failure.Source = new(m)
 	}
 }
 
 // attempts counts the element's failed attempts at the step.
-func (r *retrier) attempts() int { return addSaturated(r.el.priorAttempts(), r.failures) }
+func (r *retrier) attempts() int {
+	if source := r.failure.Source; source != nil && r.el.root { // its message need not be built again
+		return addSaturated(priorAttempts(*source), r.failures)
+	}
+	return addSaturated(r.el.priorAttempts(), r.failures)
+}
 
 // context returns the context of the next attempt.
 func (r *retrier) context() context.Context {
@@ -76,11 +91,13 @@ func (r *retrier) context() context.Context {
 // succeeded. If not, the element has been dealt with. err is the result of the first
 // attempt, or nil if the step was not clear for one.
 func (s *step) retryOrDispose(seq *Sequence, el *Element, input any, err error, attempt func(context.Context) error) bool {
-	r := s.newRetrier(seq, el, input, &waiter{step: s, seq: seq})
+	r := s.newRetrier(seq, el, input)
 	d, ok := r.retry(err, attempt)
 	if !ok {
 		r.dispose(d)
 	}
+	*r = retrier{}
+	retriers.Put(r)
 	return ok
 }
 
@@ -220,21 +237,21 @@ func (r *retrier) dispose(d delegate.Decision) {
 	r.publish(d)
 }
 
-func (r *retrier) emit(err error) {
+func (r *failed) emit(err error) {
 	r.step.sub.failAt(r.step.Before.Steps+1, err)
 	r.seq.Settle(r.el, alo.Failed, err)
 }
 
-func (r *retrier) publish(d delegate.Decision) {
+func (r *failed) publish(d delegate.Decision) {
 	if d.Done != nil {
 		_ = r.step.sub.Callback("Publish", d.Done)
 	}
 }
 
-func (r *retrier) stepError(hint string) *streamerr.StepError {
+func (r *failed) stepError(hint string) *streamerr.StepError {
 	err := streamerr.WithHint(streamerr.StepError{Step: r.step.Name, Attempts: r.failure.Attempts, Err: r.failure.Err}, hint)
 	if r.failure.Source != nil {
-		err.Position = new(r.source.Position)
+		err.Position = new(r.failure.Source.Position)
 	}
 	return err
 }
@@ -258,11 +275,11 @@ func (r *retrier) hint(nacked bool) string {
 	return ""
 }
 
-func (r *retrier) log(level slog.Level, message string) {
+func (r *failed) log(level slog.Level, message string) {
 	r.step.sub.run.log.Log(r.el.Context(), level, message, r.attrs)
 }
 
-func (r *retrier) attrs() []slog.Attr {
+func (r *failed) attrs() []slog.Attr {
 	attrs := []slog.Attr{slog.String("step", r.step.Name)}
 	if m := r.failure.Source; m != nil {
 		attrs = append(attrs, slog.String("topic", m.Topic))

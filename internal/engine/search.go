@@ -79,7 +79,7 @@ type poisonSearch[T any] struct {
 func (s *poisonSearch[T]) solve(members []int, failures int) {
 	w := &waiter{step: s.step, seq: s.seq, since: s.since}
 	p := &part[T]{poisonSearch: s, members: members}
-	p.retrier = retrier{step: w.step, seq: s.seq, wait: w, batch: p, failures: failures, alreadyCharged: failures > 0}
+	p.retrier = retrier{failed: failed{step: w.step, seq: s.seq}, wait: w, batch: p, failures: failures, alreadyCharged: failures > 0}
 	p.retrier.failure.Step = w.step.Name
 	if !p.drop(func(el *Element) bool { return !s.seq.Admits(el) }) {
 		return
@@ -234,7 +234,7 @@ func (s *poisonSearch[T]) retrierOf(member int) *retrier {
 		if s.memberRetriers == nil {
 			s.memberRetriers = map[int]*retrier{}
 		}
-		s.memberRetriers[member] = s.step.newRetrier(s.seq, s.batch.Elements[member], s.batch.Values[member], nil)
+		s.memberRetriers[member] = s.step.newRetrier(s.seq, s.batch.Elements[member], s.batch.Values[member])
 	}
 	return s.memberRetriers[member]
 }

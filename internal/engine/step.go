@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/aloestream/aloe/alo"
@@ -38,7 +39,7 @@ type step struct {
 	handlers  []Handler
 	delegator bool      // there is an AddErrorDelegation after the step
 	calls     *callList // nil unless the run is supervised
-	moves     mover
+	moveSteps sync.Map  // of *step, by delegate.Destination
 }
 
 func (c StepConfig) open(e Env) *step {
@@ -163,7 +164,7 @@ func (c *Call[T, U]) Skip(seq *Sequence, el *Element, input any, cause error) {
 		seq.Abandon(el)
 		return
 	}
-	r := c.newRetrier(seq, el, input, nil)
+	r := c.newRetrier(seq, el, input)
 	r.failure.Err = cause
 	r.dispose(delegate.Decision{Action: delegate.ActionSkip})
 }

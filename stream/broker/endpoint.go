@@ -10,6 +10,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/engine"
 )
 
 // NewEndpoint returns an endpoint that moves messages through a sender, after convert has
@@ -26,13 +27,14 @@ type endpoint[M, R any] struct {
 	sender      Sender[M, R]
 	convert     func(alo.Message) M
 	destination func() delegate.Destination
-	unanswered  Budget // counts the letters that are with the sender
+	unanswered  Budget    // counts the letters that are with the sender
+	spare       sync.Pool // of the letters that have been confirmed
 
-	mu       sync.Mutex
-	count    int64
-	series   *Series
-	failed   []*letter
-	recovery *recovery // nil unless a letter has failed
+	series   *Series                  // changes only while no letter is unanswered
+	recovery atomic.Pointer[recovery] // nil unless a letter has failed
+
+	mu     sync.Mutex
+	failed []*letter[R]
 }
 
 // recovery lasts from a failure until all the failed letters have been seen through.
@@ -42,52 +44,56 @@ type recovery struct {
 }
 
 // letter is a message on its way to an endpoint.
-type letter struct {
+type letter[R any] struct {
+	answers engine.Answers[R]
 	number  int64
 	ctx     context.Context
 	message alo.Message
 	done    func(error)
-	answers atomic.Int32 // counts its sends that have been answered
-	err     error        // of the last
+	err     error // of the last send
 }
 
 // inconclusive reports whether the letter's last answer was no verdict on it.
-func (l *letter) inconclusive() bool {
+func (l *letter[R]) inconclusive() bool {
 	return errors.Is(l.err, ErrSharedRefusal) || errors.Is(l.err, ErrTooLarge)
 }
 
 // due reports whether the letter is to be sent again. One whose context has ended is not: its
 // message may have a new owner, and a sender heeds the context only while it waits.
-func (l *letter) due() bool { return l.inconclusive() && l.ctx.Err() == nil }
+func (l *letter[R]) due() bool { return l.inconclusive() && l.ctx.Err() == nil }
 
 func (e *endpoint[M, R]) Destination() delegate.Destination { return e.destination() }
 
 func (e *endpoint[M, R]) Check(ctx context.Context) error { return e.sender.Check(ctx) }
 
 func (e *endpoint[M, R]) Send(ctx context.Context, m alo.Message, done func(error)) {
-	l, converted := &letter{ctx: ctx, message: m, done: done}, e.convert(m)
+	converted := e.convert(m)
+	l, ok := e.spare.Get().(*letter[R])
+	if !ok {
+		l = new(letter[R])
+		l.answers.F = func(_ R, err error) { e.answered(l, err) }
+	}
+	l.ctx, l.message, l.done = ctx, m, done
 	series, err := e.admit(l)
 	if err != nil {
 		done(err)
 		return
 	}
-	e.send(l, converted, series)
+	e.sender.Send(ctx, converted, l.answers.Promise(series))
 }
 
 // admit numbers a new letter, once no earlier one is waiting to be sent again. If the earlier
 // ones fail with an outage meanwhile, so does this one, or it would overtake them.
-func (e *endpoint[M, R]) admit(l *letter) (*Series, error) {
+func (e *endpoint[M, R]) admit(l *letter[R]) (*Series, error) {
 	for {
-		e.mu.Lock()
-		series, r := e.series, e.recovery
+		// Counted before the check, so that a recovery either stops this letter or waits for it.
+		e.unanswered.Take(1)
+		r := e.recovery.Load()
 		if r == nil {
-			l.number, e.count = e.count, e.count+1
-			e.unanswered.Take(1)
+			l.number = e.unanswered.Taken()
+			return e.series, nil
 		}
-		e.mu.Unlock()
-		if r == nil {
-			return series, nil
-		}
+		e.unanswered.Release(1)
 		select {
 		case <-r.over:
 			if r.outage != nil {
@@ -99,41 +105,37 @@ func (e *endpoint[M, R]) admit(l *letter) (*Series, error) {
 	}
 }
 
-// send sends a letter that has been counted as unanswered.
-func (e *endpoint[M, R]) send(l *letter, converted M, series *Series) {
-	before := l.answers.Load()
-	e.sender.Send(l.ctx, converted, NewPromise(func(_ R, err error) {
-		if !l.answers.CompareAndSwap(before, before+1) {
-			return
-		}
-		defer e.unanswered.Release(1)
-		if l.err = err; err != nil {
-			e.noteFailure(l)
-		}
-		if !l.inconclusive() {
-			l.done(err)
-		}
-	}).In(series))
+// answered takes the answer for a letter that has been counted as unanswered.
+func (e *endpoint[M, R]) answered(l *letter[R], err error) {
+	defer e.unanswered.Release(1)
+	done := l.done
+	if l.err = err; err == nil {
+		l.ctx, l.message, l.done = nil, alo.Message{}, nil
+		e.spare.Put(l)
+	} else if e.noteFailure(l); l.inconclusive() {
+		return
+	}
+	done(err)
 }
 
-func (e *endpoint[M, R]) noteFailure(l *letter) {
+func (e *endpoint[M, R]) noteFailure(l *letter[R]) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.failed = append(e.failed, l)
-	if e.recovery == nil {
-		e.recovery = &recovery{over: make(chan struct{})}
-		go e.recover(e.recovery)
+	if e.recovery.Load() == nil {
+		e.recovery.Store(&recovery{over: make(chan struct{})})
+		go e.recover(e.recovery.Load())
 	}
 }
 
 // awaitFailed waits until every letter has its answer, and returns the failed ones in their order.
-func (e *endpoint[M, R]) awaitFailed() []*letter {
+func (e *endpoint[M, R]) awaitFailed() []*letter[R] {
 	_ = e.unanswered.WaitBelow(context.Background(), 1)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	letters := e.failed
 	e.failed = nil
-	slices.SortFunc(letters, func(a, b *letter) int { return cmp.Compare(a.number, b.number) })
+	slices.SortFunc(letters, func(a, b *letter[R]) int { return cmp.Compare(a.number, b.number) })
 	return letters
 }
 
@@ -161,18 +163,17 @@ func (e *endpoint[M, R]) recover(r *recovery) {
 		}
 		letters = letters[1:]
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e.series = new(Series)
+	e.recovery.Store(nil)
 	close(r.over)
-	e.series, e.recovery = new(Series), nil
 }
 
 // resend sends a group of the first letters. It returns the letters that are left, and the size of the next group.
-func (e *endpoint[M, R]) resend(letters []*letter, group int) ([]*letter, int) {
+func (e *endpoint[M, R]) resend(letters []*letter[R], group int) ([]*letter[R], int) {
 	series, sent := new(Series), 0
 	for ; sent < min(group, len(letters)) && letters[sent].due() && !series.Broken(); sent++ {
 		e.unanswered.Take(1)
-		e.send(letters[sent], e.convert(letters[sent].message), series)
+		e.sender.Send(letters[sent].ctx, e.convert(letters[sent].message), letters[sent].answers.Promise(series))
 	}
 	failed := e.awaitFailed()
 	left := letters[sent-len(failed):]
@@ -182,7 +183,7 @@ func (e *endpoint[M, R]) resend(letters []*letter, group int) ([]*letter, int) {
 	return left, 2 * sent
 }
 
-func (e *endpoint[M, R]) sendAlone(l *letter) error {
+func (e *endpoint[M, R]) sendAlone(l *letter[R]) error {
 	for m := l.message; ; {
 		_, err := e.sender.SendAlone(l.ctx, e.convert(m))
 		smaller, ok := delegate.Shrink(m)
