@@ -28,20 +28,28 @@ var _ = kgo.RecordHeader(alo.Header{})
 
 // Endpoint returns the topic as a destination for moved messages.
 func (s *Sender) Endpoint(topic string) delegate.Endpoint {
-	toRecord := func(m alo.Message) *kgo.Record {
-		headers := unsafe.Slice((*kgo.RecordHeader)(unsafe.SliceData(m.Headers)), len(m.Headers))
-		return &kgo.Record{Topic: topic, Key: m.Key, Value: m.Value, Headers: headers}
-	}
 	sender := letterSender{pipeline{Sender: s, content: movedRecords, known: &topic}}
-	return broker.NewEndpoint(sender, toRecord, sender.Destination)
+	return broker.NewEndpoint(sender, func(m alo.Message) alo.Message { return m }, sender.Destination)
 }
 
 // letterSender is the sender of an endpoint.
 type letterSender struct{ pipeline }
 
+func (s letterSender) record(m alo.Message) *kgo.Record {
+	headers := unsafe.Slice((*kgo.RecordHeader)(unsafe.SliceData(m.Headers)), len(m.Headers))
+	return &kgo.Record{Topic: *s.known, Key: m.Key, Value: m.Value, Headers: headers}
+}
+
+func (s letterSender) SendAlone(ctx context.Context, m alo.Message) (Result, error) {
+	return s.pipeline.SendAlone(ctx, s.record(m))
+}
+
+func (s letterSender) Address(m alo.Message) broker.Address { return s.pipeline.Address(s.record(m)) }
+
 // Send asks for a letter to be sent alone if it looks too large for a batch, or if its refusal
 // may not be about the letter.
-func (s letterSender) Send(ctx context.Context, r *kgo.Record, done broker.Promise[Result]) {
+func (s letterSender) Send(ctx context.Context, m alo.Message, done broker.Promise[Result]) {
+	r := s.record(m)
 	if s.stage(ctx, movedRecords, false, done, r) {
 		return
 	}
@@ -55,10 +63,6 @@ func (s letterSender) Send(ctx context.Context, r *kgo.Record, done broker.Promi
 		done.Resolve(Result{}, broker.ErrTooLarge)
 		return
 	}
-	p.send(ctx, broker.NewPromise(func(result Result, err error) {
-		if err != nil && inconclusive(err) {
-			err = broker.ErrSharedRefusal
-		}
-		done.Resolve(result, err)
-	}).In(done.Series()))
+	p.letter = true
+	p.send(ctx, done)
 }

@@ -34,6 +34,7 @@ type pendingSend struct {
 	topic  *topic
 	bytes  int64
 	alone  bool
+	letter bool // it comes from an endpoint
 	dated  bool // its timestamp is the record's own
 	done   broker.Promise[Result]
 }
@@ -128,8 +129,9 @@ func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, 
 		return nil, err
 	}
 	p := s.newPendingSend()
-	to, now := &p.record, time.Now()
-	p.dated, p.expiry = copyRecord(ctx, to, r, t.name, s.ctx, s.pinned, now), s.expiry(now)
+	to := &p.record
+	now, expiry := s.now()
+	p.dated, p.expiry = copyRecord(ctx, to, r, t.name, s.ctx, s.pinned, now), expiry
 	p.client, p.topic, p.bytes = client, t, int64(record.Memory(to))
 	t.inFlight.Take(p.bytes)
 	return p, nil
@@ -139,19 +141,27 @@ func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, 
 // stands in for franz-go's delivery timeout, which counts from a record's timestamp and so would
 // fail a record with an old timestamp at once.
 type sharedDeadline struct {
-	until  time.Time
+	since  time.Time
 	expiry context.Context
 	cancel context.CancelFunc // left to the deadline or the sender's end
 }
 
-func (s *Sender) expiry(now time.Time) context.Context {
-	c := s.deadline.Load()
-	if c == nil || now.After(c.until) {
-		c = &sharedDeadline{until: now.Add(s.DeliveryTimeout / 32)}
-		c.expiry, c.cancel = context.WithDeadline(s.ctx, c.until.Add(s.DeliveryTimeout))
-		s.deadline.Store(c)
+// maxShared is the longest that a deadline is shared for.
+const maxShared = 100 * time.Millisecond
+
+// now returns the time, and the deadline of a record that is sent at that time. It reads the wall
+// clock only for a new deadline, because time.Since costs half as much as time.Now.
+func (s *Sender) now() (time.Time, context.Context) {
+	shared := min(s.DeliveryTimeout/32, maxShared)
+	if c := s.deadline.Load(); c != nil {
+		if elapsed := time.Since(c.since); elapsed <= shared {
+			return c.since.Add(elapsed), c.expiry
+		}
 	}
-	return c.expiry
+	c := &sharedDeadline{since: time.Now()}
+	c.expiry, c.cancel = context.WithDeadline(s.ctx, c.since.Add(shared+s.DeliveryTimeout))
+	s.deadline.Store(c)
+	return c.since, c.expiry
 }
 
 // sendAndWait sends without lingering. If ctx ends first, the client keeps the record.
@@ -177,7 +187,9 @@ func (p *pendingSend) resolve(r *kgo.Record, err error) {
 	done, result := p.done, Result{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}
 	if p.topic.order.answered(p, err); err != nil {
 		p.topic.pace.failed.Add(p.bytes)
-		result, err = Result{}, p.refused(err)
+		if result, err = (Result{}), p.refused(err); p.letter && inconclusive(err) {
+			err = broker.ErrSharedRefusal
+		}
 	}
 	p.discard()
 	done.Resolve(result, err)
@@ -191,7 +203,7 @@ func (p *pendingSend) discard() {
 	}
 	clear(p.record.Headers)
 	p.record = kgo.Record{Headers: p.record.Headers[:0]}
-	p.client, p.topic, p.alone, p.dated, p.done = nil, nil, false, false, broker.Promise[Result]{}
+	p.client, p.topic, p.alone, p.letter, p.dated, p.done = nil, nil, false, false, false, broker.Promise[Result]{}
 	if c := p.slab; c.returned.Add(1) == slabSize {
 		c.taken = 0
 		c.returned.Store(0)
