@@ -71,7 +71,12 @@ func TestEvict(t *testing.T) {
 					streamtest.AssertAcked(t, source)
 					assert.ElementsMatch(t, slices.Delete(numbers(20), 4, 5), saved.all(), "each of the others once")
 					require.Equal(t, []string{"4"}, payloads(dlq))
-					assert.Equal(t, stream.ErrEvicted.Error(), headerOf(dlq.Sent()[0], "x-error-message"))
+					cause := map[string]error{"retrying": errBoom, "held": errUnavailable}[way]
+					if message := headerOf(dlq.Sent()[0], "x-error-message"); cause == nil {
+						assert.Equal(t, stream.ErrEvicted.Error(), message)
+					} else {
+						assert.Equal(t, fmt.Sprint(stream.ErrEvicted, "; its last attempt had failed: ", cause), message)
+					}
 					assert.Contains(t, headerOf(dlq.Sent()[0], "x-failure-reason"), "in save")
 					assert.Equal(t, stream.StateRunning, r.first().State)
 					if way == "retrying" || way == "held" {

@@ -140,6 +140,8 @@ func (e eviction) send(request *http.Request, out io.Writer) error {
 	case code == http.StatusOK:
 		_, err = fmt.Fprintf(out, "Evicted the element at %v.\n", e.at)
 		return err
+	case code == http.StatusBadRequest && e.at.Partition < 0:
+		return errors.New("the stream reads partitions, so give --partition and --offset too, as /healthz shows them")
 	case code == http.StatusAccepted:
 		_, err = fmt.Fprintf(out, "The eviction of the element at %v is under way. Health shows when it has gone.\n", e.at)
 		return err

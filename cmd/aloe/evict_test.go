@@ -85,7 +85,7 @@ func TestEvictFreesAStuckPartition(t *testing.T) {
 	assert.Contains(t, evict(t, exitFailed, at+"2 --token-file "+writeFile(t, "sesame\n")), "404 Not Found: stream pricing: ")
 	t.Setenv("ALOE_CONTROL_TOKEN", "sesame")
 	assert.Contains(t, evict(t, exitFailed, at+"1 --url "+server.URL+"/elsewhere"), "check --url")
-	assert.Contains(t, evict(t, exitFailed, "pricing --topic "+in), "404 Not Found: stream pricing: ")
+	assert.Contains(t, evict(t, exitFailed, "pricing --topic "+in), "give --partition and --offset")
 	require.Empty(t, w.records(w.topic))
 
 	assert.Equal(t, `Evicted the element at topic "`+in+"\" partition 0 offset 1.\n", evict(t, 0, at+"1"))

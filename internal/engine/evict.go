@@ -32,7 +32,7 @@ func (m *monitor) Evict(ctx context.Context, at alo.Position) error {
 	}
 	result := make(chan error, 1)
 	c.step.sub.Go(func() {
-		err := c.giveUp(root)
+		err := c.giveUp(root, m.evictionError(c))
 		if result <- err; err == nil {
 			c.free(root.lane)
 		}
@@ -69,10 +69,27 @@ func (m *monitor) find(at alo.Position) (c call, found *Element) {
 	return c, found
 }
 
+// evictionError returns ErrEvicted, with the text of the failure that the call is waiting out, if any.
+// It does not wrap that failure, whose marks could keep the policies from giving the element up.
+func (m *monitor) evictionError(c call) error {
+	var last error
+	m.update(func() {
+		for w, trouble := range m.retries {
+			if w.step == c.step && &w.seq.call == c.slot && trouble.Err != nil {
+				last = trouble.Err
+			}
+		}
+	})
+	if last == nil {
+		return fault.ErrEvicted
+	}
+	return fmt.Errorf("%w; its last attempt had failed: %s", fault.ErrEvicted, last.Error())
+}
+
 // giveUp settles a root as the step's policies decide for an eviction, whatever its call is doing.
-func (c call) giveUp(root *Element) error {
+func (c call) giveUp(root *Element, eviction error) error {
 	r := c.step.newRetrier(new(Sequence), root, nil)
-	d := r.decide(fault.ErrEvicted)
+	d := r.decide(eviction)
 	refuse := func(why any) error { return fmt.Errorf("%w: step %s: %v", ErrEvictionRefused, c.step.Name, why) }
 	switch {
 	case d.Action == actionAbandon:

@@ -9,10 +9,12 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 const (
@@ -46,6 +48,9 @@ func Control(supervisor *stream.Supervisor, authorize func(r *http.Request, name
 			at, err := readPosition(r.Body)
 			if err != nil {
 				return err
+			}
+			if at.Partition < 0 && readsOnlyPartitions(supervisor, name) {
+				return fmt.Errorf("%w; this stream's broker has them", errBadPosition)
 			}
 			return supervisor.Evict(r.Context(), name, at)
 		},
@@ -97,6 +102,19 @@ func readPosition(body io.Reader) (alo.Position, error) {
 		return alo.Position{}, errBadPosition
 	}
 	return alo.Position{Topic: p.Topic, Partition: *p.Partition, Offset: *p.Offset}, nil
+}
+
+// readsOnlyPartitions reports whether the stream has lanes, and all of them are partitions.
+func readsOnlyPartitions(supervisor *stream.Supervisor, name string) bool {
+	var lanes []observe.LaneStatus
+	for _, status := range supervisor.Status() {
+		for _, c := range status.Copies {
+			if status.Name == name {
+				lanes = append(lanes, c.Lanes...)
+			}
+		}
+	}
+	return len(lanes) > 0 && !slices.ContainsFunc(lanes, func(l observe.LaneStatus) bool { return l.Partition < 0 })
 }
 
 func answer(ctx context.Context, w http.ResponseWriter, supervisor *stream.Supervisor, name string, err error) {

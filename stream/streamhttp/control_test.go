@@ -100,7 +100,7 @@ func TestEvict(t *testing.T) {
 			`{"topic": "source", "partition": -1, "offset": 1}`: 400,
 			stuck + stuck:                                      400,
 			strings.Repeat(" ", 1<<20) + stuck:                 400,
-			`{"topic": "source"}`:                              404,
+			`{"topic": "source"}`:                              400,
 			`{"topic": "source", "partition": 0, "offset": 2}`: 404,
 		} {
 			assert.Equal(t, code, evict(t, s, "sesame", body).Code, "%.80s", body)
