@@ -54,7 +54,7 @@ linters:
             - github.com/aloestream/aloe/stream/observe
         engine:
           list-mode: strict
-          files: ["${config-path}/internal/{engine,ratelog,streamerr}/**", "!$test"]
+          files: ["${config-path}/internal/{crash,engine,ratelog,streamerr}/**", "!$test"]
           allow:
             - $gostd
             - github.com/aloestream/aloe/alo
@@ -86,7 +86,7 @@ linters:
             - github.com/aloestream/aloe/stream/observe
             - golang.org/x/time
         engine-users:
-          files: ["!${config-path}/stream/*.go", "!${config-path}/stream/broker/**", "!$test"]
+          files: ["!${config-path}/stream/*.go", "!${config-path}/stream/broker/**", "!${config-path}/internal/crash/**", "!$test"]
           deny:
             - {pkg: github.com/aloestream/aloe/internal/engine, desc: everything else is written with stream and broker}
         stream-adapters:

@@ -18,7 +18,8 @@ type ProductionPolicy struct {
 
 // Production is the chain that we recommend for a service. It decides by whose fault an error is:
 //
-//   - Bad data is moved to deadLetters at once, and so is an element that has been evicted.
+//   - Bad data is moved to deadLetters at once, and so is an element that has been evicted or
+//     that crashes the process.
 //   - An outage is waited out, as by [Hold]. Besides [ErrUnavailable], it knows the connection
 //     errors of the packages net, net/http and database/sql.
 //   - A configuration error is left to the next OnError, or emitted.

@@ -145,6 +145,10 @@ func TestMemberExpelledDuringAJoinCommitsNothing(t *testing.T) {
 		var first, second log
 		start(w, kafka.Receive(w.config, subscription).Consume(first.add))
 		w.awaitCount(&first, 2)
+		w.produce(in, 0, "1") // the commits of the first crash notes cannot have covered these
+		w.produce(in, 1, "1")
+		w.awaitCount(&first, 4)
+		before := w.committed(in, 0) + w.committed(in, 1)
 
 		var expelled atomic.Bool
 		id := w.describeGroup(w.client()).Members[0].MemberID
@@ -160,8 +164,8 @@ func TestMemberExpelledDuringAJoinCommitsNothing(t *testing.T) {
 		start(w, kafka.Receive(w.config, subscription).Consume(second.add))
 		time.Sleep(5 * time.Minute)
 		require.True(w, expelled.Load())
-		assert.Equal(w, 1, second.count())
-		assert.Zero(w, w.committed(in, 0)+w.committed(in, 1))
+		assert.Contains(w, second.values(), "1")
+		assert.Equal(w, before, w.committed(in, 0)+w.committed(in, 1))
 	})
 }
 

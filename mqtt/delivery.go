@@ -14,6 +14,7 @@ type delivery struct {
 	broker.Delivery
 	inbox    *inbox
 	position int64
+	packetID uint16 // 0 at QoS 0
 	arrival  time.Time
 	message  Message // what the steps get
 	received Message // what a dead letter is made of
@@ -21,7 +22,7 @@ type delivery struct {
 
 // again returns a fresh delivery of the same message, for a rewind.
 func (d *delivery) again() *delivery {
-	return &delivery{inbox: d.inbox, position: d.position, arrival: d.arrival, message: d.copy(bytes.Clone), received: d.received}
+	return &delivery{inbox: d.inbox, position: d.position, packetID: d.packetID, arrival: d.arrival, message: d.copy(bytes.Clone), received: d.received}
 }
 
 // copy returns the message as it was received, in a form that its user may write to.

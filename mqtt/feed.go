@@ -21,8 +21,9 @@ func (in *inbox) feed() {
 			reported = true
 			in.out.Report(fmt.Errorf("mqtt: a nacked message holds back all acks until the next connection: %w", nack))
 		}
+		guarded := in.guard.Active()
 		for i, d := range batch {
-			if in.conn.Alive.Err() != nil || !in.lane.Push(&d.message, &d.Delivery, d) {
+			if in.conn.Alive.Err() != nil || !in.enter(d, guarded) {
 				return
 			}
 			batch[i] = nil

@@ -3,8 +3,10 @@ package mqtt
 import (
 	"bytes"
 	"log/slog"
+	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -21,11 +23,15 @@ import (
 type inbox struct {
 	*receiver
 	conn    *session.Conn
-	lane    *broker.Lane[*Message] // set before the first push
-	slab    slab                   // only the reader uses it
-	ready   broker.Signal          // the subscription is granted, or the SUBACK is stuck behind a full inbox
-	changed broker.Signal          // wakes the feed
-	bytes   broker.Budget          // of the receipts
+	lane    *broker.Lane[*Message]       // set before the first push
+	guard   *broker.CrashGuard[*Message] // likewise
+	slab    slab                         // only the reader uses it
+	ready   broker.Signal                // the subscription is granted, or the SUBACK is stuck behind a full inbox
+	changed broker.Signal                // wakes the feed
+	bytes   broker.Budget                // of the receipts
+
+	firstNew atomic.Int64 // the position of the first message that was not delivered before
+	hasNotes bool         // the crash file has some; the guard's saves, which never overlap, set it
 
 	mu       sync.Mutex  // taken before the connection's
 	queue    []*delivery // not yet pushed
@@ -54,7 +60,9 @@ type receipt struct {
 }
 
 func newInbox(r *receiver, conn *session.Conn) *inbox {
-	return &inbox{receiver: r, conn: conn, ready: broker.NewSignal(), changed: broker.NewSignal()}
+	in := &inbox{receiver: r, conn: conn, ready: broker.NewSignal(), changed: broker.NewSignal()}
+	in.firstNew.Store(math.MaxInt64)
+	return in
 }
 
 // handle deals with a packet on the connection's reader.
@@ -87,7 +95,7 @@ func (in *inbox) receive(p session.Packet) error {
 	}
 	d := in.slab.next(2 * len(p.Body))
 	d.inbox, d.arrival, d.received, in.slab.topic = in, time.Now(), messageOf(publish), publish.Topic
-	d.message = d.copy(in.slab.clone)
+	d.message, d.packetID = d.copy(in.slab.clone), publish.ID
 	size := len(p.Body) + len(d.message.Payload) + len(d.message.CorrelationData) + session.MessageOverhead
 	r := receipt{delivery: d, size: int32(size), id: publish.ID}
 	switch d.received.QoS {
@@ -126,6 +134,7 @@ func (in *inbox) admit(r receipt) bool {
 		return false
 	}
 	r.position = in.ledger.End()
+	in.noteArrival(r.delivery)
 	in.ledger.Add(ledger.Range{From: r.position, To: r.position + 1})
 	in.receipts = append(in.receipts, r)
 	in.bytes.Take(int64(r.size))

@@ -60,6 +60,9 @@ type receiver struct {
 
 	retired chan struct{} // closes when the work on the latest connection's lane has ended
 	backoff broker.Backoff
+
+	crashFile crashFile
+	guarded   atomic.Pointer[inbox] // the one whose crash guard has yet to be released
 }
 
 func (r *receiver) run(ctx context.Context) error {
@@ -67,10 +70,16 @@ func (r *receiver) run(ctx context.Context) error {
 	if err != nil {
 		return r.state.classify(err)
 	}
-	if err := r.out.Start(ctx, r.subscription.describe(r.server)); err != nil {
+	if err := r.out.Start(r.seekCrashFile(ctx), r.subscription.describe(r.server)); err != nil {
 		_ = in.close()
 		return err
 	}
+	defer func() {
+		if ctx.Err() != nil { // otherwise the connection is lost, and consume releases the guard
+			<-r.retired
+			r.releaseGuard()
+		}
+	}()
 	r.backoff.Connected()
 	for {
 		r.consume(ctx, in)
@@ -179,6 +188,7 @@ func (r *receiver) consume(ctx context.Context, in *inbox) {
 			System: system, Server: r.server.Host(), Topic: strings.Join(r.subscription.Filters, ","), Group: r.subscription.group(""),
 			Partition: -1, Progress: in.progress, KeepsNacked: true,
 		})
+		in.guardCrashes()
 		feeding := make(chan struct{}, 1) // full while a feed runs
 		in.lane.Feed(func() {
 			feeding <- struct{}{}
@@ -187,10 +197,13 @@ func (r *receiver) consume(ctx context.Context, in *inbox) {
 		})
 		select {
 		case <-ctx.Done():
-			return
 		case <-in.conn.Alive.Done():
 		}
+		if in.conn.Alive.Err() == nil {
+			return
+		}
 		r.out.Revoke(r.subscription.RevokeTimeout, in.lane)
+		r.releaseGuard()
 		select { // A step that was cancelled gets as long again to notice that.
 		case feeding <- struct{}{}:
 			<-feeding

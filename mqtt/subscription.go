@@ -9,6 +9,7 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/mqtt/internal/session"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Subscription says what to receive.
@@ -44,6 +45,10 @@ type Subscription struct {
 	// ResumeOnly takes up an existing session with the filters that it has, and subscribes to nothing.
 	// It is a configuration error if the broker has no session for the client ID.
 	ResumeOnly bool `env:"RESUME_ONLY"`
+
+	// CrashNotes is where the crash guard keeps its notes, such as a directory.New(path). The default
+	// is the dead-letter directory of the stream's policies. With neither, there is no guard.
+	CrashNotes broker.Files `env:"-" json:"-"`
 
 	// OnSessionLost is called when a reconnection finds that the broker has lost the session,
 	// and with it any messages that were waiting. The loss is also logged as an error.

@@ -23,6 +23,9 @@ var (
 	ErrInterrupted = engine.ErrInterrupted
 	// ErrEvicted is the failure of an element that [Supervisor.Evict] has removed.
 	ErrEvicted = fault.ErrEvicted
+	// ErrCrashed is the failure of a message that kills the process. The crash guard has found that
+	// out, and does not run it again. See docs/crashes.md.
+	ErrCrashed = fault.ErrCrashed
 	// ErrInactive is the error of [Stream.EnforceActivity].
 	ErrInactive = errors.New("the stream is inactive")
 	// ErrSenderClosed is the error of a send through a sender that has been closed. It wraps [ErrConfig].

@@ -90,6 +90,7 @@ func (e *Endpoint) Check(ctx context.Context) error {
 	if e.invalid != nil {
 		return e.invalid
 	}
+	broker.OfferFiles(ctx, e)
 	err := e.dir.Prepare(ctx)
 	e.mu.Lock()
 	defer e.mu.Unlock()

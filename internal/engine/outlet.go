@@ -116,7 +116,11 @@ func (o *Outlet[T]) Fail(err error) { o.env.Sub.Fail(err) }
 func (o *Outlet[T]) Flush() { o.env.flush(lane.Starved) }
 
 // Suspend keeps every step of the run from starting.
-func (o *Outlet[T]) Suspend() (resume func()) { return o.env.Sub.run.suspension.Suspend() }
+func (o *Outlet[T]) Suspend() (resume func()) {
+	r := o.env.Sub.run
+	resumeSteps, speedUp := r.suspension.Suspend(), r.slowPath.Suspend()
+	return func() { speedUp(); resumeSteps() }
+}
 
 // Report sets or withdraws the source's problem.
 func (o *Outlet[T]) Report(err error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aloestream/aloe/alo"
@@ -37,7 +38,10 @@ type Supervised interface {
 
 // run is what all the subscriptions of one Run share.
 type run struct {
+	// slowPath is on while no step may be called without asking: for a suspension, or a turnstile.
+	slowPath   syncx.Suspension
 	suspension syncx.Suspension
+	turnstile  atomic.Pointer[Turnstile]
 
 	Options
 	began   time.Time

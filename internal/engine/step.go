@@ -32,8 +32,8 @@ type ByteLimit struct {
 
 // step is a step of one subscription.
 type step struct {
-	gate       gate
-	suspension *syncx.Suspension // the run's
+	gate     gate
+	slowPath *syncx.Suspension // the run's
 	StepConfig
 	sub       *Subscription
 	handlers  []Handler
@@ -43,12 +43,12 @@ type step struct {
 }
 
 func (c StepConfig) open(e Env) *step {
-	return &step{suspension: &e.Sub.run.suspension, StepConfig: c, sub: e.Sub, calls: e.Sub.run.calls, handlers: e.handlers, delegator: e.Delegator}
+	return &step{slowPath: &e.Sub.run.slowPath, StepConfig: c, sub: e.Sub, calls: e.Sub.run.calls, handlers: e.handlers, delegator: e.Delegator}
 }
 
 // clear reports whether an element may go straight into the step's function.
 func (s *step) clear(el *Element) bool {
-	return !s.gate.shut.Load() && !el.lane.closed.Load() && !s.suspension.Paused()
+	return !s.gate.shut.Load() && !el.lane.closed.Load() && !s.slowPath.Paused()
 }
 
 // Call is a step with the function that it runs.

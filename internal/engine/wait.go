@@ -32,6 +32,7 @@ type waiter struct {
 	outlier      bool      // and then another element succeeded
 	watched      bool      // the monitor knows of it
 	probing      bool      // it has taken its turn
+	passed       func()    // set from passing a turnstile to the end of the attempt
 
 	// The element's own goroutine sets these, under the gate's mutex while it is in a hold.
 	hold     *hold
@@ -84,8 +85,10 @@ func (w *waiter) await(r *retrier) admission {
 	}
 	stop, release := r.el.stopSignal()
 	defer release()
+	w.noteParking(r.el)
 	result := w.awaitUntil(stop)
-	if !w.step.suspension.WaitOut(stop) || stop.Err() != nil {
+	if result == admitted && !w.passTurnstile(stop, r) || !w.step.sub.run.suspension.WaitOut(stop) || stop.Err() != nil {
+		w.leaveTurnstile()
 		return interrupted
 	}
 	return result
@@ -140,6 +143,7 @@ func (w *waiter) awaitTurn(stop context.Context, h *hold) admission {
 
 // failed notes a failed attempt.
 func (w *waiter) failed(err error) {
+	w.leaveTurnstile()
 	w.step.gate.failed(w)
 	if d := fault.RetryAfter(err); d > 0 {
 		w.step.gate.throttle(d)
@@ -163,6 +167,7 @@ func (w *waiter) succeeded() {
 
 // leave ends the waiter's part in everything.
 func (w *waiter) leave() {
+	w.leaveTurnstile()
 	w.step.gate.quit(w)
 	if w.watched {
 		w.step.sub.run.monitor.recovered(w)

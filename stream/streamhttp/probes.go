@@ -84,7 +84,7 @@ func (l Limits) reasonToRestart(s stream.DefinitionStatus) string {
 
 // outlastsRestart reports whether a new process would meet the same error.
 func outlastsRestart(err error) bool {
-	return slices.ContainsFunc([]error{stream.ErrConfig, stream.ErrStopped, delegate.ErrBadData},
+	return slices.ContainsFunc([]error{stream.ErrConfig, stream.ErrStopped, stream.ErrCrashed, delegate.ErrBadData},
 		func(mark error) bool { return errors.Is(err, mark) })
 }
 

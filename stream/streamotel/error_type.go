@@ -22,6 +22,7 @@ var sentinelNames = []struct {
 	name string
 }{
 	{stream.ErrEvicted, "evicted"},
+	{stream.ErrCrashed, "crashed"},
 	{stream.ErrSenderClosed, "sender_closed"},
 	{broker.ErrTooLarge, "too_large"},
 	{broker.ErrUnconfirmed, "unconfirmed"},

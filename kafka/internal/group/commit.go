@@ -99,6 +99,7 @@ func (c *committer) commitAndRemove(ctx context.Context, partitions []*partition
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.timeout())
 	defer cancel()
+	releaseGuards(partitions)
 	c.lock()
 	defer c.unlock()
 	defer c.member.remove(partitions)

@@ -32,6 +32,7 @@ type partition struct {
 	delay   time.Duration // positive on a retry topic
 
 	context context.Context // of its records
+	guarded
 
 	// guessedStart is where the log began at the start-up check, if the partition has neither a commit
 	// nor a resolved start. The log may begin later by now. Otherwise it is -1.
@@ -89,6 +90,7 @@ func (m *member) open(id cluster.PartitionID, topic progress.Topic, start progre
 	p.lane = m.out.Open(lane.Info{
 		System: cluster.System, Server: m.Server, Topic: id.Topic, Group: m.Group, Partition: id.Partition, Progress: p.tracker.Progress, KeepsNacked: true,
 	})
+	p.guardCrashes(start)
 	delete(m.unopened, id)
 	m.partitions[id] = p
 	p.lane.Feed(p.feed)
@@ -147,6 +149,7 @@ func (m *member) starved() {
 // observe notes the end of what can be read, and of the log, which is -1 if it is not known.
 func (p *partition) observe(end, logEnd int64) {
 	p.tracker.Observe(end, logEnd)
+	p.firstEnd.CompareAndSwap(math.MaxInt64, end)
 	p.gate.SetEnd(end)
 	p.member.buffer.SetEnd(p.queue, end)
 }
@@ -199,7 +202,7 @@ func (p *partition) newSlab(next fetch.Slab) []delivery {
 // push reports whether the lane has taken all of the records. It settles those that it has not, so
 // that their slab is released.
 func (p *partition) push(deliveries []delivery, fetched time.Time) bool {
-	done := p.lane.Done()
+	done, guarded := p.lane.Done(), p.guard.Active()
 	var inputs []input
 	if p.inputs != nil {
 		inputs = make([]input, len(deliveries))
@@ -210,7 +213,7 @@ func (p *partition) push(deliveries []delivery, fetched time.Time) bool {
 		if inputs != nil {
 			origin = p.admit(&inputs[i], d)
 		}
-		if p.delay > 0 && !p.awaitDue(d, fetched) || !p.gate.Pass(d.offset, done) || !p.lane.Push(&d.record, &d.Delivery, origin) {
+		if p.delay > 0 && !p.awaitDue(d, fetched) || !p.gate.Pass(d.offset, done) || !p.enter(d, origin, guarded) {
 			for rest := i; rest < len(deliveries); rest++ {
 				deliveries[rest].Settled(alo.Abandoned, nil)
 			}

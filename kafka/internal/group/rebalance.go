@@ -137,6 +137,9 @@ func lanesOf(partitions []*partition) []*broker.Lane[*kgo.Record] {
 
 // remove forgets partitions whose lanes have ended.
 func (m *member) remove(partitions []*partition) {
+	for _, p := range partitions {
+		p.guard.Close()
+	}
 	if m.transactions != nil {
 		m.transactions.remove(partitions)
 	}

@@ -65,8 +65,12 @@ func (t *Tracker) position() (Commit, savedRanges) {
 // describe adds the metadata to c. It reports false if that leaves out a range, or splits a chunked message.
 func (t *Tracker) describe(c Commit, saved savedRanges, limit int) (Commit, bool) {
 	c.Metadata = t.encode(c.Offset, saved, limit)
-	if len(saved.ranges) > 0 {
-		if held, _ := decodeMetadata(c.Offset, c.Metadata); len(held.ranges) < len(saved.ranges) {
+	leavesOut := func() bool {
+		held, _ := decodeMetadata(c.Offset, c.Metadata)
+		return len(held.ranges) < len(saved.ranges)
+	}
+	if len(saved.ranges) > 0 && leavesOut() { // here the ranges come before the crash notes
+		if c.Metadata = (metadata{topic: t.topic, savedRanges: saved}).encode(c.Offset, limit); leavesOut() {
 			return c, false
 		}
 	}
@@ -78,7 +82,7 @@ func (t *Tracker) pendingExactly(limit int) (Commit, bool) {
 	c, saved := t.position()
 	c, whole := t.describe(c, saved, t.exact.atLeastStored(limit))
 	t.chunks.forgetWhole(c.Offset, saved.ranges)
-	return c, whole && c != t.committed
+	return c, whole && (t.notes.due(c) || c != t.committed)
 }
 
 // atLeastStored corrects a limit that has been guessed too low.

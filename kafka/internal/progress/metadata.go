@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// A commit's metadata says which topic its offset belongs to, and which records are finished beyond
-// that offset. This is stored data, and docs/kafka.md has the format.
+// A commit's metadata says which topic its offset belongs to, which records are finished beyond that
+// offset, and what is known of crashes there. This is stored data, and docs/kafka.md has the format.
 const (
 	MetadataPrefix   = "aloe2:"
 	MaxMetadataBytes = 4096
@@ -22,6 +22,7 @@ const (
 	topicTag          = 1
 	rangesTag         = 2
 	deflatedRangesTag = 3
+	crashNotesTag     = 4
 )
 
 var metadataEncoding = base64.RawURLEncoding
@@ -30,6 +31,8 @@ var metadataEncoding = base64.RawURLEncoding
 type metadata struct {
 	topic Topic
 	savedRanges
+	notes  []byte // the crash notes, encoded
+	chunks bool   // the ranges must leave notesReserve
 }
 
 // encode returns the metadata for a commit of offset, in at most limit bytes. The ranges get the room
@@ -40,7 +43,14 @@ func (m metadata) encode(offset int64, limit int) string {
 	if m.topic.Known() {
 		body = appendSection(body, topicTag, m.topic[:])
 	}
-	body = append(body, m.section(offset, room-len(body))...)
+	rangesRoom := room - len(body)
+	if m.chunks {
+		rangesRoom -= min(notesReserve, room/8)
+	}
+	if noted := appendSection(body, crashNotesTag, m.notes); len(m.notes) > 0 && len(noted) <= room {
+		body, rangesRoom = noted, min(rangesRoom, room-len(noted))
+	}
+	body = append(body, m.section(offset, rangesRoom)...)
 	if len(body) == 0 || len(body) > room {
 		return ""
 	}
@@ -70,6 +80,8 @@ func decodeMetadata(offset int64, text string) (m metadata, ok bool) {
 			m.savedRanges, ok = decodeRanges(offset, content)
 		case tag == deflatedRangesTag:
 			m.savedRanges, ok = decodeRanges(offset, inflate(content))
+		case tag == crashNotesTag:
+			m.notes = content
 		}
 	}
 	if !ok {

@@ -45,8 +45,8 @@ func TestStoredMetadataStillOpens(t *testing.T) {
 	for text, want := range map[string]metadata{
 		goldenMetadata: {savedRanges: savedRanges{7, goldenRanges}},
 		goldenPlain:    {savedRanges: savedRanges{7, goldenRanges}},
-		goldenTopic:    {orders, savedRanges{7, goldenRanges}},
-		goldenDeflated: {orders, savedRanges{7, scattered(50_000, everyTenth)}},
+		goldenTopic:    {topic: orders, savedRanges: savedRanges{7, goldenRanges}},
+		goldenDeflated: {topic: orders, savedRanges: savedRanges{7, scattered(50_000, everyTenth)}},
 	} {
 		got, ok := decodeMetadata(100, text)
 		assert.True(t, ok, text)
@@ -74,14 +74,14 @@ func TestUnknownSectionsArePassedOver(t *testing.T) {
 	body := appendSection(append(appendSection(nil, 9, []byte("a note")), known...), 300, nil)
 	got, ok := decodeMetadata(100, seal(MetadataPrefix, 100, body))
 	assert.True(t, ok)
-	assert.Equal(t, metadata{orders, savedRanges{7, goldenRanges}}, got)
+	assert.Equal(t, metadata{topic: orders, savedRanges: savedRanges{7, goldenRanges}}, got)
 }
 
 // docs/guarantees.md states these numbers.
 func TestHowManyOffsetsACommitDescribes(t *testing.T) {
 	reach := func(unfinished func(int64) bool) int64 {
 		ranges := scattered(400_000, unfinished)
-		text := metadata{orders, savedRanges{7, ranges}}.encode(100, MaxMetadataBytes)
+		text := metadata{topic: orders, savedRanges: savedRanges{7, ranges}}.encode(100, MaxMetadataBytes)
 		got, ok := decodeMetadata(100, text)
 		require.True(t, ok)
 		require.True(t, slices.Equal(ranges[:len(got.ranges)], got.ranges))

@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"bytes"
 	"slices"
 	"sync"
 
@@ -49,6 +50,7 @@ type Tracker struct {
 	settled     int       // records settled in any way
 	skips       *skipList // set until the records that were finished before have been passed
 	committed   Commit
+	notes       pendingNotes
 	encoded     encodedRanges
 	chunks      chunkedMessages
 	exact       *exactState // set for an exactly-once subscription
@@ -60,6 +62,7 @@ type encodedRanges struct {
 	savedRanges
 	offset int64
 	limit  int
+	notes  []byte
 	text   string
 }
 
@@ -75,6 +78,7 @@ type Entry struct {
 func NewTracker(topic Topic, from Commit, stored bool, bound int64) *Tracker {
 	t := &Tracker{topic: topic, bound: bound, end: -1, newest: NoEpoch, committed: Commit{Offset: -1}}
 	saved, _ := decodeMetadata(from.Offset, from.Metadata)
+	t.notes.encoded = saved.notes
 	if stored { // metadata of another version or client stays as it is until there is progress
 		t.committed = Commit{from.Offset, from.Epoch, t.encode(from.Offset, saved.savedRanges, MaxMetadataBytes)}
 	}
@@ -211,7 +215,7 @@ func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
 		return t.pendingExactly(metadataLimit)
 	}
 	if t.skips != nil && (t.chunks.joined.Load() || t.acked && !last && t.next < t.bound) {
-		return Commit{}, false
+		return t.notesAlone(metadataLimit)
 	}
 	// The unread part of the skip list is dropped once a redelivered record may have been finished.
 	// It could hold a newer record with the same key, which must then be repeated too.
@@ -220,12 +224,16 @@ func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
 	t.chunks.forgetWhole(c.Offset, saved.ranges)
 	// A commit that only lacks room for the topic says nothing new.
 	same := c == t.committed || c.Metadata == "" && t.committed == Commit{c.Offset, c.Epoch, t.topic.StartOf(c.Offset).Metadata}
-	return c, !same && !t.chunks.splitBy(c)
+	if t.chunks.splitBy(c) {
+		return t.notesAlone(metadataLimit)
+	}
+	return c, t.notes.due(c) || !same
 }
 
 func (t *Tracker) encode(offset int64, saved savedRanges, limit int) string {
-	if e := &t.encoded; e.offset != offset || e.limit != limit || e.epoch != saved.epoch || !slices.Equal(e.ranges, saved.ranges) {
-		*e = encodedRanges{saved, offset, limit, metadata{t.topic, saved}.encode(offset, limit)}
+	e, notes := &t.encoded, t.notes.encoded
+	if e.offset != offset || e.limit != limit || e.epoch != saved.epoch || !slices.Equal(e.ranges, saved.ranges) || !bytes.Equal(e.notes, notes) {
+		*e = encodedRanges{saved, offset, limit, notes, metadata{t.topic, saved, notes, t.chunks.joined.Load()}.encode(offset, limit)}
 	}
 	return t.encoded.text
 }
@@ -273,6 +281,7 @@ func (t *Tracker) finished(unread bool) savedRanges {
 func (t *Tracker) Confirm(c Commit) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.notes.confirm(c)
 	if t.committed = c; t.exact != nil {
 		t.exact.durable = c
 	}

@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/aloestream/aloe/stream/lane"
+)
+
+// Turnstile decides when the attempts of a run's steps may be made. See [LaneControl.Divert].
+type Turnstile interface {
+	// Enter blocks until the element may make an attempt, after which the caller must call leave.
+	// It returns nil if stop ends first.
+	Enter(stop context.Context, el *Element) (leave func())
+	// Park says that the element is about to wait in a backoff or a hold.
+	Park(el *Element)
+}
+
+// LaneControl is an [Inlet] of any type, as the crash guard sees it.
+type LaneControl interface {
+	Info() lane.Info
+	// Stopping ends when the lane takes no more elements.
+	Stopping() context.Context
+	Log(level slog.Level, message string, attrs ...slog.Attr)
+	// InFlight counts the elements that have been pushed and not settled.
+	InFlight() int64
+	// Flush asks the operators to pass on what they hold, whatever else they are busy with.
+	Flush()
+	// SuspendIntake keeps Push waiting until resume is called, or the lane is rewound.
+	SuspendIntake() (resume func())
+	// Divert sends every attempt of the run through t, until undo is called. It does so by the path
+	// that a held step takes, so a run that is not diverted pays nothing.
+	Divert(t Turnstile) (undo func())
+	// PushFailed is Push for a message that fails with err, without running any step.
+	PushFailed(d *Delivery, origin Origin, err error) bool
+}
+
+// Info implements [LaneControl].
+func (in *Inlet[T]) Info() lane.Info { return in.info }
+
+// Stopping implements [LaneControl].
+func (in *Inlet[T]) Stopping() context.Context { return in.lane.Load().stop }
+
+// Log implements [LaneControl].
+func (in *Inlet[T]) Log(level slog.Level, message string, attrs ...slog.Attr) {
+	in.outlet.Log(level, message, attrs...)
+}
+
+// InFlight implements [LaneControl].
+func (in *Inlet[T]) InFlight() int64 { return in.lane.Load().inFlight() }
+
+// Flush implements [LaneControl].
+func (in *Inlet[T]) Flush() { in.outlet.env.flush(lane.Checkpoint) }
+
+// SuspendIntake implements [LaneControl].
+func (in *Inlet[T]) SuspendIntake() (resume func()) { return in.lane.Load().intake.Suspend() }
+
+// Divert implements [LaneControl].
+func (in *Inlet[T]) Divert(t Turnstile) (undo func()) {
+	r := in.outlet.env.Sub.run
+	r.turnstile.Store(&t)
+	return r.slowPath.Suspend()
+}
+
+// Element returns the root element of the delivery, which is pending until it has been pushed and settled.
+func (d *Delivery) Element() *Element { return &d.element }
+
+// Roots visits the messages behind the element.
+func (el *Element) Roots(visit func(root *Element)) { el.roots(visit) }
+
+// passTurnstile waits for the run's turnstile, if it has one, and reports whether that came before stop ended.
+func (w *waiter) passTurnstile(stop context.Context, r *retrier) bool {
+	t := w.step.sub.run.turnstile.Load()
+	if t == nil || !w.step.slowPath.Paused() {
+		return true
+	}
+	w.seq.park(func() { w.passed = (*t).Enter(stop, r.el) })
+	if w.watched && r.failure.Err == nil && w.hold == nil { // it has only waited, and is in no trouble
+		w.watched = false
+		w.step.sub.run.monitor.recovered(w)
+	}
+	return w.passed != nil
+}
+
+// leaveTurnstile ends what passTurnstile began.
+func (w *waiter) leaveTurnstile() {
+	if leave := w.passed; leave != nil {
+		w.passed = nil
+		leave()
+	}
+}
+
+// noteParking tells the run's turnstile if the element cannot make its attempt at once.
+func (w *waiter) noteParking(el *Element) {
+	if t := w.step.sub.run.turnstile.Load(); t != nil && (w.backoff > 0 || w.hold != nil || w.step.gate.shut.Load()) {
+		(*t).Park(el)
+	}
+}

@@ -1,0 +1,123 @@
+package mqtt
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"io/fs"
+	"log/slog"
+	"math"
+	"slices"
+
+	"github.com/aloestream/aloe/stream/broker"
+)
+
+const (
+	// lostAcks is how many acks are taken to be lost with a process that had already sent them.
+	lostAcks = 32
+	// convictionSpan is for how many messages a conviction is kept. A retained message comes again
+	// with each subscription, after whatever has queued up.
+	convictionSpan = 1 << 16
+)
+
+// crashFile is where a session's crash notes are kept. Its files are nil if there is no such place.
+type crashFile struct {
+	files broker.Files
+	name  string
+}
+
+// seekCrashFile returns a context for the start-up checks, in which the first dead-letter directory
+// becomes the place of the crash notes, unless the subscription names one.
+func (r *receiver) seekCrashFile(ctx context.Context) context.Context {
+	session := sha256.Sum256(fmt.Appendf(nil, "%q%q", clusterOf(r.server), r.server.ClientID))
+	r.crashFile = crashFile{r.subscription.CrashNotes, fmt.Sprintf("crash-notes-%x", session[:8])}
+	return broker.SeekFiles(ctx, func(files broker.Files) {
+		if r.crashFile.files == nil {
+			r.crashFile.files = files
+		}
+	})
+}
+
+// guardCrashes gives the inbox's lane its crash guard.
+func (in *inbox) guardCrashes() {
+	var notes broker.CrashNotes
+	var store broker.CrashStore
+	if f := in.crashFile; f.files != nil {
+		stored, err := f.files.ReadFile(f.name)
+		if err == nil {
+			notes, err = broker.DecodeCrashNotes(stored)
+		}
+		if in.hasNotes = !notes.IsZero(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			in.out.Log(slog.LevelWarn, "could not read the crash notes, so they start afresh", slog.String("file", f.name), slog.Any("error", err))
+		}
+		store = broker.CrashStore{
+			Save: in.saveNotes, FirstNew: in.firstNew.Load,
+			Committed: func() int64 { return in.progress().Head - convictionSpan },
+		}
+	}
+	in.guard = in.lane.GuardCrashes(notes, store)
+	in.guarded.Store(in)
+}
+
+// saveNotes stores the notes with the positions of the next connection, which begins at the first unacked message.
+func (in *inbox) saveNotes(_ context.Context, notes broker.CrashNotes) error {
+	if head := in.progress().Head; notes.Until > 0 {
+		notes.Until = max(notes.Until-head, 0) + min(head, lostAcks)
+	}
+	notes.Suspects = slices.Clone(notes.Suspects)
+	for i := range notes.Suspects {
+		notes.Suspects[i].Position = 0
+	}
+	in.hasNotes = true
+	return in.crashFile.files.WriteFile(in.crashFile.name, notes.Encode())
+}
+
+// releaseGuard notes that this process has not died in the latest lane, which has ended.
+func (r *receiver) releaseGuard() {
+	in := r.guarded.Swap(nil)
+	if in == nil {
+		return
+	}
+	defer in.guard.Close()
+	if notes := in.guard.Release(); in.hasNotes {
+		if err := in.saveNotes(context.Background(), notes); err != nil {
+			in.out.Log(slog.LevelWarn, "could not store the crash notes", slog.Any("error", err))
+		}
+	}
+}
+
+// noteArrival finds the first new message. A broker sends the unacked ones again before any others, and flags them.
+func (in *inbox) noteArrival(d *delivery) {
+	if in.firstNew.Load() == math.MaxInt64 && !d.received.Duplicate && !d.received.Retain {
+		in.firstNew.Store(d.position)
+	}
+}
+
+// enter pushes one message, through the crash guard if guarded is set.
+func (in *inbox) enter(d *delivery, guarded bool) bool {
+	if guarded {
+		return in.guard.Push(&d.message, &d.Delivery, d, d.position, d.crashID())
+	}
+	return in.lane.Push(&d.message, &d.Delivery, d)
+}
+
+// crashID returns what tells the message from others at each delivery: its topic, its payload, and the
+// packet identifier, which a broker must keep. Only a retained message comes again under a new one.
+// A first delivery has another ID than its repeats, so that it is never taken for an earlier message.
+func (d *delivery) crashID() uint64 {
+	m, h := &d.received, fnv.New64a()
+	var delivery uint64
+	switch {
+	case m.Retain:
+	case m.Duplicate:
+		delivery = uint64(d.packetID)
+	default:
+		delivery = ^uint64(d.position)
+	}
+	_, _ = h.Write(append(append(binary.BigEndian.AppendUint64(nil, delivery), m.Topic...), 0))
+	_, _ = h.Write(m.Payload)
+	return h.Sum64()
+}
