@@ -21,41 +21,50 @@ func classpathOf(ctx context.Context, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	jars, err := install(ctx, name, "pom.xml", pom, func(pomFile, target string) error {
+		return maven(ctx, pomFile, "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies", "-DoutputDirectory="+target)
+	})
+	return filepath.Join(jars, "*"), err
+}
+
+func maven(ctx context.Context, pomFile string, args ...string) error {
+	if _, err := run(ctx, append([]string{"mvn", "--batch-mode", "--quiet", "--file", pomFile}, args...)...); err != nil {
+		return fmt.Errorf("it needs Maven and Java 17 or later: %w", err)
+	}
+	return nil
+}
+
+// install returns the directory in .cache that is made from a recipe. If there is none yet, it
+// writes the recipe to a file of the given name, and has build fill the directory "target" beside
+// that. The result appears whole or not at all, even beside another process that does the same.
+func install(ctx context.Context, name, fileName string, recipe []byte, build func(recipeFile, target string) error) (string, error) {
 	root, err := run(ctx, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/aloestream/aloe")
 	if err != nil {
 		return "", fmt.Errorf("find the checkout: %w", err)
 	}
-	jars := filepath.Join(root, ".cache", fmt.Sprintf("%s-%.4x", name, sha256.Sum256(pom)))
-	if !exists(jars) {
-		if err := resolveJars(ctx, pom, jars); err != nil {
-			return "", fmt.Errorf("fetch the jars of %s (needs Maven and Java 17 or later): %w", name, err)
-		}
+	dir := filepath.Join(root, ".cache", fmt.Sprintf("%s-%.4x", name, sha256.Sum256(recipe)))
+	if exists(dir) {
+		return dir, nil
 	}
-	return filepath.Join(jars, "*"), nil
-}
-
-// resolveJars fills dir whole or not at all, even beside another process that does the same.
-func resolveJars(ctx context.Context, pom []byte, dir string) error {
 	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return err
+		return "", err
 	}
-	work, err := os.MkdirTemp(filepath.Dir(dir), "maven-")
+	work, err := os.MkdirTemp(filepath.Dir(dir), "installing-")
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer os.RemoveAll(work)
-	pomFile, jars := filepath.Join(work, "pom.xml"), filepath.Join(work, "jars")
-	if err := os.WriteFile(pomFile, pom, 0o600); err != nil {
-		return err
+	recipeFile, target := filepath.Join(work, fileName), filepath.Join(work, "target")
+	if err := os.WriteFile(recipeFile, recipe, 0o600); err != nil {
+		return "", err
 	}
-	if _, err := run(ctx, "mvn", "--batch-mode", "--quiet", "--file", pomFile,
-		"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies", "-DoutputDirectory="+jars); err != nil {
-		return err
+	if err := build(recipeFile, target); err != nil {
+		return "", fmt.Errorf("install %s: %w", name, err)
 	}
-	if err := os.Rename(jars, dir); err != nil && !exists(dir) {
-		return err
+	if err := os.Rename(target, dir); err != nil && !exists(dir) {
+		return "", err
 	}
-	return nil
+	return dir, nil
 }
 
 func exists(path string) bool {

@@ -46,23 +46,10 @@ func (b *MQTTBroker) write(name, content string) string {
 	return file
 }
 
-// start runs a program of the broker, and waits until it has printed readyText. The end of its
-// output is shown if the test fails.
+// start runs a program of the broker, and waits until it has printed readyText.
 func (b *MQTTBroker) start(name, readyText string, command ...string) {
 	b.t.Helper()
-	s := &server{
-		name:    name,
-		command: command,
-		logFile: filepath.Join(b.dir, name+".log"),
-		ready:   func(output string) bool { return strings.Contains(output, readyText) },
-	}
-	require.NoError(b.t, s.restart(b.t.Context()))
-	b.t.Cleanup(func() {
-		s.kill()
-		if b.t.Failed() {
-			b.t.Logf("%s's log ends:\n%s", name, tail(s.log()))
-		}
-	})
+	startForTest(b.t, b.dir, name, readyText, command...)
 }
 
 // startJava runs the program java/NAME.java with the jars of java/name.pom.xml.

@@ -8,11 +8,16 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
+	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 )
 
 const (
@@ -33,6 +38,25 @@ type server struct {
 	mu      sync.Mutex
 	process *os.Process
 	exited  chan struct{}
+}
+
+// startForTest runs a program until the test ends, with its log in dir, and waits until it has
+// printed readyText. The end of its output is shown if the test fails.
+func startForTest(t testing.TB, dir, name, readyText string, command ...string) {
+	t.Helper()
+	s := &server{
+		name:    name,
+		command: command,
+		logFile: filepath.Join(dir, name+".log"),
+		ready:   func(output string) bool { return strings.Contains(output, readyText) },
+	}
+	require.NoError(t, s.restart(t.Context()))
+	t.Cleanup(func() {
+		s.kill()
+		if t.Failed() {
+			t.Logf("%s's log ends:\n%s", name, tail(s.log()))
+		}
+	})
 }
 
 // restart kills the program if it runs, starts it, and waits until it is ready.

@@ -1,6 +1,7 @@
 // Package testenv provides what Aloe's own tests, benchmarks and chaos runs
 // need around them: real Kafka and MQTT brokers, open or secured, PostgreSQL,
-// TLS certificates, and a proxy that can be cut. Everything listens on 127.0.0.1 only.
+// a schema registry, TLS certificates, and a proxy that can be cut. Everything
+// listens on 127.0.0.1 only.
 package testenv
 
 import (

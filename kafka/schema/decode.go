@@ -1,0 +1,144 @@
+package schema
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/kafka"
+	"github.com/aloestream/aloe/kafka/schema/internal/format"
+	"github.com/aloestream/aloe/kafka/schema/internal/wire"
+	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
+)
+
+// Decode decodes the value of each record, as [DecodeValue] does. A failure is an ordinary step
+// failure, and its dead letter is the original bytes. While the registry is down, records whose
+// schema is cached go on, and the others fail as unavailable.
+func Decode[T any](records stream.Stream[*kafka.Record], registry *Registry, opts ...stream.StepOption) stream.Stream[kafka.Decoded[T]] {
+	if _, err := registry.candidates(typeOf[T]()); err != nil {
+		return stream.FromSource(func() broker.Source[kafka.Decoded[T]] {
+			return func(context.Context, *broker.Outlet[kafka.Decoded[T]]) error { return err }
+		})
+	}
+	return stream.Map(records, func(ctx context.Context, r *kafka.Record) (d kafka.Decoded[T], err error) {
+		d.Record = r
+		err = decode(ctx, registry, r, valuePart, &d.Value)
+		return d, err
+	}, broker.DecodeOptions[T](opts)...)
+}
+
+// DecodeValue reads a record's value with the schema that it names, and resolves it into a T. If T is
+// an interface, the result has the declared type whose name is that of the payload's record or message.
+func DecodeValue[T any](ctx context.Context, registry *Registry, r *kafka.Record) (value T, err error) {
+	err = decode(ctx, registry, r, valuePart, &value)
+	return value, err
+}
+
+// DecodeKey is [DecodeValue] for a record's key.
+func DecodeKey[K any](ctx context.Context, registry *Registry, r *kafka.Record) (key K, err error) {
+	err = decode(ctx, registry, r, keyPart, &key)
+	return key, err
+}
+
+func decode[T any](ctx context.Context, r *Registry, record *kafka.Record, p part, into *T) error {
+	var frame wire.Frame
+	w, err := r.open(ctx, record, p, &frame)
+	if err != nil {
+		return err
+	}
+	message, body, err := w.Select(frame.Indexes, frame.Body)
+	if err != nil {
+		return inSchema(w, err)
+	}
+	key := readerKey{message, reflect.TypeFor[T]()}
+	found, ok := w.readers.Get(key)
+	if !ok {
+		found, err = w.readers.Load(ctx, key, func() (any, error) { return newReader[T](ctx, r, w, w.Messages()[message]) })
+		if err != nil {
+			return r.client.Interrupted(ctx, err)
+		}
+	}
+	return inSchema(w, found.(*reader[T]).decode(body, into))
+}
+
+func inSchema(w *writerSchema, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w (schema %v)", err, w.id)
+}
+
+// reader decodes one message of a writer's schema into a T.
+type reader[T any] struct {
+	// misfit is set if that cannot be done.
+	misfit error
+	read   format.Read
+	// concrete is the type to decode into, if T is an interface that stands for declared types.
+	concrete reflect.Type
+	// targets holds the *T that are decoded into, each of which would otherwise be allocated.
+	targets sync.Pool
+}
+
+func newReader[T any](ctx context.Context, r *Registry, w *writerSchema, m format.Message) (*reader[T], error) {
+	rd := &reader[T]{targets: sync.Pool{New: func() any { return new(T) }}}
+	t, err := r.typeFor(ctx, typeOf[T](), w, m)
+	if err == nil {
+		h := &history{registry: r, writer: w}
+		rd.read, err = m.Reader(t, func(visit func(format.Schema) bool) error { return h.each(ctx, visit) })
+	}
+	switch {
+	case errors.Is(err, delegate.ErrUnavailable), errors.Is(err, delegate.ErrConfig):
+		return nil, err
+	case err != nil:
+		rd.misfit = fmt.Errorf("%w than %v: %w", ErrOtherType, reflect.TypeFor[T](), err)
+		return rd, nil
+	case t.Go != reflect.TypeFor[T]():
+		rd.concrete = t.Go
+	}
+	r.writers.Trust()
+	return rd, nil
+}
+
+// typeFor returns the Go type that a message is decoded into, when the program wants the given one.
+func (r *Registry) typeFor(ctx context.Context, wanted format.Type, w *writerSchema, m format.Message) (format.Type, error) {
+	candidates, err := r.candidates(wanted)
+	if err != nil {
+		return wanted, err
+	}
+	for _, t := range candidates {
+		if t.Format != nil && t.Format.Kind() != w.kind {
+			continue
+		}
+		// A type that is declared without a schema has only its name to go by.
+		if t, err = r.withOwn(ctx, t); err != nil || m.Is(t) || t.Go == wanted.Go && (t.Format == nil || m.Name() == "" || t.Own != nil) {
+			return t, err
+		}
+	}
+	return wanted, fmt.Errorf("it is the %v type %q", w.kind, m.Name())
+}
+
+func (rd *reader[T]) decode(body []byte, into *T) error {
+	switch {
+	case rd.misfit != nil:
+		return rd.misfit
+	case rd.concrete != nil:
+		target := reflect.New(rd.concrete)
+		err := rd.read(body, target.Interface())
+		if err == nil {
+			*into, _ = reflect.TypeAssert[T](target.Elem())
+		}
+		return err
+	}
+	target := rd.targets.Get().(*T)
+	err := rd.read(body, target)
+	if err == nil {
+		*into = *target
+	}
+	*target = *new(T)
+	rd.targets.Put(target)
+	return err
+}

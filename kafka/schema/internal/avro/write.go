@@ -1,0 +1,133 @@
+package avro
+
+import (
+	"encoding/binary"
+	"errors"
+	"reflect"
+	"slices"
+
+	"github.com/twmb/avro"
+
+	"github.com/aloestream/aloe/kafka/schema/internal/format"
+)
+
+// Writer refuses a Go type unless it has exactly the fields of the message, since a field
+// that the message lacks would silently be lost.
+func (m *message) Writer(t format.Type) (format.Write, error) {
+	if err := (fit{m, true, map[pairing]bool{}}).check(m.root, t.Go, ""); err != nil {
+		return nil, err
+	}
+	return func(to []byte, from any) ([]byte, error) {
+		to, err := m.encode(append(to, m.branch...), from)
+		if err != nil {
+			return nil, format.Unfit(describe(err, "Avro cannot hold it"))
+		}
+		return to, nil
+	}, nil
+}
+
+func (m *message) encode(to []byte, value any) ([]byte, error) {
+	start := len(to)
+	to, err := m.compiled.AppendEncode(to, value)
+	if err == nil && m.unframed() {
+		_, n := binary.Varint(to[start:])
+		to = slices.Delete(to, start, start+n)
+	}
+	return to, err
+}
+
+// checkReadInto fails unless the message gives a value to every field of the Go type.
+func (m *message) checkReadInto(t reflect.Type) error {
+	return fit{m, false, map[pairing]bool{}}.check(m.root, t, "")
+}
+
+// fit compares a message with a Go type.
+type fit struct {
+	*message
+	// exact is set if the Go type must also have every field of the message.
+	exact bool
+	// checking holds the pairs that are being checked or have passed, which ends a recursion.
+	checking map[pairing]bool
+}
+
+func (f fit) check(n *avro.SchemaNode, t reflect.Type, path string) (err error) {
+	n, t = f.define(n), format.Deref(t)
+	if f.checking[pairing{n, t}] {
+		return nil
+	}
+	f.checking[pairing{n, t}] = true
+	defer func() { f.checking[pairing{n, t}] = err == nil }()
+	switch {
+	case n.Type == "union":
+		for _, branch := range nonNull(n) {
+			if err = f.check(branch, t, path); err == nil {
+				break
+			}
+		}
+		return err
+	case isRecord(n) && t.Kind() == reflect.Struct:
+		return f.checkFields(n, t, path)
+	}
+	inner, err := holder(n, t, path)
+	for _, child := range children(n) {
+		if err == nil {
+			err = f.check(child, inner, path)
+		}
+	}
+	return err
+}
+
+func (f fit) checkFields(record *avro.SchemaNode, t reflect.Type, path string) error {
+	fields := format.Fields(t, "avro")
+	for _, field := range fields {
+		in := findField(record, called(field.Name))
+		if in == nil {
+			return at(join(path, field.Name), `the schema lacks it; tag it avro:"-" if it is no part of the record`)
+		}
+		if err := f.check(&in.Type, field.Type, join(path, field.Name)); err != nil {
+			return err
+		}
+	}
+	for _, field := range record.Fields {
+		if _, ok := format.Find(fields, field.Name); !ok && f.exact {
+			return at(join(path, field.Name), "%v lacks it", t)
+		}
+	}
+	return nil
+}
+
+// holder checks that a Go type can hold an Avro type, which is neither a union nor a record in a
+// struct. It returns the Go type of what is inside that.
+func holder(n *avro.SchemaNode, t reflect.Type, path string) (inner reflect.Type, err error) {
+	switch kind := t.Kind(); {
+	case kind == reflect.Interface:
+		return anyType, nil
+	case n.Type == "array":
+		if kind == reflect.Slice || kind == reflect.Array {
+			return t.Elem(), nil
+		}
+	case n.Type == "map" || isRecord(n):
+		if kind == reflect.Map && t.Key().Kind() == reflect.String {
+			return t.Elem(), nil
+		}
+	case n.Type != "null" && holdsScalar(n, t):
+		return nil, nil
+	}
+	return nil, at(path, "an Avro %s does not fit %v", n.Type, t)
+}
+
+// holdsScalar asks the library, which has no other way to tell than by an attempt. The attempt fails
+// without a cause if the types are wrong, and with one if only the zero value is.
+func holdsScalar(n *avro.SchemaNode, t reflect.Type) bool {
+	scalar := avro.SchemaNode{Type: n.Type, LogicalType: n.LogicalType, Name: n.Name, Symbols: n.Symbols, Size: n.Size, Precision: n.Precision, Scale: n.Scale}
+	compiled, err := scalar.Schema(laxNames)
+	if err != nil {
+		return true
+	}
+	if _, err := compiled.Encode(reflect.New(t).Interface()); err == nil {
+		return true
+	}
+	_, err = compiled.Decode(make([]byte, n.Size+8), reflect.New(t).Interface())
+	e, ok := errors.AsType[*avro.SemanticError](err)
+	return !ok || e.Err != nil
+}

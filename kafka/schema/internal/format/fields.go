@@ -1,0 +1,51 @@
+package format
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// Field is a field of a struct, under the name that a format has for it.
+type Field struct {
+	Name string
+	Type reflect.Type
+	// Options is the rest of its tag, after the name and a comma.
+	Options string
+}
+
+// Fields lists a struct's fields by the tag with the given key, as encoding/json does. Those of
+// embedded and inlined structs come after the struct's own, which hide any of the same name.
+func Fields(t reflect.Type, key string) (fields []Field) {
+	structs := []reflect.Type{t}
+	for i := 0; i < len(structs); i++ {
+		for f := range structs[i].Fields() {
+			tag, inner := f.Tag.Get(key), Deref(f.Type)
+			name, options, _ := strings.Cut(tag, ",")
+			embedded := f.Anonymous && inner.Kind() == reflect.Struct
+			switch {
+			case tag == "-" || !f.IsExported() && !embedded:
+			case name == "" && (embedded || key == "avro" && options == "inline" && inner.Kind() == reflect.Struct):
+				if !slices.Contains(structs, inner) {
+					structs = append(structs, inner)
+				}
+			default:
+				if name == "" {
+					name = f.Name
+				}
+				if _, hidden := Find(fields, name); !hidden {
+					fields = append(fields, Field{name, f.Type, options})
+				}
+			}
+		}
+	}
+	return fields
+}
+
+// Find returns the field with the given name.
+func Find(fields []Field, name string) (Field, bool) {
+	if i := slices.IndexFunc(fields, func(f Field) bool { return f.Name == name }); i >= 0 {
+		return fields[i], true
+	}
+	return Field{}, false
+}

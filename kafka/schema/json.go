@@ -1,0 +1,41 @@
+package schema
+
+import (
+	"context"
+	"slices"
+
+	"github.com/aloestream/aloe/kafka"
+	"github.com/aloestream/aloe/kafka/schema/internal/wire"
+)
+
+// ToJSON returns a record's value, or with key its key, as one line of JSON for people to read. It
+// needs no Go type. Its errors are those of [DecodeValue].
+func (r *Registry) ToJSON(ctx context.Context, record *kafka.Record, key bool) ([]byte, error) {
+	var frame wire.Frame
+	w, err := r.open(ctx, record, part(key), &frame)
+	if err != nil {
+		return nil, err
+	}
+	text, err := w.ToJSON(frame.Indexes, frame.Body)
+	if err == nil {
+		r.writers.Trust()
+	}
+	return text, inSchema(w, err)
+}
+
+// FromJSON returns a new payload for a record's value, or with key for its key. It encodes JSON like
+// that of [Registry.ToJSON] with the schema that the record names now, whose body may be corrupt.
+// JSON that the schema cannot hold is bad data, and that error may quote it.
+func (r *Registry) FromJSON(ctx context.Context, record *kafka.Record, key bool, text []byte) ([]byte, error) {
+	var frame wire.Frame
+	w, err := r.open(ctx, record, part(key), &frame)
+	if err != nil {
+		return nil, err
+	}
+	body, err := w.FromJSON(frame.Indexes, text)
+	if err != nil {
+		return nil, inSchema(w, err)
+	}
+	old := *part(key).payload(record)
+	return append(slices.Clone(old[:len(old)-len(frame.Body)]), body...), nil
+}
