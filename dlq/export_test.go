@@ -105,6 +105,7 @@ func FuzzReadFile(f *testing.F) {
 	for line := range bytes.Lines(text) {
 		f.Add(line)
 	}
+	f.Add([]byte(`{"version":1,"key":{"base64":"","json":null},"value":{"json":{"a": ["<"], "A": 1.0},"base64":"AAAAAAE="}}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		file, err := ReadFile(bytes.NewReader(text))
 		if err != nil {

@@ -2,6 +2,7 @@ package dlq
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"math"
 	"regexp"
@@ -21,8 +22,12 @@ type Filter struct {
 	Source string
 	// UnknownSource selects the letters that name none.
 	UnknownSource bool
-	// Key, unless nil, is the letter's whole key.
+	// Key, unless nil, is the letter's whole key. With [Queue.Registry] it may also be the key's
+	// JSON, or the text of a key that is a string.
 	Key []byte
+	// Value is text that the letter's value must contain, in either case. With [Queue.Registry],
+	// a value that has a schema is searched as JSON.
+	Value string
 	// Since and Until bound the letter's Time. Since is included, and Until is not.
 	Since, Until Moment
 	// Partitions are partitions of the dead-letter topic.
@@ -81,10 +86,20 @@ func (m Moment) canonical() string {
 type matcher struct {
 	Filter
 	since, until time.Time
+	// decodes is set if a letter's JSON has a say in whether it matches.
+	decodes bool
+}
+
+func (q *Queue) matcher(f Filter) (*matcher, error) {
+	m, err := f.matcher(time.Now())
+	if err == nil {
+		m.decodes = q.Registry != nil && (f.Key != nil || f.Value != "")
+	}
+	return m, err
 }
 
 func (f Filter) matcher(now time.Time) (*matcher, error) {
-	f.Reason, f.Error = strings.ToLower(f.Reason), strings.ToLower(f.Error)
+	f.Reason, f.Error, f.Value = strings.ToLower(f.Reason), strings.ToLower(f.Error), strings.ToLower(f.Value)
 	f.Partitions = slices.Compact(slices.Sorted(slices.Values(f.Partitions)))
 	m := &matcher{Filter: f, since: f.Since.resolve(now), until: f.Until.resolve(now)}
 	switch {
@@ -121,10 +136,35 @@ func (m *matcher) matches(l *Letter) bool {
 func (m *matcher) tooNew(l *Letter) bool { return !m.until.IsZero() && !l.Time.Before(m.until) }
 
 func (m *matcher) matchesAtAnyTime(l *Letter) bool {
+	return m.matchesEnvelope(l) && m.matchesKey(l) && m.matchesValue(l)
+}
+
+func (m *matcher) matchesKey(l *Letter) bool {
+	if m.Key == nil || l.Key != nil && bytes.Equal(l.Key, m.Key) {
+		return true
+	}
+	if l.KeyJSON == nil {
+		return false
+	}
+	var text *string
+	return sameJSON(l.KeyJSON, m.Key) || json.Unmarshal(l.KeyJSON, &text) == nil && text != nil && *text == string(m.Key)
+}
+
+func (m *matcher) matchesValue(l *Letter) bool {
+	if m.Value == "" {
+		return true
+	}
+	if l.ValueJSON != nil {
+		return containsFold(string(l.ValueJSON), m.Value)
+	}
+	return containsFold(string(l.Value), m.Value)
+}
+
+// matchesEnvelope checks what is neither the letter's time, nor its key or value.
+func (m *matcher) matchesEnvelope(l *Letter) bool {
 	return m.hasPartition(l.Partition) && l.Offset >= m.FromOffset && l.Offset < m.endOffset() &&
 		(m.Source == "" || l.Source.Topic == m.Source) &&
 		(!m.UnknownSource || l.Source.Topic == "") &&
-		(m.Key == nil || l.Key != nil && bytes.Equal(l.Key, m.Key)) &&
 		containsFold(l.Reason, m.Reason) && containsFold(l.Error, m.Error)
 }
 

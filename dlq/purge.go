@@ -6,7 +6,6 @@ import (
 	"hash/maphash"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/aloestream/aloe/dlq/internal/segment"
 )
@@ -52,7 +51,7 @@ func (q *Queue) purge(ctx context.Context, p Purge, dry bool) (report PurgeRepor
 	if !ok {
 		return report, configError("only a directory can be purged; a topic's retention removes its letters")
 	}
-	m, err := p.Filter.matcher(time.Now())
+	m, err := q.matcher(p.Filter)
 	if err != nil {
 		return report, err
 	}
@@ -76,6 +75,9 @@ func (q *Queue) purge(ctx context.Context, p Purge, dry bool) (report PurgeRepor
 		var all, removable, unreplayed int64
 		err := scanSegment(ctx, s, span{start: s.First, end: s.End}, func(c chunk) error {
 			for l := range c.letters {
+				if err := q.decodeToMatch(ctx, m, &l); err != nil {
+					return err
+				}
 				if all++; !m.matches(&l) {
 					continue
 				}
@@ -108,7 +110,9 @@ func (p Purge) exported() (func(*Letter) bool, error) {
 	hashes, seed := map[int64]uint64{}, maphash.MakeSeed()
 	var line []byte
 	hash := func(l *Letter) uint64 {
-		line = l.AppendLine(line[:0])
+		bare := *l // An export keeps the bytes beside their JSON.
+		bare.KeyJSON, bare.ValueJSON = nil, nil
+		line = bare.AppendLine(line[:0])
 		return maphash.Bytes(seed, line)
 	}
 	var err error

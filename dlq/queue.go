@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"time"
 
 	"github.com/aloestream/aloe/dlq/internal/segment"
 	"github.com/aloestream/aloe/kafka"
@@ -18,6 +17,9 @@ type Queue struct {
 	// OnProgress, if set, is told now and then how many of its offsets a call has passed.
 	// It runs on the caller's goroutine.
 	OnProgress func(done, total int64)
+	// Registry, if set, gives the letters the JSON of their keys and values. Filters then search
+	// that, and a replay encodes the JSON of a file's letters.
+	Registry Registry
 
 	store store
 }
@@ -54,6 +56,9 @@ func (q *Queue) Close() { q.store.close() }
 func (q *Queue) Letters(ctx context.Context, f Filter) iter.Seq2[Letter, error] {
 	return func(yield func(Letter, error) bool) {
 		err := q.each(ctx, f, func(l *Letter) error {
+			if err := q.decode(ctx, l); err != nil {
+				return err
+			}
 			if !yield(*l, nil) {
 				return errEnough
 			}
@@ -69,7 +74,7 @@ var errEnough = errors.New("the caller wants no more letters")
 
 // each calls visit with the letters that f selects. It must not keep the pointer.
 func (q *Queue) each(ctx context.Context, f Filter, visit func(*Letter) error) error {
-	m, err := f.matcher(time.Now())
+	m, err := q.matcher(f)
 	if err != nil {
 		return err
 	}
@@ -81,6 +86,9 @@ func (q *Queue) each(ctx context.Context, f Filter, visit func(*Letter) error) e
 	var l Letter
 	return q.store.scan(ctx, spans, func(c chunk) error {
 		for l = range c.letters {
+			if err := q.decodeToMatch(ctx, m, &l); err != nil {
+				return err
+			}
 			if m.matches(&l) {
 				if err := visit(&l); err != nil {
 					return err

@@ -91,7 +91,11 @@ func (q *Queue) replay(ctx context.Context, r Replay, dry bool) (report Report, 
 	if n.limiter, err = r.check(); err != nil {
 		return report, err
 	}
-	if n.matcher, err = r.Filter.matcher(time.Now()); err != nil {
+	if n.matcher, err = q.matcher(r.Filter); err != nil {
+		return report, err
+	}
+	file, err := q.encodeEdits(ctx, r.From)
+	if err != nil {
 		return report, err
 	}
 	if n.dispatcher, err = newDispatcher(q.store, r); err != nil {
@@ -104,7 +108,7 @@ func (q *Queue) replay(ctx context.Context, r Replay, dry bool) (report Report, 
 	n.progressName = q.store.progressName(n.matcher, r)
 	report.ProgressGroup = n.progressName
 	if report.Resumed, err = n.open(ctx, r); err == nil {
-		err = n.pass(ctx, r.From)
+		err = n.pass(ctx, file)
 	}
 	report.Letters, report.Destinations, report.Skipped = n.letters, sortedRows(n.destinations), sortedRows(n.skips)
 	if c := n.dispatcher.cluster; dry && err == nil && c != nil {
@@ -198,6 +202,9 @@ func (n *run) pass(ctx context.Context, file *File) error {
 // take deals with the next letter of a cursor.
 func (n *run) take(ctx context.Context, cursor int, l Letter, offset int64) error {
 	c := n.cursors[cursor]
+	if err := n.decodeToMatch(ctx, n.matcher, &l); err != nil {
+		return err
+	}
 	if !c.selects(&l, offset, n.matcher) {
 		return nil
 	}

@@ -25,9 +25,11 @@ func hashSelection(topic string, m *matcher, r Replay) string {
 		To            string  `json:"to,omitempty"`
 		File          string  `json:"file,omitempty"`
 		ToMQTT        string  `json:"to_mqtt,omitempty"`
+		Value         string  `json:"value,omitempty"`
+		Decodes       bool    `json:"decodes,omitempty"`
 	}{
 		topic, m.Reason, m.Error, m.Source, m.UnknownSource, m.Key, m.Since.canonical(), m.Until.canonical(),
-		m.Partitions, m.FromOffset, m.BeforeOffset, r.To, "", r.ToMQTT,
+		m.Partitions, m.FromOffset, m.BeforeOffset, r.To, "", r.ToMQTT, m.Value, m.decodes,
 	}
 	if r.From != nil {
 		selection.File = r.From.digest()

@@ -16,16 +16,18 @@ import (
 
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/kafka/kafkaprops"
+	"github.com/aloestream/aloe/kafka/schema"
 	"github.com/aloestream/aloe/mqtt"
 	"github.com/aloestream/aloe/stream/streamenv"
 )
 
 // brokers says how to reach the brokers. Its tags name the variables, after "ALOE_".
 type brokers struct {
-	Kafka        kafka.Config `envPrefix:""`
-	MQTT         mqtt.Config  `envPrefix:"MQTT_"`
-	ConfigFile   string       `env:"KAFKA_CONFIG"`
-	PasswordFile string       `env:"SASL_PASSWORD_FILE"`
+	Kafka        kafka.Config  `envPrefix:""`
+	MQTT         mqtt.Config   `envPrefix:"MQTT_"`
+	Registry     schema.Config `envPrefix:"REGISTRY_"`
+	ConfigFile   string        `env:"KAFKA_CONFIG"`
+	PasswordFile string        `env:"SASL_PASSWORD_FILE"`
 }
 
 // connection is the flags that override the environment. The variables are not the flags'
@@ -41,7 +43,8 @@ var inFlags = strings.NewReplacer(
 	"SASL.Mechanism", "--sasl-mechanism", "no Mechanism", "no --sasl-mechanism", "Config.SASL", "--sasl-mechanism",
 	"a Username and a Password", "--sasl-username, and ALOE_SASL_PASSWORD or --sasl-password-file",
 	"a Token or a TokenSource", "ALOE_SASL_TOKEN", "Config.Brokers", "--brokers",
-	"set SASL.TokenSource", "remove it, and set ALOE_SASL_TOKEN", "Config.URL", "--mqtt-url",
+	"set SASL.TokenSource", "remove it, and set ALOE_SASL_TOKEN", "check Config.URL", "check --registry",
+	"Config.URL", "--mqtt-url", "Queue.Registry", "--registry",
 )
 
 func (c *connection) addFlags(cmd *cobra.Command) {
@@ -94,6 +97,7 @@ func (c *connection) resolve() (brokers, error) {
 		&k.TLS.ServerName: given.TLS.ServerName, &k.SASL.Mechanism: given.SASL.Mechanism,
 		&k.SASL.Username: given.SASL.Username, &b.PasswordFile: c.flags.PasswordFile, &b.MQTT.URL: c.flags.MQTT.URL,
 		&b.MQTT.Username: c.flags.MQTT.Username, &b.MQTT.TLS.CAFile: c.flags.MQTT.TLS.CAFile,
+		&b.Registry.URL: c.flags.Registry.URL, &b.Registry.Username: c.flags.Registry.Username, &b.Registry.TLS.CAFile: c.flags.Registry.TLS.CAFile,
 	} {
 		*setting = cmp.Or(flag, *setting)
 	}

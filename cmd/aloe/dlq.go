@@ -48,8 +48,11 @@ Streams, Watermill, SmallRye, Karafka, kafka-cronsumer and Benthos. Only
 "replay --yes", "purge --yes" and "drain" write anything.
 
 Each connection flag can be a variable instead, such as ALOE_BROKERS or
-ALOE_TLS_CA_FILE. Secrets are ALOE_SASL_PASSWORD, ALOE_SASL_TOKEN and
-ALOE_MQTT_PASSWORD.
+ALOE_TLS_CA_FILE. Secrets are ALOE_SASL_PASSWORD, ALOE_SASL_TOKEN,
+ALOE_MQTT_PASSWORD, ALOE_REGISTRY_PASSWORD and ALOE_REGISTRY_TOKEN.
+
+With --registry or ALOE_REGISTRY_URL, keys and values that have a schema are
+shown, searched and exported as JSON, and edited JSON is encoded again.
 
 Exit codes: 0 done, 1 failed, 2 a mistake in the command or its file,
 3 a replay skipped letters, 130 interrupted.`,
@@ -73,6 +76,7 @@ Exit codes: 0 done, 1 failed, 2 a mistake in the command or its file,
 	cmd.AddCommand(t.summary(), t.list(), t.show(), t.export(), t.replay(), t.purge())
 	for _, sub := range cmd.Commands() {
 		addFilterFlags(sub, &t.filter)
+		t.connection.addRegistryFlags(sub)
 	}
 	cmd.AddCommand(t.drain())
 	for _, sub := range cmd.Commands() {
@@ -108,6 +112,10 @@ func (t *tool) run(work func(context.Context, *job) error) func(*cobra.Command, 
 		if err != nil {
 			return err
 		}
+		registry, err := openRegistry(config.Registry)
+		if err != nil {
+			return err
+		}
 		queue, err := openQueue(cmd.Context(), args[0], config)
 		if err != nil {
 			return err
@@ -115,7 +123,7 @@ func (t *tool) run(work func(context.Context, *job) error) func(*cobra.Command, 
 		defer queue.Close()
 		bar := newBar(cmd.ErrOrStderr())
 		defer bar.close()
-		queue.OnProgress = bar.update
+		queue.OnProgress, queue.Registry = bar.update, registry
 
 		j := &job{tool: t, name: args[0], queue: queue, brokers: config, width: terminalWidth(cmd.OutOrStdout())}
 		stdout := cmd.OutOrStdout()

@@ -27,6 +27,7 @@ func addFilterFlags(cmd *cobra.Command, filter *dlq.Filter) {
 		filter.Key = append([]byte{}, text...)
 		return nil
 	})
+	add("value", "only letters whose value contains this `text`", setText(&filter.Value))
 	add("since", "only letters from this `time` on: 2h, 7d, 2026-03-01T14:30:00Z", setMoment(&filter.Since))
 	add("until", "only letters before this `time`", setMoment(&filter.Until))
 	add("partition", "only these partitions of the dead-letter topic: a `list` such as 0,2", func(text string) error {

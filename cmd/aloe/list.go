@@ -52,7 +52,8 @@ func (t *tool) export() *cobra.Command {
 		Use:   "export QUEUE",
 		Short: "Write dead letters as JSON Lines, to edit and replay",
 		Long: `Write dead letters to standard output as JSON Lines. Edit "key", "value",
-"headers" or "source", or delete lines, and send the file with "replay --from".`,
+"headers" or "source", or delete lines, and send the file with "replay --from".
+With --registry, edit the "json" inside a key or a value that has a schema.`,
 		Example: `  aloe dlq export orders.dlq --error "bad currency" > letters.jsonl
   aloe dlq replay orders.dlq --from letters.jsonl --yes`,
 		RunE: t.run(func(ctx context.Context, j *job) error { return j.each(ctx, 0, j.writeLetter) }),
@@ -81,7 +82,7 @@ func (j *job) row(l dlq.Letter) string {
 		attempts = strconv.Itoa(l.Attempts)
 	}
 	return fmt.Sprintf("%d:%d\t%s\t%s\t%s\t%s\t%s", l.Partition, l.Offset, stamp(l.Time), sourceName(l.Source), attempts,
-		shorten(cell(string(l.Key)), 40), cell(cmp.Or(l.Error, l.Reason)))
+		shorten(cell(string(readable(l.Key, l.KeyJSON))), 40), cell(cmp.Or(l.Error, l.Reason)))
 }
 
 // writePage aligns the rows. On a terminal it cuts each error where the line ends, but leaves

@@ -67,8 +67,8 @@ func printLetter(w io.Writer, l dlq.Letter) {
 	}
 	field("Replays", strconv.Itoa(l.Replays))
 	field("Dialect", l.Dialect)
-	field("Key", content(l.Key))
-	field("Value", content(l.Value))
+	field("Key", content(readable(l.Key, l.KeyJSON)))
+	field("Value", content(readable(l.Value, l.ValueJSON)))
 	printHeaders(w, "Headers", l.Headers)
 	printHeaders(w, "Failure headers", l.FailureHeaders)
 }

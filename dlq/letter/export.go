@@ -55,6 +55,12 @@ type lineHeader[B any] struct {
 // blob is bytes in JSON: null, a string, or {"base64": ...} for what is not UTF-8.
 type blob any
 
+// decodedBlob is a key or a value with the JSON that a schema registry has made of it.
+type decodedBlob struct {
+	JSON   json.RawMessage `json:"json"`
+	Base64 []byte          `json:"base64"`
+}
+
 // MarshalJSON returns l as a line of an export, without the line break.
 func (l Letter) MarshalJSON() ([]byte, error) {
 	return bytes.TrimSuffix(l.AppendLine(nil), []byte("\n")), nil
@@ -64,7 +70,7 @@ func (l Letter) MarshalJSON() ([]byte, error) {
 func (l Letter) AppendLine(text []byte) []byte {
 	out := line[blob]{
 		Version: exportVersion, Topic: l.Topic, Partition: l.Partition, Offset: l.Offset,
-		Key: toBlob(l.Key), Value: toBlob(l.Value), Headers: toLineHeaders(l.Headers),
+		Key: toPayload(l.Key, l.KeyJSON), Value: toPayload(l.Value, l.ValueJSON), Headers: toLineHeaders(l.Headers),
 		Reason: l.Reason, Error: l.Error, Attempts: l.Attempts, Replays: l.Replays, Group: l.Group,
 		Dialect: l.Dialect, FailureHeaders: toLineHeaders(l.FailureHeaders),
 	}
@@ -140,9 +146,9 @@ func fromLine(in *line[json.RawMessage]) (Letter, error) {
 		}
 	}
 	if in.Key != nil {
-		out.Key, errs[1] = fromBlob("key", in.Key)
+		out.Key, out.KeyJSON, errs[1] = fromPayload("key", in.Key)
 	}
-	out.Value, errs[2] = fromBlob("value", in.Value)
+	out.Value, out.ValueJSON, errs[2] = fromPayload("value", in.Value)
 	out.Source, errs[3] = in.Source.position()
 	out.Headers, errs[4] = fromLineHeaders("headers", in.Headers)
 	out.FailureHeaders, errs[5] = fromLineHeaders("failure_headers", in.FailureHeaders)
@@ -165,6 +171,28 @@ func (s *lineSource) position() (alo.Position, error) {
 		return p, errors.New(`"source" has no "topic"`)
 	}
 	return p, nil
+}
+
+// toPayload leaves out a text that is not JSON, which a line could not hold.
+func toPayload(b []byte, text json.RawMessage) blob {
+	if text == nil || b == nil || !json.Valid(text) {
+		return toBlob(b)
+	}
+	return decodedBlob{text, b}
+}
+
+func fromPayload(field string, raw json.RawMessage) ([]byte, json.RawMessage, error) {
+	b, err := fromBlob(field, raw)
+	var decoded decodedBlob
+	if err == nil || unmarshalStrictly(raw, &decoded) != nil || decoded.JSON == nil {
+		return b, nil, err
+	}
+	if decoded.Base64 == nil {
+		return nil, nil, fmt.Errorf(`%q has "json" without the "base64" that names its schema`, field)
+	}
+	var compact bytes.Buffer // so that filters and replays do not depend on the file's layout
+	err = json.Compact(&compact, decoded.JSON)
+	return decoded.Base64, compact.Bytes(), err
 }
 
 func toBlob(b []byte) blob {
@@ -251,7 +279,12 @@ func checkUnique(decoder *json.Decoder) error {
 			if seen[folded] {
 				return fmt.Errorf("the field %.50q is given twice", name)
 			}
-			seen[folded] = true
+			if seen[folded] = true; folded == "json" { // Its fields are the schema's, in which case matters.
+				if err := decoder.Decode(new(json.RawMessage)); err != nil {
+					return err
+				}
+				continue
+			}
 		}
 		if err := checkUnique(decoder); err != nil {
 			return err

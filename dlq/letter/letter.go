@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"encoding/json"
 	"math"
 	"slices"
 	"strconv"
@@ -53,6 +54,9 @@ type Letter struct {
 	// distinct from empty.
 	Key, Value []byte
 	Headers    []alo.Header
+	// KeyJSON and ValueJSON, unless nil, are what a schema registry has made of Key and Value. In a
+	// replay they take the place of those, so they are the ones to change.
+	KeyJSON, ValueJSON json.RawMessage
 	// FailureHeaders are the record's other headers, which a replay leaves out.
 	FailureHeaders []alo.Header
 }
