@@ -24,6 +24,7 @@ func catalog() []benchCase {
 		besideFranzGo("1-partition", "Relay of 1 partition", shape{size: 200, partitions: 1}, 1200*thousand, aloePlain),
 		besideFranzGo("200-partitions", "Relay of 200 partitions", shape{size: 200, partitions: 200}, million, aloePlain),
 		besideFranzGo("json", "Relay that decodes JSON", shape{size: 200, partitions: 8, format: formatJSON}, 500*thousand, aloe(aloeRelay.decoding)),
+		avroCase(),
 		operatorsCase(), slowKafkaCase(), stepsCase(), rxCase(),
 		slowCase("even", evenKeys, 300*thousand, ratioAtLeast("5 ms handler, even keys: throughput against no stream", rate, "aloe", "no-stream", 0.95)),
 		slowCase("skewed", skewedKeys, 200*thousand),

@@ -68,6 +68,7 @@ const (
 	formatBytes format = iota
 	formatJSON
 	formatLetter
+	formatAvro
 )
 
 // shape describes the records of an input topic.
@@ -84,6 +85,10 @@ func (s shape) record(id int) *kgo.Record {
 	if s.format == formatJSON {
 		r.Value = fmt.Appendf(make([]byte, 0, s.size), `{"id":%d,"customer":"c%s","cents":%d,"paid":true,"note":"`, id, r.Key, id%9973)
 		r.Value = append(appendProse(r.Value, id, s.size-len(r.Value)-2), `"}`...)
+		return r
+	}
+	if s.format == formatAvro {
+		r.Value = newAvroOrder(id, s.size).payload()
 		return r
 	}
 	r.Value = payload(id, s.size)

@@ -60,6 +60,8 @@ func (w work) expect(n int) (want outcome, err error) {
 				return want, err
 			}
 			want.out.addMessage(r.Key, o.receipt())
+		case w.format == formatAvro:
+			want.out.addMessage(r.Key, newAvroOrder(id, w.size).discounted().payload())
 		case w.poisoned(r.Value):
 			want.dead.addMessage(r.Key, r.Value)
 		case w.parts > 0:

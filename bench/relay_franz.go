@@ -38,12 +38,12 @@ func take[T any](pool *sync.Pool) []T {
 // franzGo is the ceiling: a loop that sends each record on without copying it, never waits for
 // the broker, and lets a poll be committed once all of it and all earlier polls are confirmed.
 func franzGo(ctx context.Context, w work, j job, m *meter) error {
-	return franzLoop(ctx, w, j, m, kgo.WithPools(new(pools)))
+	return franzLoop(ctx, w, j, m, kgo.WithPools(new(pools)), nil)
 }
 
 // franzGoUnpooled is the same loop where, as with Aloe, a handler may keep its records.
 func franzGoUnpooled(ctx context.Context, w work, j job, m *meter) error {
-	return franzLoop(ctx, w, j, m, kgo.WithPools())
+	return franzLoop(ctx, w, j, m, kgo.WithPools(), nil)
 }
 
 func franzConsumer(j job) []kgo.Opt {
@@ -53,7 +53,8 @@ func franzConsumer(j job) []kgo.Opt {
 	}
 }
 
-func franzLoop(ctx context.Context, w work, j job, m *meter, pooling kgo.Opt) error {
+// franzLoop sends on what convert makes of each value, unless that is nil.
+func franzLoop(ctx context.Context, w work, j job, m *meter, pooling kgo.Opt, convert func([]byte) ([]byte, error)) error {
 	producer, err := kgo.NewClient(kgo.SeedBrokers(j.Broker))
 	if err != nil {
 		return err
@@ -107,6 +108,11 @@ func franzLoop(ctx context.Context, w work, j job, m *meter, pooling kgo.Opt) er
 						fail(err)
 					}
 					r.Value = o.receipt()
+				}
+				if convert != nil {
+					if r.Value, err = convert(r.Value); err != nil {
+						fail(err)
+					}
 				}
 				r.Topic, r.Timestamp = j.Out, time.Time{}
 				producer.Produce(context.Background(), r, confirm)

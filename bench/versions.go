@@ -19,6 +19,7 @@ func moduleVersions() map[string]string {
 	names := map[string]string{
 		"github.com/twmb/franz-go":                    "franz-go",
 		"github.com/twmb/franz-go/pkg/kfake":          "kfake",
+		"github.com/twmb/avro":                        "twmb/avro",
 		"github.com/ThreeDotsLabs/watermill":          "Watermill",
 		"github.com/ThreeDotsLabs/watermill-kafka/v3": "watermill-kafka",
 		"github.com/IBM/sarama":                       "Sarama",
