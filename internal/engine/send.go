@@ -87,18 +87,13 @@ func (op *sending[T, M, R]) push(seq *Sequence, v T, el *Element) {
 	// While the step is held, the message waits in the window for its turn to probe.
 	if w.series.Broken() || !op.step.clear(el) {
 		promise.Resolve(*new(R), ErrUnsent)
-	} else {
-		op.start(p, promise)
+		return
 	}
-}
-
-// start sends a message without waiting for the answer.
-func (op *sending[T, M, R]) start(p *pendingSend[T, M, R], promise Promise[R]) {
-	ctx := p.el.Context()
+	ctx := el.Context()
 	if len(op.step.sub.run.Observers) > 0 {
-		ctx, p.report = op.begin(ctx, p.message)
+		ctx, p.report = op.begin(ctx, m)
 	}
-	op.sender.Send(ctx, p.message, promise)
+	op.sender.Send(ctx, m, promise)
 }
 
 func (op *sending[T, M, R]) begin(ctx context.Context, m M) (context.Context, func(alo.Outcome, error)) {

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"sync"
 
 	"github.com/aloestream/aloe/internal/fault"
 )
@@ -111,15 +110,21 @@ func (w *sendWindow[T, M, R]) resend(group []*pendingSend[T, M, R]) {
 		if p.round, p.err = rec.rounds, ErrUnsent; series.Broken() {
 			continue
 		}
-		var once sync.Once
 		started++
-		w.op.start(p, NewPromise(func(result R, err error) { once.Do(func() { answers <- answer{p, result, err} }) }).In(series))
+		m := p.message // p may be in other use by the time of an answer that comes after the grace
+		ctx, report := w.op.begin(p.el.Context(), m)
+		first := &Answers[R]{F: func(result R, err error) {
+			err = fault.FromAdapter(err)
+			w.op.reportAnswer(report, m, result, err)
+			answers <- answer{p, result, err}
+		}}
+		w.op.sender.Send(ctx, m, first.Promise(series))
 	}
 	w.out.park(func() {
 		for range started {
 			select {
 			case a := <-answers:
-				a.send.record(a.result, a.err)
+				a.send.result, a.send.err = a.result, a.err
 			case <-w.op.step.sub.all.ctx.Done():
 				return
 			}

@@ -145,21 +145,16 @@ func (w *sendWindow[T, M, R]) enter(el *Element) *pendingSend[T, M, R] {
 	return p
 }
 
-// record keeps the broker's answer, and tells the observers.
-func (p *pendingSend[T, M, R]) record(result R, err error) {
-	if err != nil {
-		err = fault.FromAdapter(err)
-	}
-	p.window.op.reportAnswer(p.report, p.message, result, err)
-	p.result, p.err = result, err
-}
-
 func (p *pendingSend[T, M, R]) resolve(serial uint32, result R, err error) {
 	if !p.serial.CompareAndSwap(serial, serial+1) {
 		return
 	}
 	w := p.window
-	if p.record(result, err); err != nil {
+	if err != nil {
+		err = fault.FromAdapter(err)
+	}
+	w.op.reportAnswer(p.report, p.message, result, err)
+	if p.result, p.err = result, err; err != nil {
 		p.counted = true
 		w.failed.Add(1)
 	}
