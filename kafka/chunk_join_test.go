@@ -17,6 +17,7 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
+	"github.com/aloestream/aloe/kafka/internal/record"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/codec"
 	"github.com/aloestream/aloe/stream/streamtest"
@@ -236,6 +237,27 @@ func TestStalledChunksAreNotTakenForDuplicatesAtAStop(t *testing.T) {
 		b.add(0, chunkScript("a#1:0=x a#2:0=x a#2:1!=q")...)
 		require.NoError(t, b.start(t, kafka.ChunkLimits{}, failing())())
 		assert.Equal(t, alo.Abandoned, b.source.Elements()[0].Outcome)
+	})
+}
+
+// wholeMessages is a partition that notes which chunks no commit may split.
+type wholeMessages struct{ offsets [][]int64 }
+
+func (*wholeMessages) ExpectChunks()               {}
+func (*wholeMessages) Exempt(int)                  {}
+func (w *wholeMessages) KeepWhole(offsets []int64) { w.offsets = append(w.offsets, offsets) }
+
+func TestNoCommitSplitsTheChunksOfADuplicate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, whole := newChunkBench(), new(wholeMessages)
+		for i, r := range chunkScript("a#1:0=x a#1:1=y a#2:0=x a#2:1=y a#2:2!=z") {
+			r.Offset, r.Context = int64(i), record.From(whole)
+			b.add(0, r)
+		}
+		b.source.Close()
+		require.NoError(t, b.stream(kafka.ChunkLimits{}, failWith(nil)).Run(t.Context(), quiet))
+		assert.Empty(t, b.moved())
+		assert.Equal(t, [][]int64{{2, 3, 4}, {0, 1}}, whole.offsets)
 	})
 }
 

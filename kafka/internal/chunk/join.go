@@ -172,7 +172,9 @@ func (j *joiner) unlock() {
 	j.mu.Unlock()
 
 	exempt(-1, repeats...)
-	drop(repeats)
+	for _, c := range repeats {
+		c.Handle().Settle(alo.Dropped, nil)
+	}
 	for _, m := range closed {
 		j.finish(m)
 	}
@@ -185,9 +187,12 @@ func (j *joiner) finish(m *message) {
 	}
 	all := slices.Concat(m.earlier, m.chunks)
 	exempt(-1, all...)
+	if len(all) == 0 {
+		return
+	}
 	// After a stop even a duplicate is delivered again, since its producer may yet go on with it.
-	if len(all) == 0 || m.duplicate && m.lane.stopped.Err() == nil {
-		drop(all)
+	if m.duplicate && m.lane.stopped.Err() == nil {
+		join(nil, all).Handle().Settle(alo.Dropped, nil)
 		return
 	}
 	if len(m.earlier) > 0 {
@@ -224,12 +229,5 @@ func exempt(sign int, chunks ...heldChunk) {
 		if p := record.PartitionOf(c.Value()); p != nil {
 			p.Exempt(sign * c.memory)
 		}
-	}
-}
-
-// drop acks chunks whose bytes are in another chunk too.
-func drop(chunks []heldChunk) {
-	for _, c := range chunks {
-		c.Handle().Settle(alo.Dropped, nil)
 	}
 }
