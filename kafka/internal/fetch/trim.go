@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -19,6 +20,9 @@ const (
 	backlogPatience  = 10 * time.Second
 )
 
+// wasteDivisor sets the part of the queues, and of a poll, that records which have left may keep alive.
+const wasteDivisor = 8
+
 // Trim makes room in full queues. It cuts those of stuck lanes down to their share, and returns where
 // to fetch the rest from. A lane that is only slow keeps its records, since it will make room itself.
 // That does not hold if its batches are far larger than its share, or few lanes would have work at a time,
@@ -26,10 +30,8 @@ const (
 func (b *Buffer) Trim(recycle bool) map[string]map[int32]kgo.EpochOffset {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	taken := b.queued // records that have left the queues, but whose polls are still kept alive
 	patience := backlogPatience
 	for q := range b.queues {
-		taken -= q.bytes
 		if q.caughtUp && len(q.fetches) == 0 && q.inFlight == 0 && !q.stopped {
 			patience = caughtUpPatience
 		}
@@ -38,21 +40,19 @@ func (b *Buffer) Trim(recycle bool) map[string]map[int32]kgo.EpochOffset {
 		b.fullSince = time.Now()
 	}
 	starving := time.Since(b.fullSince) >= patience
-	seeks := map[string]map[int32]kgo.EpochOffset{}
+	seeks, needed := map[string]map[int32]kgo.EpochOffset{}, 0
 	for q := range b.queues {
-		limit := q.bytes
-		if q.stuck() || q.batchBytes > 2*b.share() || starving {
-			limit = min(limit, b.share())
-		}
-		if len(q.fetches) == 0 || limit == q.bytes && taken < b.maxQueued/8 {
-			continue
-		}
-		if dropped := b.keepCopy(q, limit, recycle); dropped != nil {
+		if (q.stuck() || q.batchBytes > 2*b.share() || starving) && q.bytes > b.share() {
+			dropped := b.cut(q, b.share())
 			cluster.SetPosition(seeks, q.id, kgo.EpochOffset{Epoch: dropped.LeaderEpoch, Offset: dropped.Offset})
 			q.tail, q.caughtUp = dropped.Offset, false
 			b.pauseAtOnce(q)
 			q.wake.Raise()
 		}
+		needed += q.bytes
+	}
+	if len(seeks) > 0 || b.queued-needed >= b.maxQueued/wasteDivisor {
+		b.releasePolls(recycle)
 	}
 	return seeks
 }
@@ -64,25 +64,43 @@ func (q *Queue) stuck() bool {
 	return time.Since(q.movedAt) >= stuckAfter
 }
 
-// keepCopy replaces a queue's records with a copy of those that fit in limit, which keeps no poll
-// alive. It returns the first record that does not fit, or nil.
-func (b *Buffer) keepCopy(q *Queue, limit int, recycle bool) (dropped *kgo.Record) {
-	var all []*kgo.Record
-	for _, f := range q.fetches {
-		all = append(all, f.records...)
+// cut shortens a queue that has more than limit, and returns the first record that does not fit.
+func (b *Buffer) cut(q *Queue, limit int) (dropped *kgo.Record) {
+	q.bytes = 0
+	for i, f := range q.fetches {
+		n, bytes := record.Prefix(f.records, limit-q.bytes)
+		if dropped != nil || q.bytes+bytes > limit {
+			n, bytes = 0, 0
+			b.unref(f.memory)
+		}
+		if dropped == nil && n < len(f.records) {
+			dropped = f.records[n]
+		}
+		q.fetches[i].records, q.bytes = f.records[:n], q.bytes+bytes
 	}
-	fetched := q.fetches[len(q.fetches)-1].memory.fetched
-	n, bytes := record.Prefix(all, limit)
-	b.clear(q)
-	if bytes > limit {
-		return all[0]
+	q.fetches = slices.DeleteFunc(q.fetches, func(f partitionFetch) bool { return len(f.records) == 0 })
+	return dropped
+}
+
+// releasePolls lets go of the polls of which many records have left, by copying those that are still queued.
+func (b *Buffer) releasePolls(recycle bool) {
+	needed := map[*pollMemory]int{}
+	for q := range b.queues {
+		for _, f := range q.fetches {
+			_, bytes := record.Prefix(f.records, -1)
+			needed[f.memory] += bytes
+		}
 	}
-	q.fetches, q.bytes = []partitionFetch{{record.Detach(all[:n], recycle), &pollMemory{bytes: bytes, users: 1, fetched: fetched}}}, bytes
-	b.queued += bytes
-	if n < len(all) {
-		return all[n]
+	for q := range b.queues {
+		for i, f := range q.fetches {
+			if poll := f.memory; poll.bytes-needed[poll] > poll.bytes/wasteDivisor {
+				_, bytes := record.Prefix(f.records, -1)
+				q.fetches[i] = partitionFetch{record.Detach(f.records, recycle), &pollMemory{bytes: bytes, users: 1, fetched: poll.fetched}}
+				b.queued += bytes
+				b.unref(poll)
+			}
+		}
 	}
-	return nil
 }
 
 // FetchShare returns how much memory one fetch should bring for a partition, so that all the lanes
