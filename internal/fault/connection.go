@@ -23,19 +23,18 @@ var connectionErrors = []error{
 // It does not go by net.Error, which the errors for a malformed address or URL implement too.
 // Nor does io.EOF count outside an HTTP request, since decoders return it for a short payload.
 func IsConnection(err error) bool {
-	if Has[*net.AddrError](err) || Has[*net.ParseError](err) {
+	if has[*net.AddrError](err) || has[*net.ParseError](err) {
 		return false
 	}
 	// An HTTP client returns this for any request that got no response, whatever the cause.
 	if request, ok := errors.AsType[*url.Error](err); ok && request.Op != "parse" {
 		return true
 	}
-	return Has[*net.OpError](err) || Has[*net.DNSError](err) ||
+	return has[*net.OpError](err) || has[*net.DNSError](err) ||
 		slices.ContainsFunc(connectionErrors, func(target error) bool { return errors.Is(err, target) })
 }
 
-// Has reports whether err wraps an error of type E.
-func Has[E error](err error) bool {
+func has[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
 	return ok
 }

@@ -107,7 +107,7 @@ func Throttle(err error, wait time.Duration) error {
 
 // RetryAfter returns the longest time given to [Throttle] within err, or 0.
 func RetryAfter(err error) time.Duration {
-	if !Has[*throttled](err) || Of(err) != Unavailable {
+	if !has[*throttled](err) || Of(err) != Unavailable {
 		return 0
 	}
 	switch e := err.(type) { //nolint:errorlint // one step of a walk

@@ -88,13 +88,15 @@ func (s Signal) Raise() {
 
 // Sleep reports whether d passed before ctx ended.
 func Sleep(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		timer := time.NewTimer(d)
-		defer timer.Stop()
-		select {
-		case <-timer.C:
-		case <-ctx.Done():
-		}
+	return (d <= 0 || SleepUnless(ctx.Done(), d)) && ctx.Err() == nil
+}
+
+// SleepUnless reports whether d passed before stop closed.
+func SleepUnless(stop <-chan struct{}, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-stop:
+		return false
 	}
-	return ctx.Err() == nil
 }

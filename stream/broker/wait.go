@@ -17,11 +17,4 @@ type Signal = syncx.Signal
 func NewSignal() Signal { return syncx.NewSignal() }
 
 // Sleep reports whether d passed before stop closed. stop is the Done of a context or a [Lane].
-func Sleep(stop <-chan struct{}, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-stop:
-		return false
-	}
-}
+func Sleep(stop <-chan struct{}, d time.Duration) bool { return syncx.SleepUnless(stop, d) }
