@@ -31,8 +31,9 @@ const (
 	sliceTail = 100
 	// slicesAhead is how far the input may run ahead of the commits when a slice is added.
 	slicesAhead = 2
-	// patience is how long a run waits for any one sign of progress.
-	patience = 2 * time.Minute
+	// patience is how long a run waits for any one sign of progress. A fatal record holds its
+	// partition for five sessions and a control, and faults strike meanwhile.
+	patience = 4 * time.Minute
 )
 
 var topics = check.Topics{Input: "input", Output: "output", DeadLetters: "dead-letters"}
@@ -42,6 +43,8 @@ type Config struct {
 	// Seed decides the input and the plan of faults. The timing is up to the machine.
 	Seed            uint64
 	Records, Faults int
+	// Fatal is how many of the records kill the worker that runs them.
+	Fatal int
 	// Only, if it is not empty, has the kinds of fault to inflict in place of all.
 	Only []Kind
 	// KIP848 selects the consumer group protocol of Kafka 4 in place of the classic one.
@@ -65,6 +68,8 @@ type Result struct {
 	check.Report
 	// Faults counts the faults that were inflicted.
 	Faults map[Kind]int
+	// Deaths counts the workers that fatal records have killed.
+	Deaths int
 }
 
 type run struct {
@@ -82,7 +87,7 @@ type run struct {
 }
 
 // Run does a whole run, and leaves no process behind. An error means that it stalled, that a
-// worker crashed or that ctx ended. Violations are in the result. See [ServeWorker].
+// worker crashed without a fatal record, or that ctx ended. Violations are in the result. See [ServeWorker].
 func Run(ctx context.Context, c Config) (Result, error) {
 	if c.Faults < 0 || c.Records/(c.Faults+1) < leastSlice {
 		return Result{}, fmt.Errorf("%d faults in %d records: a run needs %d records, and as many again for each fault", c.Faults, c.Records, leastSlice)
@@ -101,7 +106,7 @@ func Run(ctx context.Context, c Config) (Result, error) {
 	defer client.Close()
 	r := &run{
 		Config: c, cluster: brokers, admin: kadm.NewClient(client), access: testenv.KafkaAccess{Client: client}, faults: map[Kind]int{},
-		feeder: feeder{client: client, random: rand.New(rand.NewPCG(c.Seed, 1))},
+		feeder: feeder{client: client, random: rand.New(rand.NewPCG(c.Seed, 1)), fatal: spread(c.Fatal, c.Records)},
 		fleet:  &fleet{config: c, gates: map[string]string{}, fail: fail, expelled: map[check.Writer]bool{}, met: map[Kind]int{}},
 	}
 	for _, broker := range brokers.secured {
@@ -122,7 +127,7 @@ func Run(ctx context.Context, c Config) (Result, error) {
 	if err == nil && report.Records != c.Records {
 		err = fmt.Errorf("the input topic has %d of the %d records that were written", report.Records, c.Records)
 	}
-	return Result{report, r.faults}, err
+	return Result{report, r.faults, r.fleet.deaths}, err
 }
 
 // process takes the whole input through the workers and the faults, and stops the workers.

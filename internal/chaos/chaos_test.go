@@ -67,6 +67,16 @@ func TestFaultsOfTheOutput(t *testing.T) {
 	assert.Equal(t, map[Kind]int{Revoke: 1, Recreate: 1, Outage: 1}, result.Faults)
 }
 
+func TestAFatalRecord(t *testing.T) {
+	c := short(t)
+	c.Only, c.Faults, c.Fatal, c.Records = []Kind{Kill}, 2, 1, 3000
+	result, err := Run(t.Context(), c)
+	require.NoError(t, err)
+	assert.Zero(t, result.Violations(), result.Report)
+	assert.Equal(t, 1, result.Fatal)
+	assert.GreaterOrEqual(t, result.Deaths, 2)
+}
+
 func TestAnEarlyAckIsCaught(t *testing.T) {
 	c := short(t)
 	// The work would take minutes, and the workers are stopped once they have committed.

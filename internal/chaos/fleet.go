@@ -30,6 +30,8 @@ type fleet struct {
 	expelled  map[check.Writer]bool
 	ambush    *ambush
 	met       map[Kind]int // how many sends each fault of the output has failed
+	deaths    int          // by fatal records
+	closed    bool
 }
 
 // process is one worker. It reaches the brokers through proxies of its own.
@@ -55,6 +57,9 @@ type ambush struct {
 func (f *fleet) start() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.closed {
+		return nil
+	}
 	p := &process{id: len(f.processes) + 1, exited: make(chan struct{})}
 	cmd, events, err := f.launch(p)
 	if err != nil {
@@ -67,13 +72,29 @@ func (f *fleet) start() error {
 		defer p.eachProxy((*testenv.Proxy).Close)
 		f.listen(p, events)
 		_ = cmd.Wait()
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		// A stop may well fail, say for a broker that is down. It then costs duplicates.
-		if !p.ending || cmd.ProcessState.ExitCode() > exitFailed {
-			f.fail(fmt.Errorf("worker %d ended unexpectedly: %v", p.id, cmd.ProcessState))
+		if err := f.ended(p, cmd.ProcessState); err != nil {
+			f.fail(err)
 		}
 	})
+	return nil
+}
+
+// ended replaces a worker that a fatal record has killed. Any other end must have been asked for.
+func (f *fleet) ended(p *process, state *os.ProcessState) error {
+	f.mu.Lock()
+	ending, fatal := p.ending, state.ExitCode() == exitFatal
+	if fatal {
+		f.deaths++
+	}
+	f.mu.Unlock()
+	switch {
+	case fatal && !ending:
+		f.config.Log.Printf("a fatal record has killed worker %d", p.id)
+		return f.start()
+	// A stop may well fail, say for a broker that is down. It then costs duplicates.
+	case !fatal && (!ending || state.ExitCode() > exitFailed):
+		return fmt.Errorf("worker %d ended unexpectedly: %v", p.id, state)
+	}
 	return nil
 }
 
@@ -192,6 +213,9 @@ func (f *fleet) all() []*process {
 
 // close kills whatever still runs.
 func (f *fleet) close() {
+	f.mu.Lock()
+	f.closed = true
+	f.mu.Unlock()
 	_ = f.end(context.Background(), syscall.SIGKILL, f.all()...)
 	f.running.Wait()
 }

@@ -31,6 +31,16 @@ type feeder struct {
 	random *rand.Rand
 	keys   [liveKeys]int // how often each place has had its key replaced
 	fed    int
+	fatal  map[int]bool // by the records' numbers
+}
+
+// spread returns count numbers, at even distances among so many records.
+func spread(count, records int) map[int]bool {
+	numbers := map[int]bool{}
+	for i := range count {
+		numbers[(2*i+1)*records/(2*count)] = true
+	}
+	return numbers
 }
 
 // feed writes records until there are end of them, and waits for the brokers to confirm.
@@ -51,6 +61,8 @@ func (f *feeder) next() *kgo.Record {
 		f.keys[place]++
 	}
 	switch n := f.random.IntN(1000); {
+	case f.fatal[f.fed]:
+		kind = check.Fatal
 	case n < 10:
 		kind = check.Poison
 	case n < 30:

@@ -30,6 +30,7 @@ const (
 	workerEnv  = "ALOE_CHAOS_WORKER"
 	poolSize   = 8
 	exitFailed = 1 // the stream returned an error; a panic or a data race has another code
+	exitFatal  = 9 // a fatal record has killed it
 )
 
 // worker is what a worker process is told.
@@ -145,6 +146,9 @@ func keyOf(r *kafka.Record) string { return string(r.Key) }
 
 func validate(ctx context.Context, r *kafka.Record) error {
 	kind, _ := parseValue(r.Value)
+	if kind == check.Fatal {
+		os.Exit(exitFatal)
+	}
 	if kind == check.Poison || kind == failsOnce && stream.FailedAttempts(ctx) == 0 {
 		return fmt.Errorf("the record is %s", kind)
 	}

@@ -8,6 +8,7 @@ package check
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,9 +17,12 @@ import (
 const (
 	// Poison begins the value of a record that belongs in the dead-letter topic.
 	Poison = "poison"
+	// Fatal begins the value of a poison record that kills the worker which runs it.
+	Fatal = Poison + "-fatal"
 	// WriterHeader is the header of an output record that holds its [Writer], as text.
 	WriterHeader = "writer"
 
+	crashedError   = "the process died twice" // begins the error of a letter that is blamed for crashes
 	examplesOfEach = 3
 	writerFormat   = "%d@%d"
 )
@@ -32,13 +36,15 @@ func (w Writer) String() string { return fmt.Sprintf(writerFormat, w.Worker, w.G
 
 // Report is the verdict on a run.
 type Report struct {
-	// Records, Poison and Keys describe the input.
-	Records, Poison, Keys int
+	// Records, Poison, Fatal and Keys describe the input.
+	Records, Poison, Fatal, Keys int
 
 	// Lost counts the input records that are in neither the output nor the dead letters.
 	Lost int
 	// GoodDeadLettered counts the dead letters that are not poison.
 	GoodDeadLettered int
+	// WronglyBlamed counts the dead letters that are blamed for crashes and are not fatal, or the reverse.
+	WronglyBlamed int
 	// PoisonInOutput counts the output records that are poison.
 	PoisonInOutput int
 	// Foreign counts the output records and dead letters whose key and value are no input's.
@@ -67,16 +73,17 @@ type Report struct {
 // Violations returns the sum of the counts that no timing can excuse. That leaves out StaleKeys:
 // a worker that is frozen in the very act of writing finishes the write when it wakes.
 func (r Report) Violations() int {
-	return r.Lost + r.GoodDeadLettered + r.PoisonInOutput + r.Foreign + r.OutOfOrder + r.EndedOld
+	return r.Lost + r.GoodDeadLettered + r.WronglyBlamed + r.PoisonInOutput + r.Foreign + r.OutOfOrder + r.EndedOld
 }
 
 // String returns the counts as a table, and then the examples.
 func (r Report) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%d records with %d keys, %d of them poison\n", r.Records, r.Keys, r.Poison)
+	fmt.Fprintf(&b, "%d records with %d keys, %d of them poison, and %d of those fatal\n", r.Records, r.Keys, r.Poison, r.Fatal)
 	row := func(count int, what string) { fmt.Fprintf(&b, "%9d  %s\n", count, what) }
 	row(r.Lost, "records lost (must be 0)")
 	row(r.GoodDeadLettered, "good records dead-lettered (must be 0)")
+	row(r.WronglyBlamed, "dead letters wrongly blamed, or not blamed, for crashes (must be 0)")
 	row(r.PoisonInOutput, "poison records in the output (must be 0)")
 	row(r.Foreign, "records altered or invented (must be 0)")
 	row(r.OutOfOrder, "first deliveries out of key order (must be 0)")
@@ -98,7 +105,7 @@ type input struct {
 	key                 *key
 	partition           int32
 	offset              int64
-	poison              bool
+	poison, fatal       bool
 	written, deadLetter bool
 }
 
@@ -142,6 +149,7 @@ func (t *tally) input(r *kgo.Record) {
 	}
 	t.inputs[string(r.Value)] = &input{
 		key: k, partition: r.Partition, offset: r.Offset, poison: bytes.HasPrefix(r.Value, []byte(Poison)),
+		fatal: bytes.HasPrefix(r.Value, []byte(Fatal)),
 	}
 }
 
@@ -165,6 +173,12 @@ func (t *tally) deadLetter(r *kgo.Record) {
 	}
 	if in.deadLetter = true; !in.poison {
 		t.violation(&t.GoodDeadLettered, "%v is good, but is dead letter %d/%d", in, r.Partition, r.Offset)
+	}
+	blamed := slices.ContainsFunc(r.Headers, func(h kgo.RecordHeader) bool {
+		return h.Key == "x-error-message" && bytes.HasPrefix(h.Value, []byte(crashedError))
+	})
+	if blamed != in.fatal {
+		t.violation(&t.WronglyBlamed, "%v has fatal=%t, but its dead letter %d/%d says otherwise", in, in.fatal, r.Partition, r.Offset)
 	}
 }
 
@@ -213,6 +227,9 @@ func (t *tally) finish() Report {
 	for _, in := range t.inputs {
 		if in.poison {
 			t.Poison++
+		}
+		if in.fatal {
+			t.Fatal++
 		}
 		if !in.written && !in.deadLetter {
 			t.violation(&t.Lost, "%v is lost", in)

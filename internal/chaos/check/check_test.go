@@ -42,6 +42,17 @@ func judge(output, deadLetters []*kgo.Record) Report {
 	return t.finish()
 }
 
+func TestExactlyTheFatalRecordsAreBlamedForCrashes(t *testing.T) {
+	for _, value := range []string{Fatal, Poison} {
+		for _, message := range []string{crashedError, "bad"} {
+			tally, r := newTally(nil), &kgo.Record{Value: []byte(value), Headers: []kgo.RecordHeader{{Key: "x-error-message", Value: []byte(message)}}}
+			tally.input(r)
+			tally.deadLetter(r)
+			assert.Equal(t, (value == Fatal) == (message == crashedError), tally.finish().Violations() == 0, "%s: %s", value, message)
+		}
+	}
+}
+
 func TestVerdicts(t *testing.T) {
 	for _, c := range []struct {
 		name, output, deadLetters string

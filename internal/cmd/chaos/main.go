@@ -1,7 +1,7 @@
 //go:build unix
 
 // Chaos runs Aloe's workers against a three-node Apache Kafka through kills, freezes,
-// rebalances, cut connections and faults of their output, and checks what they wrote. It needs
+// rebalances, cut connections, faults of their output and fatal records, and checks what they wrote. It needs
 // Java, and Maven the first time. It exits with 1 after a violation, a stall or a crash, and then
 // keeps the logs. See docs/guarantees.md.
 package main
@@ -32,6 +32,7 @@ func main() {
 	flag.Uint64Var(&c.Seed, "seed", 0, "decides the input and the faults (default: a random one)")
 	flag.IntVar(&c.Records, "records", 1_000_000, "the number of records")
 	flag.IntVar(&c.Faults, "faults", 69, "the number of faults")
+	flag.IntVar(&c.Fatal, "fatal", 3, "the number of records that kill their worker")
 	flag.BoolVar(&c.KIP848, "kip848", false, "use a KIP-848 group in place of a classic one")
 	flag.BoolVar(&c.Embedded, "embedded", false, "use the embedded cluster, which needs no Java and has no broker faults")
 	flag.BoolVar(&c.EarlyAck, "early-ack", false, "make the workers ack before the work is done, to see the check fail")
@@ -41,6 +42,9 @@ func main() {
 	if flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
+	}
+	if c.EarlyAck { // its records are acked before they could kill
+		c.Fatal = 0
 	}
 	if c.Seed == 0 {
 		c.Seed = 1 + rand.Uint64N(1e9)
@@ -74,7 +78,7 @@ func run(c chaos.Config, limit time.Duration) error {
 	c.Log = log.New(out, "", log.Ltime)
 
 	began := time.Now()
-	c.Log.Printf("starting with -seed %d -records %d -faults %d -kip848=%t", c.Seed, c.Records, c.Faults, c.KIP848)
+	c.Log.Printf("starting with -seed %d -records %d -faults %d -fatal %d -kip848=%t", c.Seed, c.Records, c.Faults, c.Fatal, c.KIP848)
 	result, err := chaos.Run(ctx, c)
 	if err != nil {
 		return err
@@ -83,6 +87,7 @@ func run(c chaos.Config, limit time.Duration) error {
 	for _, kind := range slices.Sorted(maps.Keys(result.Faults)) {
 		fmt.Fprintf(out, "%9d  %s\n", result.Faults[kind], kind)
 	}
+	fmt.Fprintf(out, "%9d  workers killed by fatal records\n", result.Deaths)
 	fmt.Fprint(out, result.Report)
 	if n := result.Violations() + result.StaleKeys; n > 0 {
 		return fmt.Errorf("%d violations", n)
