@@ -146,6 +146,20 @@ func TestNoOtherStepRunsDuringASuspects(t *testing.T) {
 	})
 }
 
+func TestAStreamWithinASuspectsStepIsPartOfThatStep(t *testing.T) {
+	simulate(t, "", []int{3}, func(w *world) {
+		w.logs[0].notes = broker.CrashNotes{Deaths: 3, Until: 3}.Encode()
+		began := time.Now()
+		require.NoError(w, w.restart(0, plain(func(p *process) step {
+			return func(ctx context.Context, _ int) error {
+				table := &log{first: million, size: 2, finished: map[int64]bool{}, noNotes: true}
+				return p.read(table).Consume(p.handler(0)).Run(ctx)
+			}
+		})))
+		assert.Less(w, time.Since(began), time.Second)
+	})
+}
+
 func TestASlowDeathIsFound(t *testing.T) {
 	for _, d := range []time.Duration{time.Second, 90 * time.Second} {
 		simulate(t, fmt.Sprint(d), []int{300, 300}, func(w *world) {
@@ -242,7 +256,7 @@ func TestAMessageThatWaitsForEverBlocksNeitherTheSearchNorTheProcess(t *testing.
 	for name, policy := range map[string]delegate.Policy{"retried": delegate.RetryForever().WithInterval(time.Second), "held": delegate.Hold()} {
 		simulate(t, name, []int{300, 300}, func(w *world) {
 			const stuck, culprit = 3, 40
-			mended := time.Now().Add(time.Hour)
+			mended := time.Now().Add(15 * time.Minute)
 			require.NoError(w, w.restart(5, plain(func(p *process) step {
 				return func(ctx context.Context, v int) error {
 					if v == stuck && time.Now().Before(mended) {

@@ -25,7 +25,7 @@ func Of(ctx context.Context) *Process {
 	return thisProcess
 }
 
-// Apart returns a context under which streams count as a process of their own. It lets a test have many.
+// Apart returns a context under which streams count as a process of their own.
 func Apart(ctx context.Context) context.Context {
 	return context.WithValue(ctx, processKey{}, newProcess())
 }

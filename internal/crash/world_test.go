@@ -45,6 +45,7 @@ type log struct {
 	first, size int
 	finished    map[int64]bool
 	notes       []byte
+	noNotes     bool
 }
 
 // simulate runs a test with logs of the given sizes. The values of the nth begin at n million.
@@ -206,9 +207,13 @@ func (p *process) open(out *broker.Outlet[int], l *log, partition int) *reader {
 	in := out.Open(lane.Info{Topic: "log", Partition: int32(partition), Progress: func() observe.Progress {
 		return observe.Progress{Head: locked(&r.head)}
 	}})
-	r.guard = in.GuardCrashes(l.decoded(), broker.CrashStore{
+	store := broker.CrashStore{
 		Save: r.save, Committed: func() int64 { return locked(&r.committed) }, FirstNew: func() int64 { return int64(l.size) },
-	})
+	}
+	if l.noNotes {
+		store.Save = nil
+	}
+	r.guard = in.GuardCrashes(l.decoded(), store)
 	before := maps.Clone(r.finished)
 	in.Feed(func() {
 		for offset := range int64(l.size) {

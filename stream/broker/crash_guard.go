@@ -5,6 +5,7 @@ import (
 
 	"github.com/aloestream/aloe/internal/crash"
 	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/stream/lane"
 )
 
 // CrashStore is an adapter's side of a [CrashGuard]. Positions are as the lane's Progress counts them.
@@ -31,7 +32,11 @@ type CrashGuard[T any] struct {
 // GuardCrashes returns the guard of a lane that has a Progress, given the notes of its last owner.
 // The guard outlasts rewinds, and must be closed.
 func (l *Lane[T]) GuardCrashes(notes CrashNotes, store CrashStore) *CrashGuard[T] {
-	return &CrashGuard[T]{crash.Of(l.Context()).NewGuard(l.engine(), notes, crash.Store(store)), l}
+	ctx := l.Context()
+	if _, nested := lane.Of(ctx); nested && store.Save == nil { // a step is running this stream, and waits for it
+		ctx = crash.Apart(ctx)
+	}
+	return &CrashGuard[T]{crash.Of(ctx).NewGuard(l.engine(), notes, crash.Store(store)), l}
 }
 
 // Active reports whether messages must go through the guard's Push. Once it is false it stays

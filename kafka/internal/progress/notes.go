@@ -11,6 +11,9 @@ import (
 // hold the end of a chunked message. Otherwise a dropped range costs only duplicates.
 const notesReserve = 96
 
+// manySuspects is half of what crash notes can name.
+const manySuspects = 8
+
 // CrashNotes returns the commit's crash notes, which are zero if it has none that can be read.
 func (c Commit) CrashNotes() broker.CrashNotes {
 	m, _ := decodeMetadata(c.Offset, c.Metadata)
@@ -22,6 +25,9 @@ func (c Commit) CrashNotes() broker.CrashNotes {
 type pendingNotes struct {
 	encoded []byte
 	stored  chan struct{} // set until the group has them
+	// crowded is set if the notes name so many suspects that they could soon lose one. Progress must then
+	// be committed even at the cost of duplicates, or a culprit could come back without its conviction.
+	crowded bool
 }
 
 // SetCrashNotes has every commit from now on carry the notes. The channel closes once the group has
@@ -37,7 +43,7 @@ func (t *Tracker) SetCrashNotes(notes broker.CrashNotes) <-chan struct{} {
 			return stored
 		}
 	}
-	t.notes = pendingNotes{encoded, stored}
+	t.notes = pendingNotes{encoded, stored, len(notes.Suspects) > manySuspects}
 	return stored
 }
 

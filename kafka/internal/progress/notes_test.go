@@ -68,6 +68,18 @@ func TestNotesJoinAFullCommitWhileNoProgressMayBeCommitted(t *testing.T) {
 	assert.Equal(t, someNotes, c.CrashNotes())
 }
 
+func TestManySuspectsHaveProgressCommittedWithinASkipList(t *testing.T) {
+	tracker, entry := NewTracker(orders, Commit{100, 7, goldenTopic}, true, math.MaxInt64), new(Entry)
+	tracker.Admit(entry, []*kgo.Record{{Offset: 100, LeaderEpoch: 7}})
+	tracker.Settle(entry, 100, true)
+	for _, c := range []struct{ suspects, offset int64 }{{manySuspects, 100}, {manySuspects + 1, 101}} {
+		tracker.SetCrashNotes(broker.CrashNotes{Suspects: make([]broker.Suspect, c.suspects)})
+		commit, ok := tracker.Pending(MaxMetadataBytes, false)
+		assert.True(t, ok)
+		assert.Equal(t, c.offset, commit.Offset)
+	}
+}
+
 func TestNobodyWaitsForNotesThatDoNotFit(t *testing.T) {
 	tracker := NewTracker(orders, orders.StartOf(100), true, math.MaxInt64)
 	stored := tracker.SetCrashNotes(someNotes)

@@ -214,7 +214,7 @@ func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
 	if t.exact != nil {
 		return t.pendingExactly(metadataLimit)
 	}
-	if t.skips != nil && (t.chunks.joined.Load() || t.acked && !last && t.next < t.bound) {
+	if t.skips != nil && (t.chunks.joined.Load() || t.acked && !last && !t.notes.crowded && t.next < t.bound) {
 		return t.notesAlone(metadataLimit)
 	}
 	// The unread part of the skip list is dropped once a redelivered record may have been finished.
