@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/examples/counter"
 	"github.com/aloestream/aloe/internal/testenv"
@@ -512,5 +513,41 @@ func TestChunksAreRefusedBesideState(t *testing.T) {
 		err := finish(w, new(laneLog).on(kafka.JoinChunks(w.exactly(in), kafka.ChunkLimits{})))
 		require.ErrorIs(w, err, stream.ErrConfig)
 		assert.ErrorContains(w, err, "JoinChunks")
+	})
+}
+func TestAnEvictionOutlastsAnAbort(t *testing.T) {
+	virtual(t, func(w *world) {
+		in, out, letters := w.filled("a", "stuck", "c"), w.topic(1), w.topic(1)
+		sender, stuck := w.sender(), &gate{values: []string{"stuck"}}
+		supervisor, err := stream.NewSupervisor(stream.Define("relay", struct{}{}, func(context.Context, struct{}, *stream.Setup) (stream.Pipeline, error) {
+			return kafka.Send(w.exactly(in).Consume(stuck.pass), sender, forwardTo(out)).OnError(keepTrying, delegate.MoveTo(sender.Endpoint(letters))), nil
+		}))
+		require.NoError(w, err)
+		ended := make(chan error, 1)
+		ctx, cancel := context.WithCancel(w.Context())
+		go func() { ended <- supervisor.Run(ctx, quiet) }()
+		time.Sleep(time.Minute)
+
+		w.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.TxnOffsetCommit}, Err: kerr.IllegalGeneration})
+		require.NoError(w, supervisor.Evict(ctx, "relay", alo.Position{Topic: in, Offset: 1}))
+		w.requireExact(out, []string{"a", "c"})
+		w.requireExact(letters, []string{"stuck"})
+		cancel()
+		require.NoError(w, <-ended)
+	})
+}
+
+func TestAStopWhoseLastTransactionAbortsLeavesNoCrashNote(t *testing.T) {
+	virtual(t, func(w *world) {
+		in, out := w.numbered(1, 3, 1), w.strictTopic(1)
+		subscription := w.exactSubscription(in)
+		subscription.CommitInterval = time.Minute
+		var handled log
+		run := start(w, kafka.Send(kafka.Receive(w.config, subscription).Consume(handled.add), w.sender(), misdating(out, "1")))
+		w.awaitCount(&handled, 3)
+		inHand := w.commit(in, 0).Metadata
+		require.NoError(w, run.stop())
+		assert.Empty(w, w.values(out))
+		assert.Less(w, len(w.commit(in, 0).Metadata), len(inHand))
 	})
 }

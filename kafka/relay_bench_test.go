@@ -20,10 +20,10 @@ import (
 // cases of one run, with a fixed count such as -benchtime 1000000x.
 func BenchmarkRelay(b *testing.B) {
 	const partitions = 8
-	relay := func(step func(context.Context, *kafka.Record) error) func(w *world, in, out string, _ int) {
+	relay := func(step func(context.Context, *kafka.Record) error, exactlyOnce bool) func(w *world, in, out string, _ int) {
 		return func(w *world, in, out string, _ int) {
 			sender := w.sender()
-			records := kafka.Receive(w.config, kafka.Subscription{Group: w.group, Topics: []string{in}, Bounded: true})
+			records := kafka.Receive(w.config, kafka.Subscription{Group: w.group, Topics: []string{in}, Bounded: true, ExactlyOnce: exactlyOnce})
 			require.NoError(w, kafka.Send(records.Consume(step), sender, forwardTo(out)).
 				OnError(delegate.MoveTo(sender.Endpoint(out))).Run(w.Context(), quiet))
 		}
@@ -31,7 +31,12 @@ func BenchmarkRelay(b *testing.B) {
 	for _, test := range []struct {
 		name string
 		run  func(w *world, in, out string, n int)
-	}{{"bare franz-go", bareRelay}, {"aloe", relay(failWith(nil))}, {"aloe all poison", relay(failWith(errBad))}} {
+	}{
+		{"bare franz-go", bareRelay},
+		{"aloe", relay(failWith(nil), false)},
+		{"aloe all poison", relay(failWith(errBad), false)},
+		{"exactly once", relay(failWith(nil), true)},
+	} {
 		b.Run(test.name, func(b *testing.B) {
 			w, n := newWorld(b, testenv.Kafka(b)), (b.N/partitions+1)*partitions
 			in, out, random := w.topic(partitions), w.topic(partitions), noise(1<<20)

@@ -31,6 +31,12 @@ type Joiner interface {
 // can find out which transaction a write belongs in.
 func Origins(ctx context.Context, origins []Origin) []Origin { return engine.Origins(ctx, origins) }
 
+// PushFailed is [Lane.Push] for a message that goes to the policies with err, without running any step.
+// It is for one that was evicted, or convicted of a crash, in a transaction that was then aborted.
+func (l *Lane[T]) PushFailed(d *Delivery, origin Origin, err error) bool {
+	return l.engine().PushFailed((*engine.Delivery)(d), origin, err)
+}
+
 // OnFailure has undo called if the attempt that ctx belongs to fails, before the policies hear of that.
 // An attempt is one call of a delegator, or of a step after a [Transactional] source. For any other
 // context OnFailure does nothing.

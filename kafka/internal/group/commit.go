@@ -142,24 +142,18 @@ func (c *committer) timeout() time.Duration {
 
 func (c *committer) metadataLimit() int { return progress.MaxMetadataBytes >> c.halvings }
 
-// pending returns the commits that say something new.
-func (c *committer) pending(partitions []*partition, last bool) map[*partition]progress.Commit {
-	commits := map[*partition]progress.Commit{}
-	for _, p := range partitions {
-		if next, ok := p.tracker.Pending(c.metadataLimit(), last); ok && c.member.lookup(p.id) == p {
-			commits[p] = next
-		}
-	}
-	return commits
-}
-
 func (c *committer) commit(ctx context.Context, partitions []*partition, last bool) error {
 	if t := c.member.transactions; t != nil {
 		c.logSkips(partitions, last)
 		return t.commit(ctx, last)
 	}
 	for {
-		commits := c.pending(partitions, last)
+		commits := map[*partition]progress.Commit{}
+		for _, p := range partitions {
+			if next, ok := p.tracker.Pending(c.metadataLimit(), last); ok && c.member.lookup(p.id) == p {
+				commits[p] = next
+			}
+		}
 		if c.logSkips(partitions, last); len(commits) == 0 {
 			return nil
 		}

@@ -66,6 +66,9 @@ func releaseGuards(partitions []*partition) {
 
 // enter pushes one record, through the crash guard if guarded is set.
 func (p *partition) enter(d *delivery, origin broker.Origin, guarded bool) bool {
+	if err := p.removal(d.offset); err != nil {
+		return p.lane.PushFailed(&d.Delivery, origin, err)
+	}
 	if guarded {
 		return p.guard.Push(&d.record, &d.Delivery, origin, d.offset, d.crashID())
 	}

@@ -2,10 +2,14 @@ package group
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/outbox"
 	"github.com/aloestream/aloe/kafka/internal/produce"
+	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -15,6 +19,11 @@ type transacted struct {
 	inputsOf <-chan struct{} // the Done of the lane that they came through
 	aborted  bool            // its tracker has records of an aborted transaction, until it is fed again
 	checkpointing
+
+	// removed has the errors of the records that were evicted or convicted, by offset. If they come
+	// again after an abort, they must not be run. It is for any goroutine.
+	removed    sync.Map
+	anyRemoved atomic.Bool
 }
 
 // input is a delivery of an exactly-once subscription. Its record is finished only once the outbox
@@ -45,7 +54,31 @@ func (in *input) Input() (*produce.Transactor, *outbox.Input) {
 // Settled implements broker.Origin.
 func (in *input) Settled(outcome alo.Outcome, err error) {
 	in.failIfNacked(outcome, err)
+	if err != nil && outcome.Acked() && fault.IsAny(err, stream.ErrEvicted, stream.ErrCrashed) {
+		p := in.slab.partition
+		p.removed.Store(in.offset, err)
+		p.anyRemoved.Store(true)
+	}
 	in.in.Settle(outcome.Acked())
+}
+
+// removal returns the error that the record at offset has been removed with, or nil.
+func (p *partition) removal(offset int64) error {
+	if p.anyRemoved.Load() {
+		if err, ok := p.removed.Load(offset); ok {
+			return err.(error)
+		}
+	}
+	return nil
+}
+
+// forgetRemovals forgets the removed records that have been committed.
+func (p *partition) forgetRemovals() {
+	for offset := range p.removed.Range {
+		if offset.(int64) < p.tracker.Committed() {
+			p.removed.Delete(offset)
+		}
+	}
 }
 
 // restart gives a partition that is about to be fed a new lane in the outbox. It reports false if the

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -98,10 +97,13 @@ func (t *transactions) commit(ctx context.Context, last bool) error {
 	if !last && time.Now().Before(t.notBefore) {
 		return t.failure
 	}
-	for {
+	for first := true; ; first = false {
 		more, err := t.write(ctx)
 		if err == nil {
 			err = t.end(ctx)
+		}
+		if last && first && isRoutineAbort(err) { // the crash notes still have to say that this process has not died
+			continue
 		}
 		if err != nil {
 			return fmt.Errorf("kafka: transaction for group %q: %w", t.member.Group, err)
@@ -114,14 +116,28 @@ func (t *transactions) commit(ctx context.Context, last bool) error {
 
 func (t *transactions) end(ctx context.Context) error {
 	m := t.member
-	partitions := slices.DeleteFunc(m.owned(), func(p *partition) bool { return p.aborted })
+	partitions := m.owned()
 	if len(partitions) == 0 {
 		return nil
 	}
 	if err := t.Flush(ctx); err != nil {
 		return t.abort(err)
 	}
-	commits := m.commits.pending(partitions, false)
+	commits := map[*partition]progress.Commit{}
+	for _, p := range partitions {
+		var (
+			next progress.Commit
+			ok   bool
+		)
+		if p.aborted {
+			next, ok = p.tracker.NotesAlone(m.commits.metadataLimit())
+		} else {
+			next, ok = p.tracker.Pending(m.commits.metadataLimit(), false)
+		}
+		if ok {
+			commits[p] = next
+		}
+	}
 	for p := range t.written {
 		if _, ok := commits[p]; !ok {
 			return t.abort(errUndescribed)
@@ -225,6 +241,7 @@ func (t *transactions) stableCommit(ctx context.Context, id cluster.PartitionID)
 func (t *transactions) confirm(commits map[*partition]progress.Commit) {
 	for p, c := range commits {
 		p.tracker.Confirm(c)
+		p.forgetRemovals()
 	}
 	clear(t.written)
 	t.unresolved, t.failure = nil, nil

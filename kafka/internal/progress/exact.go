@@ -85,6 +85,17 @@ func (t *Tracker) pendingExactly(limit int) (Commit, bool) {
 	return c, whole && (t.notes.due(c) || c != t.committed)
 }
 
+// NotesAlone is [Tracker.Pending] for the time from an abort until [Tracker.Restore], in which only the
+// crash notes may be committed.
+func (t *Tracker) NotesAlone(limit int) (Commit, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c := t.exact.durable
+	saved, _ := decodeMetadata(c.Offset, c.Metadata)
+	c, whole := t.describe(c, saved.savedRanges, t.exact.atLeastStored(limit))
+	return c, whole && t.notes.due(c)
+}
+
 // atLeastStored corrects a limit that has been guessed too low.
 func (s *exactState) atLeastStored(limit int) int {
 	return min(max(limit, len(s.durable.Metadata)), MaxMetadataBytes)
