@@ -34,7 +34,7 @@ type link struct {
 
 // NewChain checks the policies and returns their chain. Its errors wrap [ErrConfig].
 func NewChain(policies ...Policy) (Chain, error) {
-	if len(policies) == 0 {
+	if policies = flatten(policies); len(policies) == 0 {
 		return Chain{}, fmt.Errorf("%w: OnError needs at least one policy", ErrConfig)
 	}
 	var (
@@ -137,7 +137,7 @@ func catchAll(policy specified, err error) (spec, bool) {
 		switch inner := custom.wrapped().(type) {
 		case specified:
 			return catchAll(inner, err)
-		case interface{ policies() []Policy }: // Production has its own rules
+		case interface{ policies() []Policy }: // a chain of its own, which has the same rules
 			return spec{}, false
 		}
 	}

@@ -224,3 +224,21 @@ func TestSending(t *testing.T) {
 	refusal = errors.New("refused")
 	assert.ErrorIs(t, d.Delegate(t.Context(), "c", errBoom), refusal)
 }
+
+func TestAListOfPoliciesCountsAsItsMembers(t *testing.T) {
+	const s = time.Second
+	tier := func(d time.Duration) delegate.Policy { return delegate.MoveTo(dlq).WithDelay(d).WithMaxRetries(1) }
+	tiers := delegate.Policies{tier(2 * s), delegate.Policies{tier(3 * s)}}
+	assert.Equal(t, []time.Duration{s, 2 * s, 3 * s, 4 * s, 0},
+		delays(t, 5, delegate.Retry(1).WithInterval(s), tiers, delegate.Policies{}, delegate.Retry(1).WithInterval(4*s), delegate.MoveTo(dlq)))
+	assert.Equal(t, []time.Duration{2 * s, 3 * s, 0}, delays(t, 3, delegate.Custom(tiers).ApplyTo(delegate.Is(errBoom)), delegate.MoveTo(dlq)))
+
+	_, err := delegate.NewChain(delegate.Policies{delegate.Skip()}, tiers)
+	assert.ErrorContains(t, err, "unreachable")
+	missing := delegate.Policies{delegate.MoveTo(described{err: errOther})}
+	for _, policy := range []delegate.Policy{missing, delegate.Custom(missing)} {
+		chain, err := delegate.NewChain(policy)
+		require.NoError(t, err)
+		assert.ErrorIs(t, chain.Check(t.Context(), delegate.Subscription{}), errOther)
+	}
+}

@@ -8,6 +8,15 @@ import (
 // Check makes sure that every move of the chain has somewhere to go and cannot loop for ever.
 func (c Chain) Check(ctx context.Context, from Subscription) error {
 	for _, l := range c.links {
+		if list, ok := listIn(l.policy); ok {
+			inner, err := NewChain(list...)
+			if err == nil {
+				err = inner.Check(ctx, from)
+			}
+			if err != nil {
+				return err
+			}
+		}
 		move, ok := moveIn(l.policy)
 		if !ok {
 			continue
@@ -21,6 +30,15 @@ func (c Chain) Check(ctx context.Context, from Subscription) error {
 		}
 	}
 	return nil
+}
+
+// listIn returns the policies that a custom policy wraps, if it wraps a list that is not empty.
+func listIn(policy Policy) (Policies, bool) {
+	if custom, ok := policy.(CustomPolicy); ok {
+		return listIn(custom.inner)
+	}
+	list, _ := policy.(Policies)
+	return list, len(flatten(list)) > 0
 }
 
 // moveIn returns the MoveTo that a policy is, or that it wraps.

@@ -1,7 +1,6 @@
 package delegate
 
 import (
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,7 +8,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/internal/fault"
 )
 
 const (
@@ -23,8 +21,8 @@ const (
 // move. A positive delay stamps a due time.
 func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 	m := *f.Source
-	reason := clip(reflect.TypeOf(innermost(f.Err)).String()+" in "+f.Step, maxFailureReason)
 	message := clip(f.Err.Error(), maxErrorMessage)
+	reason := clip(kindOf(f.Err)+" in "+f.Step, maxFailureReason)
 	w := headerWriter{
 		headers: make([]alo.Header, 0, len(m.Headers)+10),
 		text:    make([]byte, 0, 96+len(topic)+len(m.Topic)+len(m.Group)+len(reason)+len(message)),
@@ -136,28 +134,4 @@ func clip(s string, n int) string {
 		s = strings.ToValidUTF8(s[:n], "")
 	}
 	return s
-}
-
-var plainErrorType = reflect.TypeOf(ErrConfig)
-
-// innermost follows the wrapped errors to the end. Where they branch, it prefers a cause
-// whose type says something to one made by errors.New.
-func innermost(err error) error {
-	switch e := err.(type) { //nolint:errorlint // this is the walk that errors.As would make
-	default:
-		if inner := fault.Unwrap(err); inner != nil {
-			return innermost(inner)
-		}
-	case interface{ Unwrap() []error }:
-		for _, branch := range slices.Backward(e.Unwrap()) {
-			if branch == nil {
-				continue
-			}
-			_, unset := err.(interface{ Unwrap() []error }) //nolint:errorlint // as above
-			if leaf := innermost(branch); unset || reflect.TypeOf(leaf) != plainErrorType {
-				err = leaf
-			}
-		}
-	}
-	return err
 }

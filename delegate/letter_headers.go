@@ -24,7 +24,7 @@ const (
 	HeaderSourceOffset    = "x-source-offset"            // decimal
 	HeaderSourceTimestamp = "x-source-timestamp"         // UTC, in TimeLayout
 	HeaderSourceGroup     = "x-source-consumer-group-id" // the group that failed on it
-	HeaderFailureReason   = "x-failure-reason"           // "<type of the innermost error> in <step>"
+	HeaderFailureReason   = "x-failure-reason"           // "<kind of error> in <step>"
 	HeaderErrorMessage    = "x-error-message"            // valid UTF-8, at most 1 KiB
 	HeaderDueAt           = "x-due-at"                   // UTC, in TimeLayout; only after WithDelay
 

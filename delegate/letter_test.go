@@ -1,6 +1,7 @@
 package delegate_test
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 	"math"
@@ -103,7 +104,30 @@ func TestReasonNamesTheInnermostError(t *testing.T) {
 		assert.Equal(t, "*delegate_test.typedError in price", text(letter(received(), err), "x-failure-reason"), err)
 		assert.True(t, delegate.As[*typedError]()(err))
 	}
-	assert.Equal(t, "*errors.errorString in price", text(letter(received(), errors.Join(errBoom, errOther)), "x-failure-reason"))
+}
+
+// redacted keeps the text of its cause to itself.
+type redacted struct{ cause error }
+
+func (redacted) Error() string   { return "malformed payload: left out" }
+func (r redacted) Unwrap() error { return r.cause }
+
+func TestAPlainErrorGoesByItsText(t *testing.T) {
+	for want, err := range map[string]error{
+		"boom":                       fmt.Errorf("order 17: %w", delegate.BadData(errBoom)),
+		"other":                      errors.Join(errBoom, errOther),
+		"we do not sell *":           fmt.Errorf("we do not sell %q", `a "fern": 1`),
+		"account * of * isn't open":  errors.New("account DE-12 of 'Ann Lee' isn't open"),
+		"the quantity is *, not *":   errors.New("the quantity is -2, not 1.5"),
+		"unknown customer":           errors.New("unknown customer: Ann"),
+		"sql: no rows in result set": sql.ErrNoRows,
+		"two":                        errors.New("two\nlines"),
+		"malformed payload":          redacted{errors.New("secret")},
+		"error":                      errors.New(""),
+		strings.Repeat("é", 40):      errors.New(strings.Repeat("é", 5000)),
+	} {
+		assert.Equal(t, want+" in price", text(letter(received(), err), "x-failure-reason"))
+	}
 }
 
 func TestFailedAttempts(t *testing.T) {

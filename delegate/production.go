@@ -52,15 +52,7 @@ func (p ProductionPolicy) policies() []Policy {
 
 // Decide implements [Policy].
 func (p ProductionPolicy) Decide(ctx context.Context, f Failure) (Decision, error) {
-	chain, err := NewChain(p)
-	if err != nil {
-		return Decision{}, err
-	}
-	f.applied = map[*link]int{}
-	for _, l := range chain.links {
-		f.applied[l] = f.Applied
-	}
-	return chain.Decide(ctx, &f)
+	return Policies{p}.Decide(ctx, f)
 }
 
 // WithRetries sets how often an error of unknown cause is retried. The default is 3.

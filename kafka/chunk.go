@@ -48,7 +48,7 @@ func JoinChunks(records stream.Stream[*Record], limits ChunkLimits, opts ...stre
 	open := func(stage *stream.Stage[*Record]) stream.Operator[*Record] {
 		return chunk.NewJoiner(stage, chunk.Limits(limits))
 	}
-	return stream.Operate(records, open, append([]stream.StepOption{stream.Pure(), stream.Named("JoinChunks")}, opts...)...)
+	return stream.Operate(records, open, broker.DecodeOptions[*Record](append([]stream.StepOption{stream.Named("JoinChunks")}, opts...))...)
 }
 
 // The failures of [JoinChunks]. Trying again cannot help, so both match codec.IsBadData, as

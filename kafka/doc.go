@@ -12,3 +12,6 @@ import "github.com/twmb/franz-go/pkg/kgo"
 // must not write to the bytes of its key, value or headers. A record whose bytes have changed is
 // never moved: the stream ends with an error, and the record stays uncommitted.
 type Record = kgo.Record
+
+// Header is a header of a [Record].
+type Header = kgo.RecordHeader

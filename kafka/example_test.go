@@ -90,11 +90,16 @@ func ExampleSender_RetryTiers() {
 	subscription := kafka.Subscription{Group: "pricing", Topics: []string{"orders"}, RetryTopics: map[string]time.Duration{
 		"orders.10s": 10 * time.Second, "orders.1m": time.Minute, "orders.10m": 10 * time.Minute,
 	}}
-	policies := append(sender.RetryTiers(subscription.RetryTopics), delegate.MoveTo(sender.Endpoint("orders.dlq")))
-
 	subscription.Bounded = true // so that the example ends
-	must(0, kafka.Receive(cluster, subscription).Consume(handle).OnError(policies...).
-		Run(context.Background(), stream.WithLogger(slog.New(slog.DiscardHandler))))
+
+	dlq := sender.Endpoint("orders.dlq")
+	orders := kafka.Receive(cluster, subscription).Consume(handle).OnError(
+		delegate.MoveTo(dlq).ApplyTo(codec.IsBadData),
+		sender.RetryTiers(subscription.RetryTopics),
+		delegate.MoveTo(dlq),
+	)
+
+	must(0, orders.Run(context.Background(), stream.WithLogger(slog.New(slog.DiscardHandler))))
 	fmt.Printf("waiting: %s\n", must(broker.Records("orders.10s"))[0].Value)
 	// Output: waiting: {"id":"a"}
 }

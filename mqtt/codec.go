@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"context"
+	"slices"
 
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
@@ -35,12 +36,13 @@ func Decode[T any](messages stream.Stream[*Message], decode codec.Decoder[T], op
 }
 
 // Encode returns a function for [Send] that makes a message to the topic out of each value.
-// subtopic may be nil; otherwise its result is added to the topic after a slash.
+// subtopic may be nil; otherwise its result is added to the topic after a slash. A message has the
+// user properties that each of the further functions returns, in order.
 //
 // An invalid topic is a configuration error, which Send reports before anything is consumed.
 // An invalid subtopic is the fault of its message.
-func Encode[T any](topic string, encode codec.Encoder[T], subtopic func(T) string) func(T) (*Message, error) {
-	if encode == nil {
+func Encode[T any](topic string, encode codec.Encoder[T], subtopic func(T) string, properties ...func(T) []UserProperty) func(T) (*Message, error) {
+	if encode == nil || slices.ContainsFunc(properties, func(f func(T) []UserProperty) bool { return f == nil }) {
 		return nil
 	}
 	if subtopic != nil {
@@ -54,6 +56,9 @@ func Encode[T any](topic string, encode codec.Encoder[T], subtopic func(T) strin
 		m = &Message{Topic: topic}
 		if subtopic != nil {
 			m.Topic += subtopic(value)
+		}
+		for _, of := range properties {
+			m.UserProperties = append(m.UserProperties, of(value)...)
 		}
 		m.Payload, err = encode(value)
 		return m, err

@@ -56,7 +56,7 @@ func TestDeadLetterIsTheMessageAsReceived(t *testing.T) {
 				{Key: "x-source-timestamp", Value: "2000-01-01T00:00:00.0000000Z"},
 				{Key: "x-source-consumer-group-id", Value: "g"},
 				{Key: "x-failed-attempts", Value: "1"},
-				{Key: "x-failure-reason", Value: "*errors.errorString in handle"},
+				{Key: "x-failure-reason", Value: "second in handle"},
 				{Key: "x-error-message", Value: "first  second \uFFFD"},
 			}}
 		}

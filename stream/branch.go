@@ -40,7 +40,7 @@ func Merge[T any](streams ...Stream[T]) Stream[T] {
 
 // Branch builds one branch of [Tee] or [Route] on the stream that it is given, which it must
 // use exactly once. Its OnError operators cover only the steps within it, and it cannot
-// resubscribe.
+// resubscribe. Branches that would yield different types can each end in [Stream.WithoutValues].
 type Branch[T, U any] func(Stream[T]) Stream[U]
 
 // Tee gives each element to every branch, one after the other on its lane, and merges what

@@ -9,7 +9,7 @@ import (
 	streamerr "github.com/aloestream/aloe/internal/streamerr"
 )
 
-// The errors that a run can end with.
+// The errors that a run can end with, and then those of the commands of a [Supervisor].
 var (
 	// ErrConfig marks a mistake in how a stream, a policy or a broker client is set up.
 	// [Stream.ResubscribeOnError] does not retry it.
@@ -30,6 +30,16 @@ var (
 	ErrInactive = errors.New("the stream is inactive")
 	// ErrSenderClosed is the error of a send through a sender that has been closed. It wraps [ErrConfig].
 	ErrSenderClosed = engine.ConfigError("the sender is closed")
+
+	// ErrUnknownDefinition means that a supervisor has no definition of the given name.
+	ErrUnknownDefinition = errors.New("no such definition")
+	// ErrNotRunning means that a definition has been stopped or has failed, or that its
+	// supervisor has shut down.
+	ErrNotRunning = errors.New("not running")
+	// ErrNoSuchElement means that the element to evict is not in a step of this process.
+	ErrNoSuchElement = engine.ErrNoSuchElement
+	// ErrEvictionRefused means that the element to evict has been left where it is. The error says why.
+	ErrEvictionRefused = engine.ErrEvictionRefused
 )
 
 // StepError is a failure of a step that no policy made good. A *StepError unwraps to Err.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/aloestream/aloe/stream"
 )
@@ -75,4 +76,17 @@ func ExampleRoute() {
 	// Output:
 	// odd 1
 	// even 2
+}
+
+func ExampleStream_WithoutValues() {
+	parity := func(n int) int { return n % 2 }
+	pairs := func(s stream.Stream[int]) stream.Stream[struct{}] {
+		return stream.Batch(s, 2, time.Minute).Consume(func(_ context.Context, pair []int) error {
+			fmt.Println("even", pair)
+			return nil
+		}).WithoutValues()
+	}
+	exampleRun(stream.Route(exampleOf(1, 2, 3, 4), parity, pairs, stream.Stream[int].WithoutValues))
+	// Output:
+	// even [2 4]
 }

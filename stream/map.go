@@ -54,3 +54,11 @@ func (s Stream[T]) Check(f func(T) error, opts ...StepOption) Stream[T] {
 	s, config := newPlainStep(s, "Check", f, pure(opts))
 	return mapping(s, config, func(_ context.Context, v T) (T, error) { return v, f(v) })
 }
+
+// WithoutValues passes each element on without its value. It lets streams that end in different
+// types meet, as the branches of [Route] or [Tee], or in [Merge]. It is not a step.
+func (s Stream[T]) WithoutValues() Stream[struct{}] {
+	return derive(s, func(e engine.Env, next engine.Sink[struct{}]) error {
+		return s.subscribe(e, func(seq *engine.Sequence, _ T, el *engine.Element) { next(seq, struct{}{}, el) })
+	})
+}

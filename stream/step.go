@@ -3,13 +3,11 @@ package stream
 import (
 	"context"
 	"errors"
-	"path"
 	"reflect"
-	"runtime"
-	"strings"
 	"time"
 
 	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/stepname"
 )
 
 // A program compiles its own copies of the generic operators, and can inline the engine's small
@@ -21,12 +19,13 @@ var _, _, _ = FromSeq[int], Map[int, int], Send[int, int, int]
 type StepOption func(*engine.StepConfig)
 
 // Named gives a step its name in errors, logs and dead letters. The default is the operator
-// and its function, such as "Map(main.price)".
+// and its function, such as "Map(main.price)", or for a function literal "Map(main.go:42)".
 func Named(name string) StepOption { return func(c *engine.StepConfig) { c.Name = name } }
 
 // Timeout gives each attempt of a step a context that ends after d. An attempt that fails
 // once it has ended fails with an error that matches [context.DeadlineExceeded], and goes
-// through the policies like any other. The step's function must honour its context.
+// through the policies like any other. The step's function must honour its context, and
+// a step whose function has none is refused.
 func Timeout(d time.Duration) StepOption {
 	return func(c *engine.StepConfig) { c.Timeout, c.Timed = d, true }
 }
@@ -49,23 +48,19 @@ func newStep[T any](s Stream[T], operator string, f any, opts []StepOption) (Str
 
 // newBatchStep is newStep for a step that takes batches.
 func newBatchStep[T any](s Stream[T], operator string, f any, opts []StepOption) (Stream[T], engine.StepConfig) {
-	c := engine.StepConfig{Name: operator, Before: s.facts}
-	pointer := reflect.ValueOf(f).Pointer()
-	if fn := runtime.FuncForPC(pointer); fn != nil {
-		c.Name += "(" + strings.TrimSuffix(path.Base(fn.Name()), "-fm") + ")"
-	}
+	c := engine.StepConfig{Name: stepname.Of(operator, f), Before: s.facts}
 	for _, opt := range opts {
 		opt(&c)
 	}
 	s = s.with(engine.Facts{Worked: !c.Pure, Steps: s.facts.Steps + 1})
-	return s.require(pointer != 0, "%s was given a nil function", operator).
+	return s.require(!reflect.ValueOf(f).IsNil(), "%s was given a nil function", operator).
+		require(!c.Timed || !c.NoContext, "step %s: Timeout needs a function that takes a context", c.Name).
 		require(!c.Timed || c.Timeout > 0, "step %s: the timeout %v is not positive", c.Name, c.Timeout), c
 }
 
 // newPlainStep is newStep for a function that has no context, and so no way to see a timeout.
 func newPlainStep[T any](s Stream[T], operator string, f any, opts []StepOption) (Stream[T], engine.StepConfig) {
-	s, c := newStep(s, operator, f, opts)
-	return s.require(!c.Timed, "step %s: Timeout needs a function that takes a context", c.Name), c
+	return newStep(s, operator, f, append([]StepOption{func(c *engine.StepConfig) { c.NoContext = true }}, opts...))
 }
 
 // pure puts Pure before the user's options.

@@ -12,18 +12,6 @@ import (
 	"github.com/aloestream/aloe/internal/engine"
 )
 
-var (
-	// ErrUnknownDefinition means that a supervisor has no definition of the given name.
-	ErrUnknownDefinition = errors.New("no such definition")
-	// ErrNotRunning means that a definition has been stopped or has failed, or that its
-	// supervisor has shut down.
-	ErrNotRunning = errors.New("not running")
-	// ErrNoSuchElement means that the element to evict is not in a step of this process.
-	ErrNoSuchElement = engine.ErrNoSuchElement
-	// ErrEvictionRefused means that the element to evict has been left where it is. The error says why.
-	ErrEvictionRefused = engine.ErrEvictionRefused
-)
-
 // Supervisor runs definitions, and starts, stops, pauses and resumes them by name. It is
 // safe for concurrent use. A command given before [Supervisor.Run] takes effect with it, so
 // a definition that was stopped beforehand waits to be started.

@@ -69,7 +69,7 @@ func TestADirectoryNeedsNoKafka(t *testing.T) {
 	w := newDirectory(t)
 	w.store(inMQTT("sensors/7"), 0, 3)
 	w.store(inKafka("orders"), 3, 4)
-	assert.Contains(t, w.run(0, "summary"), "4 dead letters in "+w.topic+"\n\n2  *errors.errorString in price, from mqtt:sensors/7\n   invalid\n")
+	assert.Contains(t, w.run(0, "summary"), "4 dead letters in "+w.topic+"\n\n2  invalid in price, from mqtt:sensors/7\n   invalid\n")
 	assert.Regexp(t, `^LETTER.*\n0:1 .* mqtt:sensors/7 +4 +key-1 +timeout\n0:3 .* orders/1:3 .*\n$`, w.run(0, "list", "--error", "timeout"))
 	assert.Contains(t, w.run(0, "show", "0:2"), "Key       key-2\nValue     2\n")
 	assert.Len(t, w.exported("--offset", "1-2", "--since", "1h"), 2)

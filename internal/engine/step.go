@@ -22,6 +22,8 @@ type StepConfig struct {
 	Before  Facts      // of the stream that feeds the step
 
 	AtLeastOnce bool // its sender need not join the source's transactions
+	// NoContext is set if the user's function has no context, and so no way to see a timeout.
+	NoContext bool
 }
 
 // ByteLimit bounds the bytes of a batch.

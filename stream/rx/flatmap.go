@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"path"
 	"reflect"
-	"runtime"
 	"time"
 
 	"github.com/reactivex/rxgo/v2"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/stepname"
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -34,7 +33,7 @@ func FlatMap[U, T any](s stream.Stream[T], f func(context.Context, T) rxgo.Obser
 	if f == nil {
 		return stream.FlatMapSeq[T, U](s, nil)
 	}
-	name := "rx.FlatMap(" + path.Base(runtime.FuncForPC(reflect.ValueOf(f).Pointer()).Name()) + ")"
+	name := stepname.Of("rx.FlatMap", f)
 	return stream.FlatMapSeq(s, func(ctx context.Context, v T) iter.Seq2[U, error] {
 		return items[U](ctx, func(ctx context.Context) rxgo.Observable { return f(ctx, v) })
 	}, append([]stream.StepOption{stream.Named(name)}, opts...)...)

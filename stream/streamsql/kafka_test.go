@@ -65,7 +65,7 @@ func TestAMessageIsKnownThroughRetryTopicsAndReplays(t *testing.T) {
 	records := kafka.JoinChunks(kafka.Receive(config, subscription), kafka.ChunkLimits{})
 	s := streamsql.Consume(records, b.inbox, b.bookRecord).
 		Check(func(*kafka.Record) error { return errors.New("a step after the commit") }).
-		OnError(append(sender.RetryTiers(subscription.RetryTopics), bury)...)
+		OnError(sender.RetryTiers(subscription.RetryTopics), bury)
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- s.Run(ctx, quiet) }()
