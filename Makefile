@@ -42,6 +42,8 @@ demo:
 
 chaos:
 	go run ./internal/cmd/chaos
+	go run ./internal/cmd/chaos -exactly-once
+	go run ./internal/cmd/chaos -exactly-once -kip848
 
 bench:
 	cd bench && go run .

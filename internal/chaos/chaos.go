@@ -49,6 +49,8 @@ type Config struct {
 	Only []Kind
 	// KIP848 selects the consumer group protocol of Kafka 4 in place of the classic one.
 	KIP848 bool
+	// ExactlyOnce makes the workers write in transactions, and the checker excuse no repeat.
+	ExactlyOnce bool
 	// Embedded runs on kfake, without faults of brokers, in place of Apache Kafka.
 	Embedded bool
 	// EarlyAck makes the workers ack before the work is done, which the checker must catch.
@@ -123,7 +125,7 @@ func Run(ctx context.Context, c Config) (Result, error) {
 		return Result{}, context.Cause(ctx)
 	}
 	c.Log.Print("checking")
-	report, err := check.Run(ctx, r.clientOptions(), topics, r.archived, r.fleet.expelled)
+	report, err := check.Run(ctx, r.clientOptions(), topics, r.archived, r.fleet.expelled, c.ExactlyOnce)
 	if err == nil && report.Records != c.Records {
 		err = fmt.Errorf("the input topic has %d of the %d records that were written", report.Records, c.Records)
 	}
@@ -149,7 +151,11 @@ func (r *run) process(ctx context.Context, fail context.CancelCauseFunc) bool {
 	// Each fault has a slice of the input, which is written only when its turn has come, and
 	// strikes when a worker is partway through that. So the work cannot outrun the faults.
 	slice, underWay := r.Records/(r.Faults+1), map[Kind]chan struct{}{}
-	for i, f := range plan(rand.New(rand.NewPCG(r.Seed, 2)), r.Faults, len(r.nodes), r.Only) {
+	faults := plan(rand.New(rand.NewPCG(r.Seed, 2)), r.Faults, len(r.nodes), r.Only)
+	if r.ExactlyOnce && len(r.Only) == 0 {
+		faults = withLostCommits(faults)
+	}
+	for i, f := range faults {
 		if earlier := underWay[f.kind.turn()]; earlier != nil {
 			<-earlier
 		}
@@ -190,6 +196,9 @@ func (r *run) setUp(ctx context.Context) (err error) {
 	}
 	err = errors.Join(err, testenv.CreateStrictTopic(r.Cluster, topics.Output, partitions))
 	err = errors.Join(err, r.access.SetPassword(ctx, user, password), r.access.Grant(ctx, user, rights...))
+	if r.ExactlyOnce {
+		err = errors.Join(err, r.access.Grant(ctx, user, writeTransactions))
+	}
 	for range firstWorkers {
 		err = errors.Join(err, r.fleet.start())
 	}

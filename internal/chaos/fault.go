@@ -80,6 +80,8 @@ func (k Kind) turn() Kind {
 	switch k {
 	case Isolate:
 		return Freeze
+	case LoseAnswers:
+		return LoseCommits
 	case StopBroker, Revoke, Recreate, Outage: // a change of rights must reach every broker
 		return KillBroker
 	default:

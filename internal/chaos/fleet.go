@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/aloestream/aloe/internal/chaos/check"
 	"github.com/aloestream/aloe/internal/testenv"
 )
@@ -24,12 +26,13 @@ type fleet struct {
 	gates   map[string]string       // by the address of each broker, the way to it for senders
 	fail    context.CancelCauseFunc // ends the run
 	running sync.WaitGroup
+	lossy   sync.Map // by Kind, whether that fault is losing requests now
 
 	mu        sync.Mutex
 	processes []*process // also those that have ended
 	expelled  map[check.Writer]bool
 	ambush    *ambush
-	met       map[Kind]int // how many sends each fault of the output has failed
+	met       map[Kind]int // how many sends or commits each fault of the output has failed
 	deaths    int          // by fatal records
 	closed    bool
 }
@@ -101,11 +104,12 @@ func (f *fleet) ended(p *process, state *os.ProcessState) error {
 func (f *fleet) launch(p *process) (*exec.Cmd, io.Reader, error) {
 	c := f.config
 	w := worker{ID: p.id, KIP848: c.KIP848, EarlyAck: c.EarlyAck, Session: c.Session, Work: c.Work, DeliveryTimeout: c.DeliveryTimeout}
+	w.ExactlyOnce, w.Embedded = c.ExactlyOnce, c.Embedded
 	w.ReceiverProxies, w.SenderProxies = map[string]string{}, map[string]string{}
 	for broker, gate := range f.gates {
 		var receiverErr, senderErr error
-		w.ReceiverProxies[broker], receiverErr = p.addProxy(broker)
-		w.SenderProxies[broker], senderErr = p.addProxy(gate)
+		w.ReceiverProxies[broker], receiverErr = p.addProxy(broker, f.fate)
+		w.SenderProxies[broker], senderErr = p.addProxy(gate, f.fate)
 		if err := errors.Join(receiverErr, senderErr); err != nil {
 			return nil, nil, err
 		}
@@ -224,8 +228,8 @@ func (f *fleet) close() {
 func (p *process) signal(sig syscall.Signal) { _ = p.os.Signal(sig) }
 
 // addProxy returns the address of a new proxy to target.
-func (p *process) addProxy(target string) (string, error) {
-	proxy, err := testenv.StartProxy(target)
+func (p *process) addProxy(target string, fate func(kmsg.Key) testenv.Fate) (string, error) {
+	proxy, err := testenv.StartKafkaProxy(target, fate)
 	if err != nil {
 		return "", err
 	}

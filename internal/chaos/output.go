@@ -16,10 +16,13 @@ type toggle func(ctx context.Context, broken bool) error
 
 // outputFault returns nil for a kind that is no fault of the output.
 func (r *run) outputFault(kind Kind) toggle {
-	return map[Kind]toggle{Revoke: r.setRevoked, Recreate: r.setDeleted, Outage: r.setUnreachable}[kind]
+	return map[Kind]toggle{
+		Revoke: r.setRevoked, Recreate: r.setDeleted, Outage: r.setUnreachable,
+		LoseCommits: r.fleet.losing(LoseCommits), LoseAnswers: r.fleet.losing(LoseAnswers),
+	}[kind]
 }
 
-// breakOutput keeps the output broken until that has failed a send, and then for as long as lasts.
+// breakOutput keeps the output broken until that has failed a send or a commit, and then for as long as lasts.
 func (r *run) breakOutput(ctx context.Context, kind Kind, begun func(), lasts time.Duration) error {
 	set, earlier := r.outputFault(kind), r.fleet.failedSends(kind)
 	if err := set(ctx, true); err != nil {
@@ -67,7 +70,7 @@ func (r *run) setDeleted(ctx context.Context, deleted bool) error {
 }
 
 // setUnreachable leaves the workers in their group, where they could commit what they gave up.
-func (r *run) setUnreachable(_ context.Context, unreachable bool) error {
+func (r *run) setUnreachable(ctx context.Context, unreachable bool) error {
 	for _, gate := range r.gates {
 		if unreachable {
 			gate.Refuse()
@@ -75,5 +78,5 @@ func (r *run) setUnreachable(_ context.Context, unreachable bool) error {
 			gate.Heal()
 		}
 	}
-	return nil
+	return r.fleet.losing(Outage)(ctx, unreachable)
 }

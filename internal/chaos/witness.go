@@ -45,7 +45,8 @@ type witness struct {
 
 // OnNewClient implements kgo.HookNewClient.
 func (w *witness) OnNewClient(client *kgo.Client) {
-	if client.OptValue(kgo.ConsumerGroup) == group {
+	// A transactional client names the group too, but never joins it.
+	if client.OptValue(kgo.ConsumerGroup) == group && client.OptValue(kgo.TransactionalID) == "" {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.client = client

@@ -40,6 +40,8 @@ type worker struct {
 
 	ID              int
 	KIP848          bool
+	ExactlyOnce     bool
+	Embedded        bool
 	EarlyAck        bool
 	Session         time.Duration
 	Work            time.Duration
@@ -93,7 +95,7 @@ func (w *worker) run(ctx context.Context) error {
 }
 
 func (w *worker) process(ctx context.Context, sender *kafka.Sender) error {
-	subscription := kafka.Subscription{Group: group, Topics: []string{topics.Input}}
+	subscription := kafka.Subscription{Group: group, Topics: []string{topics.Input}, ExactlyOnce: w.ExactlyOnce}
 	if w.EarlyAck {
 		subscription.CommitInterval = 10 * time.Millisecond // or the work would often catch up first
 	}
@@ -127,6 +129,7 @@ func (w *worker) cluster(proxies map[string]string) kafka.Config {
 		kgo.SessionTimeout(w.Session),
 		kgo.HeartbeatInterval(w.Session / 10),
 		kgo.RecordDeliveryTimeout(w.DeliveryTimeout),
+		kgo.RetryTimeoutFn(w.retryTimeout),
 		kgo.WithHooks(w.witness),
 		kgo.Dialer(func(ctx context.Context, network, broker string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, proxies[broker])
@@ -134,6 +137,10 @@ func (w *worker) cluster(proxies map[string]string) kafka.Config {
 	}
 	if w.KIP848 {
 		options = append(options, kgo.ServerSideBalancer())
+	} else if w.Embedded {
+		// If a member expires while it waits for a frozen leader's assignment, kfake miscounts the joins. The next
+		// rebalance then ends only at its timeout, and each retry of a join starts that anew. So it must be short.
+		options = append(options, kgo.RebalanceTimeout(max(w.Session, 5*time.Second)))
 	}
 	return kafka.Config{
 		Brokers: slices.Collect(maps.Keys(proxies)),

@@ -15,6 +15,8 @@ type Proxy struct {
 	listener net.Listener
 	target   string
 	running  sync.WaitGroup
+	// send copies what a client sends to the target.
+	send func(target, client net.Conn)
 
 	mu       sync.Mutex
 	refusing bool
@@ -23,12 +25,16 @@ type Proxy struct {
 }
 
 // StartProxy starts a proxy to target on a free port. The caller must close it.
-func StartProxy(target string) (*Proxy, error) {
+func StartProxy(target string) (*Proxy, error) { return startProxy(target, copyAll) }
+
+func copyAll(to, from net.Conn) { _, _ = io.Copy(to, from) }
+
+func startProxy(target string, send func(target, client net.Conn)) (*Proxy, error) {
 	listener, err := net.Listen("tcp", net.JoinHostPort(loopback, "0"))
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{listener: listener, target: target, clients: map[net.Conn]context.CancelFunc{}}
+	p := &Proxy{listener: listener, target: target, send: send, clients: map[net.Conn]context.CancelFunc{}}
 	p.running.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -121,11 +127,13 @@ func (p *Proxy) forward(ctx context.Context, client net.Conn) {
 	defer upstream.Close()
 	defer context.AfterFunc(ctx, func() { _ = upstream.Close() })()
 	var copying sync.WaitGroup
-	for from, to := range map[net.Conn]net.Conn{client: upstream, upstream: client} {
+	pipe := func(to, from net.Conn, copyBytes func(to, from net.Conn)) {
 		copying.Go(func() {
-			_, _ = io.Copy(to, from)
+			copyBytes(to, from)
 			_ = to.(*net.TCPConn).CloseWrite() // what is still on its way back is delivered
 		})
 	}
+	pipe(upstream, client, p.send)
+	pipe(client, upstream, copyAll)
 	copying.Wait()
 }

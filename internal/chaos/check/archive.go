@@ -8,12 +8,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Archive returns every record of a topic that is about to be deleted, and that the workers may
+// Archive returns every committed record of a topic that is about to be deleted, and that the workers may
 // no longer write to.
 //
 // A write that a broker accepted earlier may not be readable yet, and may still be confirmed. So
 // Archive ends each partition with a marker of its own: once that is confirmed, all before it is
 // readable. It does so again if a record has landed behind a marker.
+//
+// A worker may still commit a transaction that it has written to. So Archive waits until that has ended.
 func Archive(ctx context.Context, cluster []kgo.Opt, topic string, partitions int32) ([]*kgo.Record, error) {
 	client, err := kgo.NewClient(append(slices.Clip(cluster), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
 	if err != nil {

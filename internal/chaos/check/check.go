@@ -36,6 +36,8 @@ func (w Writer) String() string { return fmt.Sprintf(writerFormat, w.Worker, w.G
 
 // Report is the verdict on a run.
 type Report struct {
+	// ExactlyOnce says that Duplicates and StaleWrites are violations too.
+	ExactlyOnce bool
 	// Records, Poison, Fatal and Keys describe the input.
 	Records, Poison, Fatal, Keys int
 
@@ -73,7 +75,11 @@ type Report struct {
 // Violations returns the sum of the counts that no timing can excuse. That leaves out StaleKeys:
 // a worker that is frozen in the very act of writing finishes the write when it wakes.
 func (r Report) Violations() int {
-	return r.Lost + r.GoodDeadLettered + r.WronglyBlamed + r.PoisonInOutput + r.Foreign + r.OutOfOrder + r.EndedOld
+	sum := r.Lost + r.GoodDeadLettered + r.WronglyBlamed + r.PoisonInOutput + r.Foreign + r.OutOfOrder + r.EndedOld
+	if r.ExactlyOnce {
+		sum += r.Duplicates + r.StaleWrites
+	}
+	return sum
 }
 
 // String returns the counts as a table, and then the examples.
@@ -88,8 +94,9 @@ func (r Report) String() string {
 	row(r.Foreign, "records altered or invented (must be 0)")
 	row(r.OutOfOrder, "first deliveries out of key order (must be 0)")
 	row(r.EndedOld, "keys that end on an old record, stale writes aside (must be 0)")
-	row(r.Duplicates, "duplicates")
-	row(r.StaleWrites, "stale writes by workers that had been expelled from the group")
+	limit := map[bool]string{true: " (must be 0)"}[r.ExactlyOnce]
+	row(r.Duplicates, "duplicates"+limit)
+	row(r.StaleWrites, "stale writes by workers that had been expelled from the group"+limit)
 	row(r.StaleKeys, "keys that a stale write left on an old record (must be 0)")
 	if r.StaleWrites > 0 {
 		fmt.Fprintln(&b, "stale writes by worker@generation:", strings.TrimPrefix(fmt.Sprint(r.StaleBy), "map"))
@@ -137,6 +144,15 @@ func (t *tally) violation(count *int, format string, args ...any) {
 	}
 }
 
+// repeat counts what is a violation only in an exactly-once run.
+func (t *tally) repeat(count *int, format string, args ...any) {
+	if t.ExactlyOnce {
+		t.violation(count, format, args...)
+	} else {
+		*count++
+	}
+}
+
 func (in *input) String() string {
 	return fmt.Sprintf("input %d/%d (key %q)", in.partition, in.offset, in.key.name)
 }
@@ -161,7 +177,7 @@ func (t *tally) source(r *kgo.Record) *input {
 		return nil
 	}
 	if in.written || in.deadLetter {
-		t.Duplicates++
+		t.repeat(&t.Duplicates, "%v is repeated at %s %d/%d by %v", in, r.Topic, r.Partition, r.Offset, writerOf(r))
 	}
 	return in
 }
@@ -207,7 +223,7 @@ func (t *tally) output(r *kgo.Record) {
 	}
 	k.last, k.lastWriter = in, writer
 	if k.lastStale = t.expelled[writer] && writer.Generation < k.owner.Generation; k.lastStale {
-		t.StaleWrites++
+		t.repeat(&t.StaleWrites, "%v is output %d/%d by %v, which had been expelled, after a record by %v", in, r.Partition, r.Offset, writer, k.owner)
 		t.StaleBy[writer]++
 	}
 }

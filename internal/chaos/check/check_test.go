@@ -28,8 +28,11 @@ func records(words string) (all []*kgo.Record) {
 }
 
 // judge returns the report on five records, in a run that expelled worker 1 at generation 1.
-func judge(output, deadLetters []*kgo.Record) Report {
+func judge(output, deadLetters []*kgo.Record) Report { return judgeAs(false, output, deadLetters) }
+
+func judgeAs(exactlyOnce bool, output, deadLetters []*kgo.Record) Report {
 	t := newTally(map[Writer]bool{{1, 1}: true})
+	t.ExactlyOnce = exactlyOnce
 	for _, r := range records("a1 b1 a2 A3 a4") {
 		t.input(r)
 	}

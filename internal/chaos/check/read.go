@@ -16,9 +16,11 @@ type Topics struct{ Input, Output, DeadLetters string }
 // Run reads the topics to their ends and judges them. Nothing may still be writing to them.
 // cluster has the options of a client. archived has what [Archive] saved of each earlier output
 // topic, oldest first, and is judged as the beginning of the output. expelled holds the writers
-// that lost their place in the group without handing it over.
-func Run(ctx context.Context, cluster []kgo.Opt, topics Topics, archived []*kgo.Record, expelled map[Writer]bool) (Report, error) {
+// that lost their place in the group without handing it over. exactlyOnce makes a violation of
+// each duplicate and each stale write.
+func Run(ctx context.Context, cluster []kgo.Opt, topics Topics, archived []*kgo.Record, expelled map[Writer]bool, exactlyOnce bool) (Report, error) {
 	t := newTally(expelled)
+	t.ExactlyOnce = exactlyOnce
 	for _, pass := range []struct {
 		topic    string
 		archived []*kgo.Record
@@ -34,8 +36,10 @@ func Run(ctx context.Context, cluster []kgo.Opt, topics Topics, archived []*kgo.
 	return t.finish(), nil
 }
 
+// read takes the committed records of a topic. It waits for the transactions that are open to end.
 func read(ctx context.Context, cluster []kgo.Opt, topic string, take func(*kgo.Record)) error {
-	client, err := kgo.NewClient(append(slices.Clip(cluster), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond))...)
+	client, err := kgo.NewClient(append(slices.Clip(cluster), kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())...)
 	if err != nil {
 		return err
 	}
@@ -50,7 +54,9 @@ func read(ctx context.Context, cluster []kgo.Opt, topic string, take func(*kgo.R
 			return err
 		}
 		for r := range fetches.RecordsAll() {
-			take(r)
+			if !r.Attrs.IsControl() { // a partition may end on the marker of a transaction
+				take(r)
+			}
 			if r.Offset+1 >= ends[r.Partition] {
 				delete(ends, r.Partition)
 			}

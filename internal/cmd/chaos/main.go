@@ -34,6 +34,7 @@ func main() {
 	flag.IntVar(&c.Faults, "faults", 69, "the number of faults")
 	flag.IntVar(&c.Fatal, "fatal", 3, "the number of records that kill their worker")
 	flag.BoolVar(&c.KIP848, "kip848", false, "use a KIP-848 group in place of a classic one")
+	flag.BoolVar(&c.ExactlyOnce, "exactly-once", false, "make the workers write in transactions, and fail on any duplicate or stale write")
 	flag.BoolVar(&c.Embedded, "embedded", false, "use the embedded cluster, which needs no Java and has no broker faults")
 	flag.BoolVar(&c.EarlyAck, "early-ack", false, "make the workers ack before the work is done, to see the check fail")
 	limit := flag.Duration("timeout", 20*time.Minute, "give up after this long")
@@ -78,7 +79,8 @@ func run(c chaos.Config, limit time.Duration) error {
 	c.Log = log.New(out, "", log.Ltime)
 
 	began := time.Now()
-	c.Log.Printf("starting with -seed %d -records %d -faults %d -fatal %d -kip848=%t", c.Seed, c.Records, c.Faults, c.Fatal, c.KIP848)
+	c.Log.Printf("starting with -seed %d -records %d -faults %d -fatal %d -kip848=%t -exactly-once=%t",
+		c.Seed, c.Records, c.Faults, c.Fatal, c.KIP848, c.ExactlyOnce)
 	result, err := chaos.Run(ctx, c)
 	if err != nil {
 		return err
