@@ -551,3 +551,14 @@ func TestAStopWhoseLastTransactionAbortsLeavesNoCrashNote(t *testing.T) {
 		assert.Less(w, len(w.commit(in, 0).Metadata), len(inHand))
 	})
 }
+
+func TestASendInAnotherStreamJoinsItsElementsTransaction(t *testing.T) {
+	virtual(t, func(w *world) {
+		in, out := w.filled("a", "b"), w.topic(1)
+		elements := make(chan alo.Alo[*kafka.Record])
+		start(w, kafka.Send(stream.FromAloChannel(elements), w.sender(), forwardTo(out)))
+		require.NoError(w, w.exactlyBounded(in).Subscribe(w.Context(), func(a alo.Alo[*kafka.Record]) { elements <- a }, quiet))
+		require.Equal(w, []string{"a", "b"}, w.values(out))
+		assert.True(w, w.records(out)[0].Attrs.IsTransactional())
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -329,5 +330,12 @@ func TestAHookMayKeepTheRecordsThatItSees(t *testing.T) {
 		hook, topic := new(keepingHook), w.topic(1)
 		require.NoError(w, finish(w, sendAll(w.with(kgo.WithHooks(hook)).sender(), recordsFor(topic, numbers(0, 200)...)...)))
 		assert.Equal(w, numbers(0, 200), hook.values())
+	})
+}
+
+func TestASendTimeoutMayBeEndless(t *testing.T) {
+	virtual(t, func(w *world) {
+		w.config.SendTimeout = math.MaxInt64
+		assert.NoError(w, w.sender().SendRecord(w.Context(), &kafka.Record{Topic: w.topic(1)}))
 	})
 }

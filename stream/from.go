@@ -107,6 +107,9 @@ func (a *aloOrigin) Value(key any) any {
 	return context.WithoutCancel(a.handle.Context()).Value(key)
 }
 
+// Outer implements broker.RelayedOrigin.
+func (a *aloOrigin) Outer() alo.Handle { return a.handle }
+
 func (a *aloOrigin) Message() (alo.Message, bool) {
 	if a.handle == nil {
 		return alo.Message{}, false

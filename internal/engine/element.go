@@ -190,11 +190,7 @@ func (el *Element) message() (alo.Message, bool) {
 
 // intact reports whether this root's message still has the bytes that were received.
 func (el *Element) intact() bool {
-	origin := el.origin
-	if w, ok := origin.(*watch); ok {
-		origin = w.Origin
-	}
-	shared, ok := origin.(interface{ Intact() bool })
+	shared, ok := el.source().(interface{ Intact() bool })
 	return !ok || shared.Intact()
 }
 

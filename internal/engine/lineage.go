@@ -9,6 +9,9 @@ import (
 // lineage is alo.LineageOf.
 func (el *Element) lineage() alo.Lineage {
 	if el.root {
+		if outer := el.outer(); outer != nil {
+			return alo.LineageOf(outer.Context())
+		}
 		return alo.Lineage{}
 	}
 	l := el.origin.(Layer).parents()[0].lineage()
@@ -19,6 +22,22 @@ func (el *Element) lineage() alo.Lineage {
 		l.Joins++
 	}
 	return l
+}
+
+// outer returns the element of another stream that this root stands for, or nil.
+func (el *Element) outer() alo.Handle {
+	if relay, ok := el.source().(interface{ Outer() alo.Handle }); ok {
+		return relay.Outer()
+	}
+	return nil
+}
+
+// source returns the origin that this root was pushed with.
+func (el *Element) source() Origin {
+	if w, ok := el.origin.(*watch); ok {
+		return w.Origin
+	}
+	return el.origin
 }
 
 // memberContexts is alo.MembersOf.

@@ -59,10 +59,20 @@ func (q *moveQueue) leave(m *move, inline bool) (finish bool) {
 	return inline && !unavailable
 }
 
-// hold puts a move in its place among the held ones, and holds its lane at the source.
+// hold puts a move in its place among the held ones, and holds its lanes at the source.
 func (q *moveQueue) hold(m *move) {
 	if m.resume == nil {
-		m.resume = m.letters[0].root.lane.intake.Suspend()
+		resumes := map[*Lane]func(){}
+		for _, letter := range m.letters {
+			if l := letter.root.lane; resumes[l] == nil {
+				resumes[l] = l.intake.Suspend()
+			}
+		}
+		m.resume = func() {
+			for _, resume := range resumes {
+				resume()
+			}
+		}
 	}
 	i, _ := slices.BinarySearchFunc(q.held, m.number, func(h *move, n int64) int { return cmp.Compare(h.number, n) })
 	q.held = slices.Insert(q.held, i, m)

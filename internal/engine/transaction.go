@@ -24,10 +24,12 @@ func Origins(ctx context.Context, origins []Origin) []Origin {
 
 func (el *Element) appendOrigins(origins []Origin) []Origin {
 	if el.root {
-		if w, ok := el.origin.(*watch); ok {
-			return append(origins, w.Origin)
+		if outer := el.outer(); outer != nil {
+			if more := Origins(outer.Context(), origins); len(more) > len(origins) {
+				return more
+			}
 		}
-		return append(origins, el.origin)
+		return append(origins, el.source())
 	}
 	for _, parent := range el.origin.(Layer).parents() {
 		origins = parent.appendOrigins(origins)

@@ -176,6 +176,14 @@ type SharedOrigin interface {
 	Intact() bool
 }
 
+// RelayedOrigin is an [Origin] whose message is an element of another stream. Its lineage and its
+// transaction are then that element's.
+type RelayedOrigin interface {
+	Origin
+	// Outer returns that element, or nil if there is none.
+	Outer() alo.Handle
+}
+
 // Delivery is room for the stream's state of one element. A source embeds it in its
 // [Origin], and allocates those by the slab. The zero value is ready; it must not be reused.
 type Delivery engine.Delivery

@@ -75,6 +75,9 @@ type origin struct {
 	handle alo.Handle
 }
 
+// Outer implements broker.RelayedOrigin.
+func (o *origin) Outer() alo.Handle { return o.handle }
+
 func (o *origin) Message() (alo.Message, bool) {
 	if o.handle == nil {
 		return alo.Message{}, false

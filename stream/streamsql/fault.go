@@ -69,7 +69,7 @@ func (t *table) fault(ctx context.Context, doing string, err error, lost bool) e
 func (h *handler[T, U]) fault(ctx context.Context, err error, lost bool) error {
 	switch {
 	// A timeout costs the connection, but may well be the message's fault.
-	case fault.Of(err) != fault.Unknown, ctx.Err() != nil:
+	case fault.Of(err) != fault.Unknown, ctx.Err() != nil, errors.Is(err, context.DeadlineExceeded), hasState(err, cancelled):
 		return err
 	case lost, hasState(err, outages...):
 		return delegate.Unavailable(err)

@@ -68,6 +68,15 @@ func TestWhoseFaultItIs(t *testing.T) {
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.Equal(t, fault.Unknown, fault.Of(err), "a slow message must not be held for ever")
 
+		err = streamsql.Consume(identified(1), b.inbox, func(ctx context.Context, tx *sql.Tx, _ int) error {
+			ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+			defer cancel()
+			_, err := tx.ExecContext(ctx, `SELECT pg_sleep(5)`)
+			return err
+		}).Run(t.Context(), quiet)
+		require.Error(t, err)
+		assert.Equal(t, fault.Unknown, fault.Of(err), "nor must one that runs into the handler's own timeout: %v", err)
+
 		err = streamsql.Consume(identified(1), b.inbox, func(_ context.Context, tx *sql.Tx, _ int) error { return tx.Rollback() }).Run(t.Context(), quiet)
 		assert.ErrorIs(t, err, stream.ErrConfig)
 		assert.Empty(t, b.booked())

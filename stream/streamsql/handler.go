@@ -180,10 +180,13 @@ func (h *handler[T, U]) call(ctx context.Context, tx *sql.Tx, b *batch[T, U], fr
 	if hasState(err, failedTransaction) {
 		err = fmt.Errorf("streamsql: the handler returned no error, although one of its statements had failed: %w", err)
 	}
-	if err != nil {
-		return h.fault(ctx, err, rollBack(tx))
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil: // the handler was in time
+		return delegate.Unavailable(err)
 	}
-	return nil
+	return h.fault(ctx, err, rollBack(tx))
 }
 
 // blame notes the handler's errors for the fresh members, and returns errBlamed. If they say nothing
@@ -198,7 +201,7 @@ func (h *handler[T, U]) blame(ctx context.Context, b *batch[T, U], fresh []int, 
 			err = fault.Mark(err, mark)
 		}
 		switch err = h.fault(ctx, err, lost); {
-		case isMomentary(err), ctx.Err() != nil:
+		case isUnavailable(err), ctx.Err() != nil: // going on without the member would let later ones overtake it
 			return err
 		case !hasState(err, failedTransaction):
 			blamed[fresh[i]], result = err, errBlamed

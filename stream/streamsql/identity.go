@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+	"time"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
@@ -56,7 +57,7 @@ func idOf(ctx context.Context) (id string, err error) {
 		lineage = alo.Lineage{Children: lineage.Children[len(given.lineage.Children):], Joins: lineage.Joins - given.lineage.Joins}
 	} else if m, ok := alo.SourceOf(ctx); ok {
 		id = positionID(m)
-		if _, chunk := m.Header("x-chunk-index"); chunk {
+		if lineage.Joins == 1 && isWholeMessage(alo.MembersOf(ctx)) {
 			lineage.Joins-- // the chunks of a message are the same at each delivery
 		}
 	}
@@ -73,12 +74,33 @@ func idOf(ctx context.Context) (id string, err error) {
 	return id, nil
 }
 
+// isWholeMessage reports whether the members are all the chunks of one message, as JoinChunks joins them.
+func isWholeMessage(members []context.Context) (whole bool) {
+	for i, member := range members {
+		m, _ := alo.SourceOf(member)
+		header := func(name string) string {
+			value, _ := m.Header(name)
+			return string(value)
+		}
+		if index, err := strconv.Atoi(header("x-chunk-index")); err != nil || index != i || whole {
+			return false
+		}
+		last, _ := strconv.ParseBool(header("x-chunk-last"))
+		count, _ := strconv.Atoi(header("x-chunk-count"))
+		whole = last || count == i+1
+	}
+	return whole
+}
+
 // positionID returns "" for a message without a first position. The digest tells the message from
 // one at the same offset of a topic that was deleted and made again, or of another cluster.
 func positionID(m alo.Message) string {
 	origin := delegate.OriginOf(m)
 	if origin.Offset < 0 {
 		return ""
+	}
+	if year := origin.Timestamp.UTC().Year(); year < 0 || year > 9999 { // a header cannot carry it through a move
+		origin.Timestamp = time.Time{}
 	}
 	timestamp := strconv.AppendInt(nil, origin.Timestamp.UnixMilli(), 10)
 	return fmt.Sprintf("%s/%d:%d#%s", escape(origin.Topic), origin.Partition, origin.Offset, digest([]byte(m.Group), timestamp, m.Key, m.Value))

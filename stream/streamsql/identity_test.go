@@ -13,6 +13,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/ctxkey"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/streamtest"
 )
@@ -87,4 +88,42 @@ func TestAStreamInsideAStepDoesNotInheritItsID(t *testing.T) {
 	}).Collect(t.Context())
 	require.NoError(t, err)
 	assert.Regexp(t, `^source/0:0#\w+ source/0:1#\w+$`, strings.Join(inner, " "))
+}
+
+func TestChildrenKeepTheirIDsInAnotherStream(t *testing.T) {
+	children := make(chan alo.Alo[int])
+	go func() {
+		defer close(children)
+		assert.NoError(t, stream.FlatMap(streamtest.NewSource(7).Stream(), twice).Subscribe(t.Context(), func(a alo.Alo[int]) { children <- a }))
+	}()
+	got, err := ids(t.Context(), stream.FromAloChannel(children))
+	require.NoError(t, err)
+	assert.Regexp(t, `^source/0:0#\w+,0 source/0:0#\w+,1$`, strings.Join(got, " "))
+}
+
+func TestOnlyAllTheChunksOfAMessageAreOneMessage(t *testing.T) {
+	for indexes, whole := range map[string]bool{"0 1 2": true, "0 1": false, "1 2": false, "0 1 2 0": false} {
+		var chunks []alo.Alo[int]
+		for index := range strings.FieldsSeq(indexes) {
+			m := order()
+			m.Headers = []alo.Header{{Key: "x-chunk-index", Value: []byte(index)}, {Key: "x-chunk-count", Value: []byte("3")}}
+			chunks = append(chunks, alo.Of[int](0, sourced{context.WithValue(t.Context(), ctxkey.Source{}, m)}))
+		}
+		_, err := ids(t.Context(), stream.Batch(stream.FromAlos(chunks...), 4, time.Hour))
+		assert.Equal(t, whole, err == nil, "%s: %v", indexes, err)
+	}
+}
+
+// sourced is the handle of an element that only has a context.
+type sourced struct{ ctx context.Context }
+
+func (s sourced) Context() context.Context { return s.ctx }
+func (sourced) Settle(alo.Outcome, error)  {}
+
+func TestATimestampThatNoHeaderCanCarryIsLeftOut(t *testing.T) {
+	m := order()
+	m.Timestamp = time.UnixMilli(m.Timestamp.UnixMicro())
+	moved := delegate.Letter(delegate.Failure{Err: errEmptyID, Source: &m}, "retry", 0)
+	moved.Position, moved.Group = alo.Position{System: "kafka", Topic: "retry"}, m.Group
+	assert.Equal(t, positionID(m), positionID(moved))
 }

@@ -60,9 +60,8 @@ func (in Inbox) check() error {
 var users sync.Map // inboxOnLane to *table
 
 type inboxOnLane struct {
-	db           *sql.DB
-	schema, name string
-	lane         lane.Lane
+	name string
+	lane lane.Lane
 }
 
 // startTimeout is how long a new lane waits for the table to be checked. After that its first
@@ -71,7 +70,7 @@ const startTimeout = 5 * time.Second
 
 // handleLaneEvent finds the mistakes in the set-up before a lane's first element.
 func (t *table) handleLaneEvent(ctx context.Context, event lane.Event) error {
-	on := func(l lane.Lane) inboxOnLane { return inboxOnLane{t.DB, t.Schema, t.Name, l} }
+	on := func(l lane.Lane) inboxOnLane { return inboxOnLane{t.Name, l} }
 	switch e := event.(type) {
 	case lane.Opened:
 		if _, taken := users.LoadOrStore(on(e.Lane), t); taken {

@@ -54,7 +54,9 @@ func TestMistakesAreReportedBeforeAnythingIsConsumed(t *testing.T) {
 
 func TestTwoStepsOfAStreamCannotShareAnInbox(t *testing.T) {
 	inbox, source := unreachable(t), streamtest.NewSource(1)
-	err := streamsql.Consume(streamsql.Consume(source.Stream(), inbox, nothing), inbox, nothing).Run(t.Context(), quiet)
+	respelt := unreachable(t) // another pool
+	respelt.Schema = "public"
+	err := streamsql.Consume(streamsql.Consume(source.Stream(), inbox, nothing), respelt, nothing).Run(t.Context(), quiet)
 	assert.ErrorIs(t, err, stream.ErrConfig)
 	assert.ErrorContains(t, err, `two steps of the stream use the inbox "ledger"`)
 	assert.Zero(t, source.Elements()[0].Deliveries)
@@ -89,6 +91,12 @@ func TestResultsMustComeBackFromJSON(t *testing.T) {
 	type private struct{ cents int } //nolint:unused // only its type is looked at
 	assert.ErrorContains(t, mapTo[[]struct{ P *private }](t), "cannot restore the unexported field cents of streamsql_test.private")
 	assert.ErrorIs(t, mapTo[map[string]any](t), stream.ErrConfig)
+	assert.ErrorContains(t, mapTo[map[base]int](t), "the keys of")
+	type stamped struct {
+		time.Time
+		Balance int64
+	}
+	assert.ErrorContains(t, mapTo[*stamped](t), "beside the embedded Time")
 }
 
 func TestTheManualHasTheTable(t *testing.T) {

@@ -223,6 +223,27 @@ func TestPoisonInABatch(t *testing.T) {
 	}
 }
 
+func TestNoMemberOvertakesOneThatHasMetAnOutage(t *testing.T) {
+	b, locked := newBank(t), true
+	var booked []int
+	require.NoError(t, streamsql.ConsumeBatches(identified(0, 1, 2), b.inbox, 3, time.Hour, func(ctx context.Context, tx *sql.Tx, payments []int) error {
+		errs := make(stream.MemberErrors, len(payments))
+		for i, payment := range payments {
+			if payment == 1 && locked {
+				locked = false
+				_, errs[i] = tx.ExecContext(ctx, `DO $$ BEGIN RAISE 'no' USING ERRCODE = 'lock_not_available'; END $$`)
+			} else {
+				errs[i] = b.book(ctx, tx, payment)
+			}
+		}
+		if errors.Join(errs...) == nil {
+			booked = append(booked, payments...)
+		}
+		return errs
+	}).OnError(delegate.Retry(1)).Run(t.Context(), quiet))
+	assert.Equal(t, upTo(3), booked)
+}
+
 func TestTheWritesOfABlamedMemberAreUndone(t *testing.T) {
 	b := newBank(t)
 	got, err := streamsql.ConsumeBatches(identified(1, 2, 3), b.inbox, 3, time.Hour, func(ctx context.Context, tx *sql.Tx, payments []int) error {

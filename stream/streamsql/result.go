@@ -22,13 +22,19 @@ func decodeResult[U any](id, text string) (result U, err error) {
 
 // lostInJSON names a part of t that would not come back from JSON, or returns "" if there is none.
 func lostInJSON(t reflect.Type, seen map[reflect.Type]bool) string {
-	p := reflect.PointerTo(t)
-	if seen[t] || p.Implements(reflect.TypeFor[json.Unmarshaler]()) || p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
+	if seen[t] {
 		return ""
 	}
-	seen[t] = true
+	if seen[t] = true; decodesItself(t) {
+		return besideEmbeddedDecoder(t)
+	}
 	switch t.Kind() {
-	case reflect.Array, reflect.Map, reflect.Pointer, reflect.Slice:
+	case reflect.Map:
+		if _, err := json.Marshal(reflect.MakeMap(t).Interface()); err != nil {
+			return "the keys of " + t.String()
+		}
+		return lostInJSON(t.Elem(), seen)
+	case reflect.Array, reflect.Pointer, reflect.Slice:
 		return lostInJSON(t.Elem(), seen)
 	case reflect.Chan, reflect.Complex64, reflect.Complex128, reflect.Func, reflect.Interface, reflect.UnsafePointer:
 		return "the type " + t.String()
@@ -45,6 +51,29 @@ func lostInJSON(t reflect.Type, seen map[reflect.Type]bool) string {
 			}
 		}
 	default:
+	}
+	return ""
+}
+
+func decodesItself(t reflect.Type) bool {
+	if t.Kind() != reflect.Pointer {
+		t = reflect.PointerTo(t)
+	}
+	return t.Implements(reflect.TypeFor[json.Unmarshaler]()) || t.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+}
+
+// besideEmbeddedDecoder names the fields of a struct that JSON may pass over, because the methods of
+// an embedded one, such as a time.Time, stand for the whole.
+func besideEmbeddedDecoder(t reflect.Type) string {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() == reflect.Struct && t.NumField() > 1 {
+		for field := range t.Fields() {
+			if field.Anonymous && decodesItself(field.Type) {
+				return fmt.Sprintf("the fields beside the embedded %s of %v", field.Name, t)
+			}
+		}
 	}
 	return ""
 }

@@ -144,24 +144,30 @@ type sharedDeadline struct {
 	since  time.Time
 	expiry context.Context
 	cancel context.CancelFunc // left to the deadline or the sender's end
+	clock  time.Time          // the last reading of the wall clock
 }
 
-// maxShared is the longest that a deadline is shared for.
-const maxShared = 100 * time.Millisecond
+// clockAge is the longest that a reading of the wall clock is used for.
+const clockAge = 100 * time.Millisecond
 
-// now returns the time, and the deadline of a record that is sent at that time. It reads the wall
-// clock only for a new deadline, because time.Since costs half as much as time.Now.
+// now returns the time, and the deadline of a record that is sent at that time. It seldom reads the
+// wall clock, because time.Since costs half as much as time.Now.
 func (s *Sender) now() (time.Time, context.Context) {
-	shared := min(s.DeliveryTimeout/32, maxShared)
-	if c := s.deadline.Load(); c != nil {
-		if elapsed := time.Since(c.since); elapsed <= shared {
-			return c.since.Add(elapsed), c.expiry
+	shared, last := s.DeliveryTimeout/32, s.deadline.Load()
+	if last != nil {
+		if elapsed := time.Since(last.clock); elapsed <= min(shared/2, clockAge) {
+			return last.clock.Add(elapsed), last.expiry
 		}
 	}
-	c := &sharedDeadline{since: time.Now()}
-	c.expiry, c.cancel = context.WithDeadline(s.ctx, c.since.Add(shared+s.DeliveryTimeout))
+	c := &sharedDeadline{clock: time.Now()}
+	if last != nil && c.clock.Sub(last.since) <= shared/2 {
+		c.since, c.expiry, c.cancel = last.since, last.expiry, last.cancel
+	} else {
+		c.since = c.clock
+		c.expiry, c.cancel = context.WithDeadline(s.ctx, c.since.Add(shared).Add(s.DeliveryTimeout))
+	}
 	s.deadline.Store(c)
-	return c.since, c.expiry
+	return c.clock, c.expiry
 }
 
 // sendAndWait sends without lingering. If ctx ends first, the client keeps the record.

@@ -36,7 +36,6 @@ type Sender struct {
 	ctx, pinned  context.Context
 	cancel       context.CancelFunc
 	closing      atomic.Bool
-	stages       atomic.Bool // an exactly-once stream sends through it
 	fence        lease.Fence
 	roundTrip    roundTrip
 	requestLimit requestLimit

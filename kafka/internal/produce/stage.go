@@ -2,10 +2,10 @@ package produce
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -39,7 +39,6 @@ func (s *Sender) checkJoin(ctx context.Context, topic *string) error {
 	if !ok {
 		return nil
 	}
-	s.stages.Store(true)
 	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
 	defer cancel()
 	err := s.pipelined.request(ctx, func(c *producerClient) error {
@@ -110,11 +109,17 @@ type draft struct {
 	rehearsal
 }
 
+// everTransacted spares a process without an exactly-once subscription the search for one at each send.
+var everTransacted atomic.Bool
+
 var drafts = sync.Pool{New: func() any { return new(draft) }}
 
 // stage reports false if the element of ctx is not from an exactly-once subscription to the sender's
 // cluster. Otherwise it resolves done once the records are in the outbox, or have been refused.
 func (s *Sender) stage(ctx context.Context, c content, direct bool, done broker.Promise[Result], records ...*kgo.Record) bool {
+	if !everTransacted.Load() {
+		return false
+	}
 	d := drafts.Get().(*draft)
 	d.ctx, d.done, d.direct = ctx, done, direct
 	joins, err := d.prepare(s, c, records)
@@ -216,7 +221,7 @@ func (d *draft) stage() (err error) {
 		t.largeAt.Store(time.Now().UnixNano())
 	}
 	if d.outputs, err = t.Outbox.Stage(d.outputs, d.inputs, d.traits, d.records); err != nil {
-		return fmt.Errorf("kafka: send to topic %q: %w", d.to.topic.name, err)
+		return fault.ConfigError("send to topic %q: %w", d.to.topic.name, err)
 	}
 	t.unconfirmed.Take(int64(d.bytes))
 	if d.direct {

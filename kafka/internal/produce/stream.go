@@ -50,7 +50,7 @@ func (s pipeline) Destination() delegate.Destination {
 }
 
 func (s pipeline) Send(ctx context.Context, r *kgo.Record, done broker.Promise[Result]) {
-	if s.stages.Load() && s.stage(ctx, s.content, false, done, r) {
+	if s.stage(ctx, s.content, false, done, r) {
 		return
 	}
 	recalls := s.fence.RecallCount()

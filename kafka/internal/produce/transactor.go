@@ -73,6 +73,7 @@ func NewTransactor(config TransactorConfig) *Transactor {
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.patience.usual, t.patience.longest = config.Interval+timeoutMargin, config.DeliveryTimeout
 	t.window.Store(initialWindow)
+	everTransacted.Store(true)
 	return t
 }
 
