@@ -38,35 +38,58 @@ func (w *world) spread(r kafka.Record, partitions, n int, batchBytes int32, comp
 	require.NoError(w, client.Flush(w.Context()))
 }
 
-func TestSlowConsumerFetchesItsBacklogAboutOnce(t *testing.T) {
-	const partitions, n, size = 200, 60_000, 1000
-	check := func(w *world, slow func(stream.Stream[*kafka.Record]) stream.Stream[*kafka.Record]) {
-		topic := w.topic(partitions)
-		w.spread(kafka.Record{Topic: topic, Value: noise(size)}, partitions, n, 16<<10, kgo.NoCompression())
-		var fetched fetchedBytes
-		var seen atomic.Int64
-		ctx, cancel := context.WithTimeout(w.Context(), 5*time.Minute)
-		defer cancel()
-		require.NoError(w, slow(w.with(kgo.WithHooks(&fetched)).bounded(topic)).Consume(func(context.Context, *kafka.Record) error {
+// slowConsumer reads a backlog in 200 partitions, beside a topic that gets a record now and then.
+type slowConsumer struct {
+	records    int // of 1,000 bytes
+	batchBytes int32
+	perSecond  float64       // over all partitions, or 0
+	step       time.Duration // for each record
+}
+
+// assertFetchesOnce counts the bytes that are fetched, and returns the longest wait of the other topic.
+func (c slowConsumer) assertFetchesOnce(w *world) time.Duration {
+	const partitions, size = 200, 1000
+	slow, quick := w.topic(partitions), w.topic(1)
+	w.spread(kafka.Record{Topic: slow, Value: noise(size)}, partitions, c.records, c.batchBytes, kgo.NoCompression())
+	var fetched fetchedBytes
+	var seen, longest atomic.Int64
+	s := w.with(kgo.WithHooks(&fetched)).receive(slow, quick)
+	if c.perSecond > 0 {
+		s = s.RateLimit(stream.NewRate(c.perSecond))
+	}
+	run := start(w, s.Consume(func(_ context.Context, r *kafka.Record) error {
+		if r.Topic == quick {
+			longest.Store(max(longest.Load(), int64(time.Since(r.Timestamp))))
+		} else {
+			time.Sleep(c.step)
 			seen.Add(1)
-			return nil
-		}).Run(ctx, quiet))
-		times := float64(fetched.Load()) / (n * size)
-		w.Logf("the backlog was fetched %.2f times", times)
-		assert.EqualValues(w, n, seen.Load())
-		assert.Less(w, times, 1.3)
+		}
+		return nil
+	}))
+	writer := w.client()
+	for deadline := time.Now().Add(10 * time.Minute); seen.Load() < int64(c.records); time.Sleep(time.Second) {
+		require.True(w, time.Now().Before(deadline) && !run.hasEnded(), "only %d records were read", seen.Load())
+		require.NoError(w, writer.ProduceSync(w.Context(), &kafka.Record{Topic: quick}).FirstErr())
 	}
-	limited := func(s stream.Stream[*kafka.Record]) stream.Stream[*kafka.Record] {
-		return s.RateLimit(stream.NewRate(5000))
-	}
-	t.Run("under a rate limit", func(t *testing.T) { virtual(t, func(w *world) { check(w, limited) }) })
-	t.Run("in a slow step", func(t *testing.T) {
-		virtual(t, func(w *world) {
-			check(w, func(s stream.Stream[*kafka.Record]) stream.Stream[*kafka.Record] {
-				return s.Consume(taking(50 * time.Millisecond))
-			})
+	require.NoError(w, run.stop())
+	times := float64(fetched.Load()) / float64(c.records*size)
+	w.Logf("the backlog was fetched %.2f times, and the other topic waited up to %v", times, time.Duration(longest.Load()))
+	assert.EqualValues(w, c.records, seen.Load())
+	assert.Less(w, times, 1.3)
+	return time.Duration(longest.Load())
+}
+
+func TestSlowConsumerFetchesItsBacklogAboutOnce(t *testing.T) {
+	for name, consumer := range map[string]slowConsumer{
+		"under a rate limit":                {60_000, 16 << 10, 5000, 0},
+		"in a slow step":                    {60_000, 16 << 10, 0, 50 * time.Millisecond},
+		"large batches, under a rate limit": {80_000, 256 << 10, 5000, 0},
+		"large batches, in a slow step":     {80_000, 256 << 10, 0, 50 * time.Millisecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(w *world) { assert.Less(w, consumer.assertFetchesOnce(w), 10*time.Second) })
 		})
-	})
+	}
 }
 
 // It measures the whole heap, so it does not run in parallel with other tests.

@@ -18,6 +18,8 @@ const (
 	laneWait = 100 * time.Millisecond
 	// maxExtensions is how many times more it waits while all the lanes keep moving.
 	maxExtensions = 4
+	// turnWait is how long the poll loop must have run freely before every partition has surely been fetched for.
+	turnWait = 2 * time.Second
 	// maxSlabBytes keeps a slab small enough that one stuck record holds little memory.
 	maxSlabBytes = 128 << 10
 )
@@ -26,7 +28,7 @@ const (
 //
 // A fetched record first waits in its partition's queue, where it keeps the whole poll that
 // it came in alive, so that is what is counted. When the queues are full, the stuck partitions
-// keep a copy of their fair share and fetch the rest again later.
+// keep a copy of their fair share and fetch the rest again later, and only the quick ones fetch.
 //
 // A lane then copies a few records at a time into a slab, which is in flight until all of
 // them are settled. A partition with nothing in flight may always take a slab, so no number
@@ -36,13 +38,15 @@ type Buffer struct {
 	client                 *kgo.Client
 	room                   broker.Signal // the poll loop may be able to go on
 
-	mu        sync.Mutex
-	queues    map[*Queue]struct{}
-	byID      map[cluster.PartitionID]*Queue
-	blocked   map[*Queue]struct{} // waiting for room in flight
-	fullSince time.Time           // of the first Trim since there was room
-	queued    int
-	inFlight  int
+	mu                   sync.Mutex
+	queues               map[*Queue]struct{}
+	byID                 map[cluster.PartitionID]*Queue
+	blocked              map[*Queue]struct{} // waiting for room in flight
+	fullSince            time.Time           // of the first Trim since there was room
+	heldBackAt           time.Time           // when the poll loop last had to wait for the lanes
+	queued               int
+	takenBytes, cutBytes int64 // the bytes that lanes have taken so far, and that have been cut from lanes that were moving
+	inFlight             int
 }
 
 // Queue is one partition's part of the buffer. The buffer's lock guards it.
@@ -52,7 +56,7 @@ type Queue struct {
 	settled func() int // how many records its lane has settled
 
 	pause
-	batchBytes  int // the memory of the last batch that was fetched
+	pace
 	lastSettled int
 	movedAt     time.Time // when its lane was last seen to take or settle a record
 
@@ -66,7 +70,6 @@ type Queue struct {
 	exempt   int  // the bytes that are in the stream, but left out of inFlight
 	reserved int  // the bytes in flight that it leaves to partitions of higher priority
 	slow     bool // it has been paused, and has not run dry since
-	caughtUp bool // it has had all that the broker had, and has not been cut down since
 	stopped  bool
 	moved    bool // its lane has taken a slab since the poll loop last looked
 	closed   bool
@@ -106,7 +109,7 @@ func (b *Buffer) Attach(client *kgo.Client) { b.client = client }
 func (b *Buffer) Open(id cluster.PartitionID, start int64, settled func() int) *Queue {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	q := &Queue{id: id, tail: start, lowest: math.MaxInt64, wake: broker.NewSignal(), settled: settled, movedAt: time.Now()}
+	q := &Queue{id: id, tail: start, end: unknownEnd, lowest: math.MaxInt64, wake: broker.NewSignal(), settled: settled, movedAt: time.Now()}
 	b.queues[q], b.byID[id] = struct{}{}, q
 	b.room.Raise()
 	return q
@@ -117,6 +120,7 @@ func (b *Buffer) Close(q *Queue) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.clear(q)
+	q.shutOut = false
 	b.setPaused(q, false)
 	b.releaseLocked(q, q.inFlight)
 	q.closed = true
@@ -170,7 +174,6 @@ func (b *Buffer) Seeks() map[string]map[int32]kgo.EpochOffset {
 func (b *Buffer) SetEnd(q *Queue, end int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	q.caughtUp = q.caughtUp || q.tail >= end
 	if q.end != end {
 		q.end = end
 		q.wake.Raise()
@@ -178,11 +181,11 @@ func (b *Buffer) SetEnd(q *Queue, end int64) {
 }
 
 // Idle returns the offset after the last record that was queued, and whether the queue is waiting
-// for a fetch.
+// for a fetch. One with a backlog is not, while the lanes keep holding the poll loop back: it is waiting for its turn.
 func (b *Buffer) Idle(q *Queue) (tail int64, idle bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return q.tail, len(q.fetches) == 0 && !q.paused && !q.closed
+	return q.tail, len(q.fetches) == 0 && !q.paused && !q.closed && (q.caughtUp() || time.Since(b.heldBackAt) > turnWait)
 }
 
 // Offer queues a record that did not come from a poll, unless other records have come since Idle
@@ -204,6 +207,7 @@ func (b *Buffer) enqueue(q *Queue, records []*kgo.Record, bytes int, shared *pol
 	}
 	q.fetches, q.bytes = append(q.fetches, partitionFetch{records, shared}), q.bytes+bytes
 	q.tail = records[len(records)-1].Offset + 1
+	q.noteArrival()
 	if q.slow && b.behind(q) {
 		b.setPaused(q, true)
 	}
@@ -244,11 +248,17 @@ func (b *Buffer) AwaitRoom(ctx context.Context) bool {
 			b.fullSince = time.Time{}
 		}
 		for q := range b.queues {
+			if room {
+				b.setShutOut(q, false)
+			}
 			starved = starved || len(q.fetches) == 0 && !q.stopped
 			if !q.paused && b.behind(q) {
 				waiting = true
 				b.setPaused(q, late)
 			}
+		}
+		if !room || waiting {
+			b.heldBackAt = time.Now()
 		}
 		b.mu.Unlock()
 		if late && (room || starved) || room && !waiting {

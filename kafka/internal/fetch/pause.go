@@ -4,7 +4,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
-	"github.com/aloestream/aloe/kafka/internal/record"
 )
 
 // maxLateFetches is how many fetches a queue still takes after it was paused. One is usually on its
@@ -16,6 +15,7 @@ const maxLateFetches = 2
 // have been polled, the client is not told of the pause.
 type pause struct {
 	paused      bool
+	shutOut     bool // the queues are full, and it may not use the reserve
 	inClient    bool // the client has the partition paused
 	arriving    bool // the client has records of the partition for the next poll
 	lateFetches int  // how many more fetches the queue takes during this pause
@@ -24,7 +24,7 @@ type pause struct {
 // update reports whether the client has to be told of a change.
 func (p *pause) update() bool {
 	was := p.inClient
-	p.inClient = p.paused && (!p.arriving || p.lateFetches == 0)
+	p.inClient = (p.paused || p.shutOut) && (!p.arriving || p.lateFetches == 0)
 	return p.inClient != was
 }
 
@@ -33,6 +33,14 @@ func (b *Buffer) setPaused(q *Queue, paused bool) {
 		q.slow, q.lateFetches = true, maxLateFetches
 	}
 	q.paused = paused
+	b.tellClient(q)
+}
+
+func (b *Buffer) setShutOut(q *Queue, shut bool) {
+	if shut && !q.shutOut && !q.paused {
+		q.lateFetches = maxLateFetches
+	}
+	q.shutOut = shut
 	b.tellClient(q)
 }
 
@@ -57,7 +65,7 @@ func (b *Buffer) OnFetchBatchRead(_ kgo.BrokerMetadata, topic string, partition 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if q := b.byID[cluster.PartitionID{Topic: topic, Partition: partition}]; q != nil && batch.NumRecords > 0 {
-		q.arriving, q.batchBytes = true, batch.UncompressedBytes+batch.NumRecords*record.Overhead
+		q.arriving = true
 		b.tellClient(q)
 	}
 }

@@ -17,6 +17,8 @@ const (
 	// minFetchBatches is how many batches a partition's fetch has room for at least. A broker fills the
 	// room with a part of one more batch, which is wasted.
 	minFetchBatches = 4
+	// crowdedParts is how many times smaller a fetch is while the queues are crowded.
+	crowdedParts = 8
 )
 
 // ErrFull is the error of a batch that was not decompressed, for lack of room. franz-go fetches it
@@ -86,9 +88,8 @@ func (s *Sizer) Decompress(src []byte, codec kgo.CompressionCodecType) ([]byte, 
 	return data, err
 }
 
-// Polled sizes the coming fetches. They shrink at once and grow by steps. share is the result of
-// [Buffer.FetchShare]. It must see the records before they are queued.
-func (s *Sizer) Polled(fetches kgo.Fetches, share int) {
+// Polled sizes the coming fetches. They shrink at once and grow by steps. It must see the records before they are queued.
+func (s *Sizer) Polled(fetches kgo.Fetches, demand Demand) {
 	s.measureHeaders(fetches)
 	wire, batch := s.wire.Swap(0), s.largestBatch.Swap(0)
 	decoded := s.decoded.Swap(0) + s.records.Swap(0)*s.headerBytes.Load()
@@ -96,11 +97,14 @@ func (s *Sizer) Polled(fetches kgo.Fetches, share int) {
 		return
 	}
 	onWire := func(memory int64) int64 { return int64(float64(memory) * float64(wire) / float64(decoded)) }
-	s.size = max(min(onWire(s.target), 8*s.size, 32<<20), minFetchBytes)
+	// batches returns the size on the wire for some memory, in whole batches.
+	batches := func(memory int64) int64 { return max(onWire(memory)/batch, minFetchBatches) * batch }
+	if s.size = max(min(onWire(s.target), 8*s.size, 32<<20), minFetchBytes); demand.crowded && batch > 0 {
+		s.size = min(s.size, batches(s.target/crowdedParts))
+	}
 	partition := min(s.size, partitionFetchBytes)
-	if share > 0 && batch > 0 {
-		partition = min(partition, max(onWire(int64(share)), minFetchBatches*batch))
-		if partition > batch {
+	if demand.share > 0 && batch > 0 {
+		if partition = min(partition, batches(int64(demand.share))); partition > batch {
 			partition -= partition % batch
 		}
 	}

@@ -60,6 +60,7 @@ func (b *Buffer) tryTake(q *Queue) (next Slab, blocked bool) {
 		return next, false
 	case len(q.fetches) == 0:
 		q.slow = false
+		q.noteIdle()
 		b.setPaused(q, false)
 		return next, false
 	case !b.admits(q):
@@ -74,6 +75,7 @@ func (b *Buffer) tryTake(q *Queue) (next Slab, blocked bool) {
 		n, bytes = record.Prefix(first.records[:max(i, 1)], -1)
 	}
 	next = Slab{first.records[:n], bytes, first.memory.fetched}
+	b.takenBytes += int64(bytes)
 	q.bytes, q.inFlight, b.inFlight = q.bytes-bytes, q.inFlight+bytes, b.inFlight+bytes
 	if first.records = first.records[n:]; len(first.records) == 0 {
 		b.pop(q)

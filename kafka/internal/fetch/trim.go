@@ -13,8 +13,8 @@ import (
 // stuckAfter is how long a lane may neither take nor settle a record before it counts as stuck.
 const stuckAfter = time.Second
 
-// Slow lanes may keep the queues full, and so stop all fetching, only for so long. The wait is short if
-// it delays a partition that has caught up, and long if the others have a backlog too.
+// Slow lanes may keep the queues full only for so long. The wait is short if it delays a partition that
+// has caught up, and long if the others have a backlog too.
 const (
 	caughtUpPatience = time.Second
 	backlogPatience  = 10 * time.Second
@@ -23,38 +23,59 @@ const (
 // wasteDivisor sets the part of the queues, and of a poll, that records which have left may keep alive.
 const wasteDivisor = 8
 
+// cutParts bounds what is fetched again for the sake of other backlogs. Moving lanes are not cut for
+// those while more than one part in so many of what has been delivered has been cut.
+const cutParts = 16
+
 // Trim makes room in full queues. It cuts those of stuck lanes down to their share, and returns where
 // to fetch the rest from. A lane that is only slow keeps its records, since it will make room itself.
-// That does not hold if its batches are far larger than its share, or few lanes would have work at a time,
-// nor once the others have waited for long.
+// Once the others have waited for long, it loses no more than it takes to make some room.
 func (b *Buffer) Trim(recycle bool) map[string]map[int32]kgo.EpochOffset {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	patience := backlogPatience
-	for q := range b.queues {
-		if q.caughtUp && len(q.fetches) == 0 && q.inFlight == 0 && !q.stopped {
-			patience = caughtUpPatience
-		}
-	}
 	if b.fullSince.IsZero() {
 		b.fullSince = time.Now()
 	}
-	starving := time.Since(b.fullSince) >= patience
-	seeks, needed := map[string]map[int32]kgo.EpochOffset{}, 0
+	needed := 0 // the rest of b.queued has left the queues, but its polls are still kept alive
 	for q := range b.queues {
-		if (q.stuck() || q.batchBytes > 2*b.share() || starving) && q.bytes > b.share() {
-			dropped := b.cut(q, b.share())
+		needed += q.bytes
+	}
+	starving, seeks := b.starving(), map[string]map[int32]kgo.EpochOffset{}
+	for q := range b.queues {
+		surplus := q.bytes - b.share()
+		if !q.stuck() {
+			if surplus = min(surplus, needed-b.maxQueued/16*13); !starving || surplus <= 0 {
+				continue
+			}
+			b.cutBytes += int64(surplus)
+		}
+		if surplus > 0 {
+			dropped := b.cut(q, q.bytes-surplus)
 			cluster.SetPosition(seeks, q.id, kgo.EpochOffset{Epoch: dropped.LeaderEpoch, Offset: dropped.Offset})
-			q.tail, q.caughtUp = dropped.Offset, false
+			q.tail, needed = dropped.Offset, needed-surplus
 			b.pauseAtOnce(q)
 			q.wake.Raise()
 		}
-		needed += q.bytes
 	}
-	if len(seeks) > 0 || b.queued-needed >= b.maxQueued/wasteDivisor {
+	if starving || len(seeks) > 0 || b.queued-needed >= b.maxQueued/wasteDivisor {
 		b.releasePolls(recycle)
 	}
 	return seeks
+}
+
+// starving reports whether a partition with records at the broker has waited too long for room.
+func (b *Buffer) starving() bool {
+	waited := time.Since(b.fullSince)
+	for q := range b.queues {
+		switch {
+		case len(q.fetches) > 0 || q.stopped || q.tail >= q.end || b.mayUseReserve(q):
+		case q.caughtUp() && waited >= caughtUpPatience:
+			return true
+		case waited >= backlogPatience && b.cutBytes <= b.takenBytes/cutParts:
+			return true
+		}
+	}
+	return false
 }
 
 func (q *Queue) stuck() bool {
@@ -103,9 +124,17 @@ func (b *Buffer) releasePolls(recycle bool) {
 	}
 }
 
-// FetchShare returns how much memory one fetch should bring for a partition, so that all the lanes
-// that lag can have records waiting at once. It returns 0 if none lags.
-func (b *Buffer) FetchShare() int {
+// Demand is what the queues ask of the next fetches.
+type Demand struct {
+	// share is how much memory one fetch should bring for a partition, so that all the lanes that lag
+	// can have records waiting at once. It is 0 if none lags.
+	share int
+	// crowded says that lanes lag and the queues are filling up, so a large fetch would overfill them.
+	crowded bool
+}
+
+// Demand returns what the queues ask of the next fetches.
+func (b *Buffer) Demand() Demand {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	lagging, now := 0, time.Now()
@@ -115,7 +144,7 @@ func (b *Buffer) FetchShare() int {
 		}
 	}
 	if lagging == 0 {
-		return 0
+		return Demand{}
 	}
-	return b.maxQueued / 4 / lagging
+	return Demand{share: b.maxQueued / 4 / lagging, crowded: b.queued > b.maxQueued/4}
 }

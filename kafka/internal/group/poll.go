@@ -28,16 +28,26 @@ func (m *member) poll(ctx context.Context) {
 		m.seek(m.buffer.Seeks)
 		for untilRewind.Err() == nil {
 			if m.buffer.AwaitRoom(untilRewind) {
-				fetches := m.client.PollFetches(untilRewind)
-				m.buffer.Polled(fetches)
-				m.sizer.Polled(fetches, m.buffer.FetchShare())
-				m.deliver(ctx, fetches)
-				m.client.AllowRebalance()
+				m.pollOnce(ctx, untilRewind)
 			} else if untilRewind.Err() == nil {
 				m.seek(func() map[string]map[int32]kgo.EpochOffset { return m.buffer.Trim(m.recycle) })
+				if m.buffer.OpenReserve() {
+					briefly, stop := context.WithCancel(untilRewind) // deliver would take a deadline for a failure
+					time.AfterFunc(fetchWait, stop)
+					m.pollOnce(ctx, briefly)
+				}
 			}
 		}
 	}
+}
+
+// pollOnce queues the records of one poll, which gives up when until ends.
+func (m *member) pollOnce(ctx, until context.Context) {
+	defer m.client.AllowRebalance()
+	fetches := m.client.PollFetches(until)
+	m.buffer.Polled(fetches)
+	m.sizer.Polled(fetches, m.buffer.Demand())
+	m.deliver(ctx, fetches)
 }
 
 // interruptPoll has the poll loop carry out the rewinds that the buffer has been told of.
