@@ -213,7 +213,12 @@ func TestTheWindowShrinksToWhatDrainsInTime(t *testing.T) {
 
 func TestACancelledSendFailsNoOtherThatIsBeingSentAlone(t *testing.T) {
 	virtual(t, func(w *world) {
-		topic, sender := w.topic(1), w.sender()
+		// Writes take time, so all the records are in the client when the first is refused. One that came
+		// later would not be sent alone, and the client would keep it after its send was cancelled.
+		topic, sender := w.topic(1), w.shaped(func(int) error {
+			time.Sleep(time.Millisecond)
+			return nil
+		}).sender()
 		w.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.InvalidRecord})
 		time.AfterFunc(time.Minute, w.refuse(kmsg.Produce, kerr.NotEnoughReplicas).Remove)
 		var sends sync.WaitGroup

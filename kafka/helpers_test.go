@@ -207,6 +207,15 @@ func (r *running) stop() error {
 	return r.err
 }
 
+func (r *running) hasEnded() bool {
+	select {
+	case <-r.ended:
+		return true
+	default:
+		return false
+	}
+}
+
 // log collects the records that a step sees.
 type log struct {
 	mu   sync.Mutex

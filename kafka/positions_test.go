@@ -10,7 +10,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
@@ -107,6 +110,21 @@ func TestCommitBeyondTheEndIsReported(t *testing.T) {
 
 	assert.Equal(t, []string{"0", "1"}, w.afterReset(topic))
 	assert.EqualValues(t, 2, w.committed(topic, 0))
+}
+
+func TestABoundedReadDoesNotTakeAFailedCheckOfItsCommitForAPassedOne(t *testing.T) {
+	virtual(t, func(w *world) {
+		topic, fake := w.filled("0", "1"), w.cluster.Fake()
+		w.setCommit(topic, 100, "")
+		// The leader goes away after the start-up checks, for longer than one check waits.
+		joins := fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Observe: true, Count: -1})
+		outage := fake.Fault(kfake.Fault{
+			Keys: []kmsg.Key{kmsg.ListOffsets}, Err: kerr.LeaderNotAvailable, Count: -1, When: func(kmsg.Request) bool { return joins.Hits() > 0 },
+		})
+		time.AfterFunc(20*time.Second, outage.Remove)
+		assert.ErrorIs(w, finish(w, w.bounded(topic)), kafka.ErrOutOfRange)
+		assert.NotZero(w, outage.Hits())
+	})
 }
 
 func TestForeignMetadataIsIgnored(t *testing.T) {

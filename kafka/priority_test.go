@@ -80,6 +80,21 @@ func TestPriorityInterruptsALowerTopicAndDelaysNothingElse(t *testing.T) {
 	})
 }
 
+func TestAnUrgentRecordInterruptsALowerBacklog(t *testing.T) {
+	w := anyBroker(t)
+	high, low := w.topic(1), w.filled(numbers(0, 5000)...)
+	var seen log
+	start(w, kafka.Receive(w.config, w.ranked(high, low)).Consume(seen.add).Consume(taking(5*time.Millisecond)))
+	w.awaitCount(&seen, 1)
+	w.produce(high, 0, numbers(0, 50)...)
+	w.awaitCommit(high, 0, 50)
+	w.awaitCount(&seen, seen.count()+1)
+	// The lower lane may have been past its gate with one record when the urgent ones came.
+	records := seen.records()
+	first := slices.IndexFunc(records, func(r *kafka.Record) bool { return r.Topic == high })
+	assert.False(t, slices.ContainsFunc(records[first+51:], func(r *kafka.Record) bool { return r.Topic == high }))
+}
+
 func TestAStuckPriorityStarvesNothing(t *testing.T) {
 	w := anyBroker(t)
 	high, low := w.filled("stuck", "behind"), w.filled(numbers(0, 100)...)

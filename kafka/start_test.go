@@ -31,13 +31,18 @@ func (w *world) fromLatest(topics ...string) kafka.Subscription {
 	return subscription
 }
 
+// option has a run write its log to the buffer.
+func (b *lockedBuffer) option() stream.RunOption {
+	return stream.WithLogger(slog.New(slog.NewTextHandler(b, nil)))
+}
+
 // runOnce makes a bounded read, and returns its values and its log.
 func (w *world) runOnce(subscription kafka.Subscription) (values []string, logged string) {
 	w.Helper()
 	var seen log
 	var logs lockedBuffer
 	subscription.Bounded = true
-	require.NoError(w, finish(w, kafka.Receive(w.config, subscription).Consume(seen.add), stream.WithLogger(slog.New(slog.NewTextHandler(&logs, nil)))))
+	require.NoError(w, finish(w, kafka.Receive(w.config, subscription).Consume(seen.add), logs.option()))
 	return seen.values(), logs.String()
 }
 
@@ -163,6 +168,35 @@ func TestResetIsLoggedWithItsSize(t *testing.T) {
 			assert.Equal(t, 1, strings.Count(logged, "skipped="))
 		})
 	}
+}
+
+// The log allows ten lines of a kind at once, and then one a second. Here a commit finds a skip far more often.
+func TestFrequentResetsAreAllCountedInTheLog(t *testing.T) {
+	virtual(t, func(w *world) {
+		const rounds = 40
+		topic := w.filled("first")
+		subscription := w.subscription(topic)
+		subscription.ResetOutOfRange = true
+		linked, link := w.with(kgo.MetadataMinAge(10*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond })).linked()
+		var logs lockedBuffer
+		run := start(w, kafka.Receive(linked.config, subscription), logs.option())
+		w.awaitCommit(topic, 0, 1)
+		for round := range int64(rounds) {
+			link.cut()
+			w.produce(topic, 0, "deleted")
+			w.produce(topic, 0, "left")
+			w.deleteBefore(topic, 2*round+2)
+			link.heal()
+			w.awaitCommit(topic, 0, 2*round+3)
+		}
+		require.NoError(w, run.stop())
+		total := 0
+		for _, match := range regexp.MustCompile(`skipped=(\d+)`).FindAllStringSubmatch(logs.String(), -1) {
+			n, _ := strconv.Atoi(match[1])
+			total += n
+		}
+		assert.Equal(w, rounds, total)
+	})
 }
 
 func TestReleasedCommitMetadataIsHonoured(t *testing.T) {

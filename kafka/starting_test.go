@@ -49,6 +49,24 @@ func TestFrozenBrokersDoNotDelayTheStart(t *testing.T) {
 	assert.Less(t, time.Since(began), waitLimit, "franz-go waits that long for one frozen broker")
 }
 
+// playStartingBroker has the embedded cluster list no topics for a while, and perhaps no brokers.
+func (w *world) playStartingBroker(knowsItself bool, loading time.Duration) {
+	known, err := kmsg.NewPtrMetadataRequest().RequestWith(w.Context(), w.client())
+	require.NoError(w, err)
+	loaded := time.Now().Add(loading)
+	w.cluster.Fake().ControlKey(kmsg.Metadata.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		w.cluster.Fake().KeepControl()
+		empty := r.ResponseKind().(*kmsg.MetadataResponse)
+		if knowsItself {
+			empty.Brokers = known.Brokers
+		}
+		for _, asked := range r.(*kmsg.MetadataRequest).Topics {
+			empty.Topics = append(empty.Topics, kmsg.MetadataResponseTopic{Topic: asked.Topic, ErrorCode: kerr.UnknownTopicOrPartition.Code})
+		}
+		return empty, nil, time.Now().Before(loaded)
+	})
+}
+
 func TestABrokerThatHasJustStartedIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	for name, row := range map[string]struct {
@@ -63,21 +81,8 @@ func TestABrokerThatHasJustStartedIsWaitedFor(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			virtual(t, func(w *world) {
 				topic := w.filled("0")
-				known, err := kmsg.NewPtrMetadataRequest().RequestWith(w.Context(), w.client())
-				require.NoError(w, err)
-				loaded := time.Now().Add(row.loading)
-				w.cluster.Fake().ControlKey(kmsg.Metadata.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
-					w.cluster.Fake().KeepControl()
-					empty := r.ResponseKind().(*kmsg.MetadataResponse)
-					if row.knowsItself {
-						empty.Brokers = known.Brokers
-					}
-					for _, asked := range r.(*kmsg.MetadataRequest).Topics {
-						empty.Topics = append(empty.Topics, kmsg.MetadataResponseTopic{Topic: asked.Topic, ErrorCode: kerr.UnknownTopicOrPartition.Code})
-					}
-					return empty, nil, time.Now().Before(loaded)
-				})
-				err = finish(w, w.bounded(topic))
+				w.playStartingBroker(row.knowsItself, row.loading)
+				err := finish(w, w.bounded(topic))
 				assert.ErrorIs(w, err, row.want)
 				assert.NotErrorIs(w, err, stream.ErrConfig)
 			})

@@ -46,7 +46,8 @@ func CreatesTopics(client *kgo.Client) bool {
 }
 
 // Describe returns the metadata of the named topics, or of all topics if names is nil. It waits for
-// up to maxWait for a missing topic to appear, and longer if the broker may have just started.
+// up to maxWait for a missing topic to appear, and longer if the broker may have just started. With a
+// maxWait of 0 it believes the first answer.
 func Describe(ctx context.Context, client *kgo.Client, names []string, maxWait time.Duration) (*kmsg.MetadataResponse, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = CreatesTopics(client)

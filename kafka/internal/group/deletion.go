@@ -5,16 +5,28 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/wait"
 )
+
+// deletionTimeout is longer than cluster.Describe waits for a broker that lists no topics.
+const deletionTimeout = 5 * time.Second
 
 // suggestsDeletion reports whether err is how a broker answers for a topic that has been deleted.
 func suggestsDeletion(err error) bool {
 	return fault.IsAny(err, kerr.UnknownTopicID, kerr.UnknownTopicOrPartition)
+}
+
+// describeDoubted describes a topic that may have been deleted. It asks with a wait, since only then
+// does cluster.Describe doubt a broker that has just started and lists no topics.
+func (m *member) describeDoubted(ctx context.Context, topic string) (*kmsg.MetadataResponse, error) {
+	return cluster.Describe(ctx, m.client, []string{topic}, wait.RetryPause)
 }
 
 // dropIfDeleted stops reading a topic that only a pattern asks for, if it no longer exists, and
@@ -23,12 +35,15 @@ func (m *member) dropIfDeleted(ctx context.Context, topic string) bool {
 	if m.Pattern == nil || slices.Contains(m.Named, topic) {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	if !slices.Contains(m.client.GetConsumeTopics(), topic) {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, deletionTimeout)
 	defer cancel()
-	if _, err := cluster.Describe(ctx, m.client, []string{topic}, 0); !errors.Is(err, fault.ErrMissingTopic) {
+	if _, err := m.describeDoubted(ctx, topic); !errors.Is(err, fault.ErrMissingTopic) {
 		return false
 	}
-	if slices.Contains(m.client.GetConsumeTopics(), topic) {
+	if slices.Contains(m.client.GetConsumeTopics(), topic) { // the poll loop and the prober may both have asked
 		m.out.Log(slog.LevelInfo, "a topic of the pattern has been deleted, and is no longer read", slog.String("topic", topic))
 		m.client.PurgeTopicsFromClient(topic)
 	}
@@ -55,7 +70,7 @@ func (c *committer) withoutDeleted(ctx context.Context, partitions []*partition)
 	deleted := map[string]bool{}
 	return slices.DeleteFunc(slices.Clone(partitions), func(p *partition) bool {
 		if _, asked := deleted[p.id.Topic]; !asked {
-			metadata, err := cluster.Describe(ctx, c.member.client, []string{p.id.Topic}, 0)
+			metadata, err := c.member.describeDoubted(ctx, p.id.Topic)
 			deleted[p.id.Topic] = errors.Is(err, fault.ErrMissingTopic) ||
 				err == nil && len(metadata.Topics) == 1 && p.topicID != nil && *p.topicID != metadata.Topics[0].TopicID
 		}

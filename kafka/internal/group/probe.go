@@ -173,6 +173,11 @@ func (m *member) committedTo(ctx context.Context, ends cluster.Offsets) bool {
 		if err != nil || positions[id] < end {
 			return false
 		}
+		if positions[id] > end { // a commit beyond the log is no progress, and the partition's owner has to deal with it
+			if logEnd, err := m.logEnd(ctx, id); err != nil || positions[id] > logEnd {
+				return false
+			}
+		}
 	}
 	return true
 }
