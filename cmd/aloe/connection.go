@@ -2,15 +2,11 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -141,37 +137,4 @@ func readSecret(flag, kind, name string) (string, error) {
 		return "", fmt.Errorf("%s: %s must hold the %s alone, on one line", flag, name, kind)
 	}
 	return secret, nil
-}
-
-func (c *connection) completeQueue(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	if len(args) > 0 {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	if isPath(prefix) {
-		return completeDirectory(cmd, args, prefix)
-	}
-	return c.completeAnyTopic(cmd, nil, prefix)
-}
-
-// completeAnyTopic offers the cluster's topics, if it answers soon.
-func (c *connection) completeAnyTopic(cmd *cobra.Command, _ []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
-	b, unresolved := c.resolve()
-	options, invalid := b.Kafka.ClientOptions()
-	if unresolved != nil || len(b.Kafka.Brokers) == 0 || invalid != nil {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	client, err := kgo.NewClient(append(options, kgo.RequestRetries(0))...)
-	if err != nil {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
-	defer cancel()
-	topics, _ := kadm.NewClient(client).ListTopics(ctx)
-	for _, name := range topics.Names() {
-		if strings.HasPrefix(name, prefix) {
-			names = append(names, name)
-		}
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }

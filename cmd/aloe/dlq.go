@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -62,15 +61,7 @@ Exit codes: 0 done, 1 failed, 2 a mistake in the command or its file,
   aloe dlq replay orders.dlq --error timeout --since 2h --yes
   aloe dlq summary /var/lib/recorder/dead-letters`,
 		SuggestionsMinimumDistance: 2,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return cmd.Help()
-			}
-			if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
-				return fmt.Errorf("unknown command %q; did you mean %s?", args[0], strings.Join(similar, " or "))
-			}
-			return fmt.Errorf("unknown command %q", args[0])
-		},
+		RunE:                       helpOrSuggest,
 	}
 	t.connection.addFlags(cmd)
 	cmd.AddCommand(t.summary(), t.list(), t.show(), t.export(), t.replay(), t.purge())

@@ -30,16 +30,7 @@ func addFilterFlags(cmd *cobra.Command, filter *dlq.Filter) {
 	add("value", "only letters whose value contains this `text`", setText(&filter.Value))
 	add("since", "only letters from this `time` on: 2h, 7d, 2026-03-01T14:30:00Z", setMoment(&filter.Since))
 	add("until", "only letters before this `time`", setMoment(&filter.Until))
-	add("partition", "only these partitions of the dead-letter topic: a `list` such as 0,2", func(text string) error {
-		for item := range strings.SplitSeq(text, ",") {
-			p, err := strconv.ParseUint(strings.TrimSpace(item), 10, 31)
-			if err != nil {
-				return errors.New("write numbers, such as 0,2")
-			}
-			filter.Partitions = append(filter.Partitions, int32(p))
-		}
-		return nil
-	})
+	add("partition", "only these partitions of the dead-letter topic: a `list` such as 0,2", addPartitions(&filter.Partitions))
 	add("offset", "only this `range` of offsets, ends included: 5, 5-9, 5- or -9", func(text string) error {
 		return setOffsets(filter, text)
 	})
@@ -57,6 +48,19 @@ func setText(to *string) func(string) error {
 			return errTwice
 		}
 		*to = text
+		return nil
+	}
+}
+
+func addPartitions(to *[]int32) func(string) error {
+	return func(text string) error {
+		for item := range strings.SplitSeq(text, ",") {
+			p, err := strconv.ParseUint(strings.TrimSpace(item), 10, 31)
+			if err != nil {
+				return errors.New("write numbers, such as 0,2")
+			}
+			*to = append(*to, int32(p))
+		}
 		return nil
 	}
 }

@@ -71,15 +71,20 @@ func (w *world) records(topic string) []*kgo.Record {
 	return records
 }
 
-// run runs "aloe dlq COMMAND TOPIC ARGS" in this process, and returns its output, or its
-// errors if it has no output.
+// run runs "aloe dlq COMMAND TOPIC ARGS".
 func (w *world) run(code int, command string, args ...string) string {
+	w.t.Helper()
+	return w.aloe(code, append([]string{"dlq", command, w.topic}, args...)...)
+}
+
+// aloe runs the tool in this process, and returns its output, or its errors if it has no output.
+func (w *world) aloe(code int, args ...string) string {
 	w.t.Helper()
 	var stdout, stderr bytes.Buffer
 	root := newRoot()
 	root.SetOut(&stdout)
 	root.SetErr(&stderr)
-	root.SetArgs(append([]string{"dlq", command, w.topic}, args...))
+	root.SetArgs(args)
 	require.Equal(w.t, code, execute(w.t.Context(), root), "%s%s", &stdout, &stderr)
 	if stdout.Len() == 0 {
 		return stderr.String()

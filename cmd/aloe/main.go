@@ -4,7 +4,7 @@
 //	aloe dlq replay orders.dlq --brokers localhost:9092 --yes
 //
 // See "aloe dlq --help", and docs/dlq.md. "aloe evict" removes a stuck element from a running
-// service; see docs/operating.md.
+// service; see docs/operating.md. "aloe group" shows and moves a consumer group; see docs/group.md.
 package main
 
 import (
@@ -78,6 +78,17 @@ func newRoot() *cobra.Command {
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		root.Version = info.Main.Version
 	}
-	root.AddCommand(newDLQ(), newEvict())
+	root.AddCommand(newDLQ(), newEvict(), newGroup())
 	return root
+}
+
+// helpOrSuggest is the RunE of a command that only has subcommands.
+func helpOrSuggest(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return cmd.Help()
+	}
+	if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+		return fmt.Errorf("unknown command %q; did you mean %s?", args[0], strings.Join(similar, " or "))
+	}
+	return fmt.Errorf("unknown command %q", args[0])
 }

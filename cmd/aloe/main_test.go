@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -164,15 +166,25 @@ func TestTLSAndSASL(t *testing.T) {
 	w.run(0, "replay", "--yes", "--sasl-username", "ann", "--sasl-password-file", writeFile(t, "\uFEFF"+password+"\r\n"))
 }
 
-func TestTopicsAreCompleted(t *testing.T) {
-	cluster := kafkatest.New(t, kafkatest.WithTopics(1, "orders", "orders.dlq", "refunds"))
-	var out bytes.Buffer
-	root := newRoot()
-	root.SetOut(&out)
-	root.SetErr(new(bytes.Buffer))
-	root.SetArgs([]string{"__complete", "dlq", "list", "--brokers", cluster.Brokers()[0], "ord"})
-	require.Zero(t, execute(t.Context(), root))
-	assert.Equal(t, "orders\norders.dlq\n:4\n", out.String())
+func TestNamesAreCompletedPastFrozenBrokers(t *testing.T) {
+	w := newWorld(t, kafkatest.New(t, kafkatest.WithTopics(1, "orders", "orders.dlq", "refunds")))
+	w.stuckGroup("pricing")
+	brokers := w.Brokers()
+	for range 8 {
+		frozen, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		defer frozen.Close()
+		brokers = slices.Insert(brokers, 0, frozen.Addr().String())
+	}
+	for want, args := range map[string][]string{"orders\norders.dlq\n:4\n": {"dlq", "list", "ord"}, "pricing\n:4\n": {"group", "show", "pr"}} {
+		var out bytes.Buffer
+		root := newRoot()
+		root.SetOut(&out)
+		root.SetErr(new(bytes.Buffer))
+		root.SetArgs([]string{"__complete", args[0], args[1], "--brokers", strings.Join(brokers, ","), args[2]})
+		require.Zero(t, execute(t.Context(), root))
+		assert.Equal(t, want, out.String())
+	}
 }
 
 func TestALongListHasEveryRow(t *testing.T) {

@@ -93,12 +93,15 @@ func count(n int64) string {
 	return digits
 }
 
-func letters(n int64) string {
+// plural writes n and the thing that it counts.
+func plural(n int64, thing string) string {
 	if n == 1 {
-		return "1 dead letter"
+		return "1 " + thing
 	}
-	return count(n) + " dead letters"
+	return count(n) + " " + thing + "s"
 }
+
+func letters(n int64) string { return plural(n, "dead letter") }
 
 // topicName names a topic, with its system unless that is Kafka.
 func topicName(system, topic string) string {

@@ -70,6 +70,9 @@ func (n *Notes) remove(unwanted func(Suspect) bool) {
 	n.Suspects = slices.DeleteFunc(n.Suspects, unwanted)
 }
 
+// Inherited returns what the notes mean once nobody owns their lane: an Owner that is still set has died.
+func (n Notes) Inherited() Notes { return n.inheritedBy(0) }
+
 // inheritedBy returns what the notes mean to a new owner in the given process. A process that finds
 // its own name there was expelled or could not store its last notes, and has plainly not died.
 func (n Notes) inheritedBy(process uint32) Notes {

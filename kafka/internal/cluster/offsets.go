@@ -119,27 +119,47 @@ func (o *Options) AwaitOffsets(ctx context.Context, client *kgo.Client, ids []Pa
 	return found, err
 }
 
-// GroupPositions returns the group's commit for each partition of starts, or else its start.
-func GroupPositions(ctx context.Context, client *kgo.Client, group string, starts Offsets) (Offsets, error) {
+// Commits has the coordinator's answer for each partition that a group has committed.
+type Commits map[PartitionID]kmsg.OffsetFetchResponseTopicPartition
+
+// GroupCommits returns all the commits of a group. stable waits for those of an open transaction.
+func GroupCommits(ctx context.Context, client *kgo.Client, group string, stable bool) (Commits, error) {
 	request := kmsg.NewPtrOffsetFetchRequest()
-	request.Group = group // with no topics it asks for all
-	response, err := request.RequestWith(ctx, client)
-	if err == nil {
-		err = kerr.ErrorForCode(response.ErrorCode)
-	}
-	positions := maps.Clone(starts)
-	if errors.Is(err, kerr.GroupIDNotFound) {
-		return positions, nil
-	}
-	if err != nil {
-		return nil, fault.Explain(fmt.Sprintf("read the commits of group %q", group), err)
-	}
-	for _, t := range response.Topics {
-		for _, p := range t.Partitions {
-			if p.ErrorCode == 0 && p.Offset >= 0 {
-				positions[PartitionID{Topic: t.Topic, Partition: p.Partition}] = p.Offset
+	request.Group, request.RequireStable = group, stable // with no topics it asks for all
+	var commits Commits
+	err := wait.Persist(ctx, func(err error) bool { return errors.Is(err, kerr.UnstableOffsetCommit) }, func() error {
+		response, err := request.RequestWith(ctx, client)
+		if err != nil {
+			return err
+		}
+		commits = Commits{}
+		for _, t := range response.Topics {
+			for _, p := range t.Partitions {
+				if p.ErrorCode == kerr.UnstableOffsetCommit.Code {
+					return kerr.UnstableOffsetCommit
+				}
+				if p.ErrorCode == 0 && p.Offset >= 0 {
+					commits[PartitionID{Topic: t.Topic, Partition: p.Partition}] = p
+				}
 			}
 		}
+		return kerr.ErrorForCode(response.ErrorCode)
+	})
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, fault.Explain(fmt.Sprintf("read the commits of group %q", group), err)
+	}
+	return commits, nil
+}
+
+// GroupPositions returns the group's commit for each partition of starts, or else its start.
+func GroupPositions(ctx context.Context, client *kgo.Client, group string, starts Offsets) (Offsets, error) {
+	commits, err := GroupCommits(ctx, client, group, false)
+	if err != nil {
+		return nil, err
+	}
+	positions := maps.Clone(starts)
+	for id, commit := range commits {
+		positions[id] = commit.Offset
 	}
 	return positions, nil
 }

@@ -23,13 +23,15 @@ const (
 	rangesTag         = 2
 	deflatedRangesTag = 3
 	crashNotesTag     = 4
+	excludedTag       = 5
 )
 
 var metadataEncoding = base64.RawURLEncoding
 
 // metadata is the content of a commit's metadata.
 type metadata struct {
-	topic Topic
+	topic    Topic
+	excluded excludedOffsets
 	savedRanges
 	notes  []byte // the crash notes, encoded
 	chunks bool   // the ranges must leave notesReserve
@@ -43,6 +45,7 @@ func (m metadata) encode(offset int64, limit int) string {
 	if m.topic.Known() {
 		body = appendSection(body, topicTag, m.topic[:])
 	}
+	body = append(body, m.excluded.section(offset)...)
 	rangesRoom := room - len(body)
 	if m.chunks {
 		rangesRoom -= min(notesReserve, room/8)
@@ -76,6 +79,8 @@ func decodeMetadata(offset int64, text string) (m metadata, ok bool) {
 			ok = false
 		case tag == topicTag:
 			ok = copy(m.topic[:], content) == len(m.topic)
+		case tag == excludedTag:
+			m.excluded, ok = decodeExcluded(offset, content)
 		case tag == rangesTag:
 			m.savedRanges, ok = decodeRanges(offset, content)
 		case tag == deflatedRangesTag:

@@ -115,7 +115,7 @@ func FuzzMetadata(f *testing.F) {
 		body = slices.Clip(body)
 		for _, text := range []string{
 			text, seal(version1Prefix, offset, body), seal(MetadataPrefix, offset, body),
-			seal(MetadataPrefix, offset, appendSection(nil, rangesTag, body)),
+			seal(MetadataPrefix, offset, appendSection(nil, rangesTag, body)), seal(MetadataPrefix, offset, appendSection(nil, excludedTag, body)),
 		} {
 			m, ok := decodeMetadata(offset, text)
 			if !ok {

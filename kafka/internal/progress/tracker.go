@@ -49,6 +49,7 @@ type Tracker struct {
 	unacked     int       // records settled without an ack
 	settled     int       // records settled in any way
 	skips       *skipList // set until the records that were finished before have been passed
+	excluded    excludedOffsets
 	committed   Commit
 	notes       pendingNotes
 	encoded     encodedRanges
@@ -78,7 +79,7 @@ type Entry struct {
 func NewTracker(topic Topic, from Commit, stored bool, bound int64) *Tracker {
 	t := &Tracker{topic: topic, bound: bound, end: -1, newest: NoEpoch, committed: Commit{Offset: -1}}
 	saved, _ := decodeMetadata(from.Offset, from.Metadata)
-	t.notes.encoded = saved.notes
+	t.notes.encoded, t.excluded = saved.notes, saved.excluded
 	if stored { // metadata of another version or client stays as it is until there is progress
 		t.committed = Commit{from.Offset, from.Epoch, t.encode(from.Offset, saved.savedRanges, MaxMetadataBytes)}
 	}
@@ -138,6 +139,8 @@ func (t *Tracker) Admit(r *Entry, records []*kgo.Record) []*kgo.Record {
 			open = ledger.Range{From: t.bound, To: t.bound}
 		case rec.Attrs.IsControl():
 			open.From = open.To
+		case t.excluded != nil && t.excluded.contains(rec.Offset):
+			open.From = open.To
 		case t.skips != nil && t.skips.contains(rec):
 			open.From, t.done = open.To, open.To
 			t.chunks.noteSkipped(rec)
@@ -173,6 +176,7 @@ func (t *Tracker) truncate(offset int64) {
 	}
 	kept.Add(ledger.Range{From: min(from, offset), To: min(t.ledger.End(), offset)})
 	t.ledger, t.next, t.skips, t.truncations = kept, offset, nil, append(t.truncations, offset)
+	t.excluded, t.encoded = slices.DeleteFunc(t.excluded, func(o int64) bool { return o >= offset }), encodedRanges{}
 	t.done, t.chunks.offsets, t.chunks.lastSkipped = min(t.done, offset), nil, 0
 	t.epochs = slices.DeleteFunc(t.epochs, func(e epochStart) bool { return e.offset >= offset || e.offset < 0 })
 }
@@ -233,7 +237,7 @@ func (t *Tracker) Pending(metadataLimit int, last bool) (Commit, bool) {
 func (t *Tracker) encode(offset int64, saved savedRanges, limit int) string {
 	e, notes := &t.encoded, t.notes.encoded
 	if e.offset != offset || e.limit != limit || e.epoch != saved.epoch || !slices.Equal(e.ranges, saved.ranges) || !bytes.Equal(e.notes, notes) {
-		*e = encodedRanges{saved, offset, limit, notes, metadata{t.topic, saved, notes, t.chunks.joined.Load()}.encode(offset, limit)}
+		*e = encodedRanges{saved, offset, limit, notes, metadata{t.topic, t.excluded, saved, notes, t.chunks.joined.Load()}.encode(offset, limit)}
 	}
 	return t.encoded.text
 }
