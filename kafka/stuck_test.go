@@ -85,10 +85,13 @@ func TestSlowPartitionsInLittleMemoryLoseNothing(t *testing.T) {
 		subscription := w.cramped(topic)
 		subscription.Bounded = true
 		var seen [partitions]log
-		require.NoError(w, finish(w, kafka.Receive(w.config, subscription).Consume(func(ctx context.Context, r *kafka.Record) error {
+		// Only two batches fit, so the lanes take turns. One after another they would need 114 s.
+		ctx, cancel := context.WithTimeout(w.Context(), 100*time.Second)
+		defer cancel()
+		require.NoError(w, kafka.Receive(w.config, subscription).Consume(func(ctx context.Context, r *kafka.Record) error {
 			time.Sleep(time.Duration(r.Partition) * time.Millisecond)
 			return seen[r.Partition].add(ctx, r)
-		})))
+		}).Run(ctx, quiet))
 		for partition := range seen {
 			assert.Equal(w, numbers(0, n), seen[partition].values())
 		}
