@@ -80,6 +80,19 @@ func TestVerificationFindsWhatARelayGetsWrong(t *testing.T) {
 	}
 }
 
+func TestBothJSONJobsWriteTheSameBytes(t *testing.T) {
+	const n = 203
+	c := newCluster(t)
+	in, err := c.filled(t.Context(), input{jsonJob.shape, n})
+	require.NoError(t, err)
+	for _, who := range jsonJobCase().contenders {
+		_, err := jsonJob.verified(t.Context(), c, job{N: n, ID: who.name, In: in}, func(ctx context.Context, j job) (report, error) {
+			return report{}, who.run(ctx, j, newMeter(j))
+		})
+		assert.NoError(t, err, who.name)
+	}
+}
+
 func TestHistoriesDependOnlyOnTheOrderWithinAKey(t *testing.T) {
 	total := func(values ...int) tally {
 		var h histories

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 	"time"
@@ -18,6 +17,8 @@ type work struct {
 	poisonEvery uint64
 	// parts is how many records each value is sent on as, if it is split.
 	parts int
+	// encodes is set if a work on JSON sends on JSON, and not a receipt.
+	encodes bool
 	// delay is how long the handler takes over each record.
 	delay time.Duration
 	// exactlyOnce has the output and the commits written in transactions.
@@ -55,11 +56,11 @@ func (w work) expect(n int) (want outcome, err error) {
 	for id := range n {
 		switch r := w.record(id); {
 		case w.format == formatJSON:
-			var o order
-			if err := json.Unmarshal(r.Value, &o); err != nil {
+			value, err := w.convertJSON(r.Value)
+			if err != nil {
 				return want, err
 			}
-			want.out.addMessage(r.Key, o.receipt())
+			want.out.addMessage(r.Key, value)
 		case w.format == formatAvro:
 			want.out.addMessage(r.Key, newAvroOrder(id, w.size).discounted().payload())
 		case w.poisoned(r.Value):

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"sync"
 	"time"
@@ -101,13 +100,6 @@ func franzLoop(ctx context.Context, w work, j job, m *meter, pooling kgo.Opt, co
 			for _, r := range fetched.Records {
 				if m.see(r.Partition, r.Offset) {
 					m.finishPartition()
-				}
-				if w.format == formatJSON {
-					var o order
-					if err := json.Unmarshal(r.Value, &o); err != nil {
-						fail(err)
-					}
-					r.Value = o.receipt()
 				}
 				if convert != nil {
 					if r.Value, err = convert(r.Value); err != nil {

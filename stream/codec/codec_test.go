@@ -3,6 +3,7 @@ package codec_test
 import (
 	"errors"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -39,6 +40,38 @@ func TestJSON(t *testing.T) {
 	payload, err := codec.ToJSON(order{3})
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"Quantity":3}`, string(payload))
+}
+
+func TestJSONMustBeUTF8(t *testing.T) {
+	type item struct{ Name string }
+	got, err := codec.JSON[item]()([]byte("\ufeff{\"Name\":\"caf\u00e9 \ufffd\"}"))
+	require.NoError(t, err, "a byte order mark is ignored")
+	assert.Equal(t, "caf\u00e9 \ufffd", got.Name)
+
+	for _, latin1 := range []string{"{\"Name\":\"\ufffd\xe9\"}", "{\"ignored\":\"\xe9\"}"} {
+		_, err = codec.JSON[item]()([]byte(latin1))
+		assert.ErrorIs(t, err, codec.ErrMalformed)
+		assert.EqualError(t, err, "malformed payload: invalid UTF-8 after 12 bytes")
+	}
+}
+
+func TestJSONSurvivesEndlessNesting(t *testing.T) {
+	type node struct {
+		Next *node
+		List []node
+		Map  map[string]node
+	}
+	byPointer, bySlice, byMap := new(node), node{List: make([]node, 1)}, node{Map: map[string]node{}}
+	byPointer.Next, bySlice.List[0], byMap.Map[""] = byPointer, bySlice, byMap
+	for _, cyclic := range []node{*byPointer, bySlice, byMap} {
+		_, err := codec.ToJSON(cyclic)
+		assert.True(t, codec.IsBadData(err))
+	}
+	const depth = 1 << 20
+	for _, key := range []string{"Next", "ignored"} {
+		_, err := codec.JSON[node]()([]byte(strings.Repeat(`{"`+key+`":`, depth) + "{}" + strings.Repeat("}", depth)))
+		assert.ErrorIs(t, err, codec.ErrMalformed)
+	}
 }
 
 func TestTombstoneIsNeverAZeroValue(t *testing.T) {
