@@ -24,11 +24,13 @@ func Decode[T any](records stream.Stream[*kafka.Record], registry *Registry, opt
 			return func(context.Context, *broker.Outlet[kafka.Decoded[T]]) error { return err }
 		})
 	}
+	// Unlike other decoders, this one sees its context, and so can take a stream.Timeout.
+	defaults := []stream.StepOption{stream.Pure(), stream.Named("Decode(" + reflect.TypeFor[T]().String() + ")")}
 	return stream.Map(records, func(ctx context.Context, r *kafka.Record) (d kafka.Decoded[T], err error) {
 		d.Record = r
 		err = decode(ctx, registry, r, valuePart, &d.Value)
 		return d, err
-	}, broker.DecodeOptions[T](opts)...)
+	}, append(defaults, opts...)...)
 }
 
 // DecodeValue reads a record's value with the schema that it names, and resolves it into a T. If T is

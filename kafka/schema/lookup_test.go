@@ -19,6 +19,7 @@ import (
 	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/kafka/schema"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/streamtest"
 )
 
 func TestOneLookupServesAllLanes(t *testing.T) {
@@ -62,6 +63,8 @@ func TestARegistryThatIsDownIsUnavailable(t *testing.T) {
 	defer cancel()
 	_, err := schema.DecodeValue[Payment](ctx, s.client(), r)
 	assert.Equal(t, fault.Unavailable, fault.Of(err), "a step's timeout is not the record's fault")
+	err = schema.Decode[Payment](streamtest.NewSource(r).Stream(), s.client(), stream.Timeout(time.Millisecond)).Run(t.Context())
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
 
 	registry := s.client()
 	s.Close()
