@@ -23,7 +23,7 @@ const childEnv = "ALOE_CRASH_CHILD"
 // deaths are the ways to die, by the value of the message that asks for them.
 var deaths = map[string]func(){
 	"exit":     func() { os.Exit(3) },
-	"overflow": func() { debug.SetMaxStack(16 << 20); recurse(0) },
+	"overflow": func() { debug.SetMaxStack(16 << 20); fmt.Println(recurse(0)) },
 }
 
 func recurse(n int) int {
