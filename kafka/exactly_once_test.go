@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -561,4 +562,37 @@ func TestASendInAnotherStreamJoinsItsElementsTransaction(t *testing.T) {
 		require.Equal(w, []string{"a", "b"}, w.values(out))
 		assert.True(w, w.records(out)[0].Attrs.IsTransactional())
 	})
+}
+
+func TestEvictingAHungStepTakesItsRecordsBack(t *testing.T) {
+	for name, stateful := range map[string]bool{"alone": false, "beside state": true} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(w *world) {
+				in, out, letters := w.filled("a", "hangs", "c"), w.topic(1), w.topic(1)
+				sender := w.sender()
+				supervisor, err := stream.NewSupervisor(stream.Define("relay", struct{}{}, func(context.Context, struct{}, *stream.Setup) (stream.Pipeline, error) {
+					records := w.exactly(in)
+					if stateful { // then "a" is not committed before "hangs" has finished
+						records = new(laneLog).on(records)
+					}
+					return records.Consume(func(ctx context.Context, r *kafka.Record) error {
+						return errors.Join(sender.SendRecord(ctx, &kafka.Record{Topic: out, Value: r.Value}), hanging("hangs")(ctx, r))
+					}).OnError(delegate.MoveTo(sender.Endpoint(letters))), nil
+				}))
+				require.NoError(w, err)
+				ended := make(chan error, 1)
+				ctx, cancel := context.WithCancel(w.Context())
+				go func() { ended <- supervisor.Run(ctx, quiet) }()
+				time.Sleep(20 * time.Second)
+
+				hung := supervisor.Status()[0].Copies[0].Lanes[0]
+				require.NotEmpty(w, hung.Step)
+				require.NoError(w, supervisor.Evict(ctx, "relay", alo.Position{Topic: in, Offset: hung.Head}))
+				assert.Equal(w, []string{"hangs"}, w.awaitValues(letters, 1))
+				assert.Equal(w, []string{"a", "c"}, w.awaitValues(out, 2))
+				cancel()
+				require.NoError(w, <-ended)
+			})
+		})
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -130,5 +131,59 @@ func TestStatusNamesTheStepsThatHangOrFail(t *testing.T) {
 		status = r.first().Copies[0]
 		assert.Empty(t, status.Lanes[0].Step)
 		assert.Equal(t, observe.Recent{Finished: 1}, status.Recent)
+	})
+}
+
+func TestAnEvictionIsNotAckedBeforeItsLetterIsConfirmed(t *testing.T) {
+	for name, ownMove := range map[string]bool{"by a second eviction": false, "by the element's own move": true} {
+		bubble(t, name, func(t *testing.T) {
+			source, dlq := streamtest.NewOpenSource(1), &downEndpoint{Endpoint: streamtest.NewEndpoint("dlq")}
+			retries := map[bool]int{true: 5, false: 5000}[ownMove]
+			r := supRun(t, supOf("a", source.Stream().Check(func(int) error { return errBoom }).
+				OnError(delegate.Retry(retries).WithInterval(time.Second), delegate.MoveTo(dlq))))
+			pass(2500 * time.Millisecond)
+			first := make(chan error)
+			go func() { first <- r.Evict(t.Context(), "a", at(0)) }()
+			pass(time.Minute)
+			require.Error(t, r.Evict(t.Context(), "a", at(0)))
+			streamtest.AssertUnacked(t, source)
+
+			dlq.up.Store(true)
+			require.NoError(t, <-first)
+			streamtest.AssertOutcome(t, source, alo.Moved)
+			assert.Len(t, dlq.Sent(), 1)
+			assert.NoError(t, r.shutdown())
+		})
+	}
+}
+
+// downEndpoint is unavailable until it is up.
+type downEndpoint struct {
+	*streamtest.Endpoint
+	up atomic.Bool
+}
+
+func (e *downEndpoint) Send(ctx context.Context, m alo.Message, done func(error)) {
+	if e.up.Load() {
+		e.Endpoint.Send(ctx, m, done)
+	} else {
+		done(errUnavailable)
+	}
+}
+
+func TestEvictingAWaitingElementRewindsNothing(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		source := streamtest.NewOpenSource(0, 1, 2, 3)
+		r := supRun(t, supOf("a", stream.ConcurrentByKey(source.Stream(), 2, func(v int) int { return v % 2 }).
+			Check(func(v int) error { return map[int]error{0: errBoom}[v] }).
+			OnError(delegate.RetryForever().WithInterval(time.Hour).ApplyTo(delegate.Is(errBoom)), delegate.MoveTo(streamtest.NewEndpoint("dlq")))))
+		pass(time.Minute)
+		require.NoError(t, r.Evict(t.Context(), "a", at(0)))
+		pass(time.Minute)
+		streamtest.AssertAcked(t, source)
+		for _, e := range source.Elements() {
+			assert.Equal(t, 1, e.Deliveries)
+		}
+		assert.NoError(t, r.shutdown())
 	})
 }

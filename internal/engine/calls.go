@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,33 @@ type callSlot struct {
 	step   atomic.Pointer[step] // nil between calls
 	el     atomic.Pointer[Element]
 	listed atomic.Bool
+	wait   atomic.Pointer[callWait] // set between attempts
+}
+
+// callWait is an element's wait for its next attempt.
+type callWait struct {
+	el  *Element
+	end context.CancelFunc
+}
+
+// awaitWake returns a context for el's wait, which ends with stop or at a call of wake.
+func (c *callSlot) awaitWake(stop context.Context, el *Element) (_ context.Context, release func()) {
+	ctx, end := context.WithCancel(stop)
+	c.wait.Store(&callWait{el, end})
+	return ctx, func() {
+		c.wait.Store(nil)
+		end()
+	}
+}
+
+// wake ends the wait of an element that has been evicted, and reports whether there was one.
+func (c *callSlot) wake(el *Element) bool {
+	w := c.wait.Load()
+	if w == nil || w.el != el {
+		return false
+	}
+	w.end()
+	return true
 }
 
 // enter notes a call of s, or a wait between its attempts. The caller must pass the result to leave.
@@ -27,7 +55,11 @@ func (c *callSlot) enter(s *step, el *Element) (outer *step) {
 	return outer
 }
 
-func (c *callSlot) leave(outer *step) { c.step.Store(outer) }
+func (c *callSlot) leave(outer *step) {
+	if c.step.Store(outer); outer == nil {
+		c.el.Store(nil) // or an idle sequence would keep the memory of its last message
+	}
+}
 
 // call is an element in a step.
 type call struct {
@@ -62,7 +94,7 @@ func (l *callList) sample() []call {
 		// is seen here or lists it again.
 		c.slot.listed.Store(false)
 		s, el := c.slot.step.Load(), c.slot.el.Load()
-		if s == nil || c.slot.listed.Swap(true) {
+		if s == nil || el == nil || c.slot.listed.Swap(true) {
 			continue
 		}
 		if s != c.step || el != c.el {

@@ -15,7 +15,7 @@ func Delegate(el *Element, failure error, take func(ctx context.Context, cause e
 	}
 	attempt := &attemptContext{Context: el.Context()}
 	refusal := Safely(func() error { return take(attempt, CauseOf(failure)) })
-	if refusal != nil {
+	if attempt.end(); refusal != nil {
 		attempt.fail()
 	}
 	switch {

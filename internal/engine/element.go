@@ -2,19 +2,21 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // Element is an element without its value: its settlement and its context. A root stands for one
 // message of a source. Any other is a layer, which an operator puts over one or more parents to
 // see how they end.
 type Element struct {
-	word   atomic.Uint32 // the outcome, and movedBit
+	word   atomic.Uint32 // the outcome, and the bits below
 	root   bool
 	valued bool // this element or an ancestor adds context values
 	lane   *Lane
@@ -23,7 +25,9 @@ type Element struct {
 
 const (
 	outcomeMask = 0xff
-	movedBit    = 0x100
+	movedBit    = 0x100 // a move has this root's letter
+	letteredBit = 0x200 // and it has been confirmed
+	evictedBit  = 0x400 // only an eviction may ack this root
 )
 
 // Origin is told how an element ends. For a root it is the source's broker.Origin.
@@ -57,7 +61,7 @@ func (el *Element) settle(o alo.Outcome, err error) {
 	}
 	for {
 		word := el.word.Load()
-		if word&outcomeMask != 0 {
+		if word&outcomeMask != 0 || o.Acked() && reserved(word, err) {
 			return
 		}
 		if el.word.CompareAndSwap(word, word|uint32(o)) {
@@ -74,8 +78,40 @@ func (el *Element) settle(o alo.Outcome, err error) {
 // Outcome returns what has become of the element, or 0 while it is pending.
 func (el *Element) Outcome() alo.Outcome { return alo.Outcome(el.word.Load() & outcomeMask) }
 
-// claimMove reports whether the caller is the first to move this root's message.
-func (el *Element) claimMove() bool { return el.word.Or(movedBit)&movedBit == 0 }
+// reserved reports whether a root with this word belongs to an eviction, which err is not from.
+func reserved(word uint32, err error) bool {
+	return word&evictedBit != 0 && !errors.Is(err, fault.ErrEvicted)
+}
+
+// claim sets a bit of the word, unless refuses returns true. It reports whether it has.
+func (el *Element) claim(bit uint32, refuses func(word uint32) bool) bool {
+	for {
+		word := el.word.Load()
+		if word&bit != 0 || refuses(word) {
+			return false
+		}
+		if el.word.CompareAndSwap(word, word|bit) {
+			return true
+		}
+	}
+}
+
+// claimMove reports whether the caller, whose element has failed with err, is the one to move this root's message.
+func (el *Element) claimMove(err error) bool {
+	return el.claim(movedBit, func(word uint32) bool { return reserved(word, err) })
+}
+
+// claimEviction reports false if the root is being evicted already, or waits for its letter.
+func (el *Element) claimEviction() bool {
+	return el.claim(evictedBit, func(word uint32) bool { return word&(movedBit|letteredBit) == movedBit })
+}
+
+// evicted reports whether an eviction has given up all of the element's messages.
+func (el *Element) evicted() bool {
+	all := true
+	el.roots(func(root *Element) { all = all && root.word.Load()&evictedBit != 0 && root.Outcome().Acked() })
+	return all
+}
 
 // Unfinished reports whether the element has been left for redelivery, so that the later
 // elements of its sequence must not overtake it.

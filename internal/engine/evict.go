@@ -86,10 +86,18 @@ func (m *monitor) evictionError(c call) error {
 	return fmt.Errorf("%w; its last attempt had failed: %s", fault.ErrEvicted, last.Error())
 }
 
+// evictedFrom marks an eviction with its step, whose policies are asked if the message comes again. It adds no text.
+type evictedFrom struct {
+	error
+	step *step
+}
+
+func (e evictedFrom) Unwrap() error { return e.error }
+
 // giveUp settles a root as the step's policies decide for an eviction, whatever its call is doing.
 func (c call) giveUp(root *Element, eviction error) error {
 	r := c.step.newRetrier(new(Sequence), root, nil)
-	d := r.decide(eviction)
+	d := r.decide(evictedFrom{eviction, c.step})
 	refuse := func(why any) error { return fmt.Errorf("%w: step %s: %v", ErrEvictionRefused, c.step.Name, why) }
 	switch {
 	case d.Action == actionAbandon:
@@ -100,7 +108,10 @@ func (c call) giveUp(root *Element, eviction error) error {
 		return refuse("no policy that covers it would move or skip the element")
 	case d.Action == delegate.ActionMove && !root.intact():
 		return refuse(errAltered)
+	case !root.claimEviction():
+		return refuse("the element is being moved or evicted already, and waits for the endpoint")
 	}
+	c.step.sub.run.undoAttempts(root)
 	done, publish := make(chan struct{}), d.Done
 	d.Done = func() {
 		if close(done); publish != nil {
@@ -119,9 +130,10 @@ func (c call) giveUp(root *Element, eviction error) error {
 	return nil
 }
 
-// free gets the lane of an evicted element going again, by the gentlest means that works. A rewind
-// ends a wait between attempts, and closing the lane cancels a running step. But a goroutine that
-// never returns keeps whatever it holds, and only a new subscription does without that.
+// free gets the lane of an evicted element going again, by the gentlest means that works. An element
+// that is alone with its message only has to be woken from its wait. Otherwise a rewind ends that wait,
+// and closing the lane cancels a running step. But a goroutine that never returns keeps whatever it
+// holds, and only a new subscription does without that.
 func (c call) free(l *Lane) {
 	sub := c.step.sub
 	ended := func() bool {
@@ -131,6 +143,9 @@ func (c call) free(l *Lane) {
 			}
 		}
 		return !c.going()
+	}
+	if from := c.el.lineage(); from.Joins == 0 && from.Children == nil && c.slot.wake(c.el) && ended() {
+		return
 	}
 	if l.Rewind(); ended() {
 		return

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"log/slog"
 	"maps"
 	"time"
@@ -49,7 +50,7 @@ func (m *monitor) sample() []observe.LaneStatus {
 			lane.Waiting = mark.wait(lane)
 		})
 		if lane.Age >= sampleEvery {
-			lane.Step = stepOfHead(l, lane.Head, calls)
+			lane.Step, lane.Head = stepOfHead(l, lane.Head, lane.Age, calls)
 		}
 		if stalled {
 			m.warn(lane)
@@ -59,9 +60,14 @@ func (m *monitor) sample() []observe.LaneStatus {
 	return lanes
 }
 
-// stepOfHead names the step that a lane's oldest unfinished element is in, if it is in one.
-// Without offsets, that is taken to be the element which has been in a step longest.
-func stepOfHead(l *Lane, head int64, calls []call) (name string) {
+// stepOfHead names the step that a lane's oldest unfinished element is in, if it is in one. Without
+// offsets, that is taken to be the element which has been in a step longest.
+//
+// An exactly-once lane's head may have finished, and only wait for an element that it must commit with.
+// So if another has been in a step for most of the head's age, stepOfHead returns that one's offset.
+func stepOfHead(l *Lane, head int64, age time.Duration, calls []call) (name string, offset int64) {
+	var other string
+	offset = head
 	for _, c := range calls {
 		if c.el.lane != l && !c.el.spansLanes() {
 			continue
@@ -71,11 +77,13 @@ func stepOfHead(l *Lane, head int64, calls []call) (name string) {
 				return
 			}
 			if m, ok := root.message(); !ok || m.Partition < 0 || m.Offset == head {
-				name = c.step.Name
+				name, offset = c.step.Name, head
+			} else if other == "" && c.step.Before.Transactional && time.Since(c.since) > age/2 {
+				other, offset = c.step.Name, m.Offset
 			}
 		})
 	}
-	return name
+	return cmp.Or(name, other), offset
 }
 
 func (m *monitor) noteIntake(l *Lane, mark *headMark) {

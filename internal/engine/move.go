@@ -79,7 +79,7 @@ func (m *move) write(root *Element, failures int) error {
 		source = &own
 	}
 	switch {
-	case !root.claimMove():
+	case !root.claimMove(m.failure.Err):
 		// Whoever moved it keeps it unsettled until that move is confirmed.
 		return nil
 	case !root.intact():
@@ -175,6 +175,11 @@ func (m *move) finish() {
 		m.seq.Abandon(m.el)
 	case m.err == nil:
 		m.log(slog.LevelWarn, "moved a failed element")
+		for _, letter := range m.letters {
+			if letter.root != m.el { // it may stay unsettled for another child
+				letter.root.word.Or(letteredBit)
+			}
+		}
 		m.el.Settle(alo.Moved, m.failure.Err)
 		m.publish(m.decision)
 	case m.el.lane.closed.Load():

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/aloestream/aloe/delegate"
@@ -14,6 +15,9 @@ func (in *Inlet[T]) PushFailed(d *Delivery, origin Origin, err error) bool {
 		return false
 	}
 	s := newUnknownStep(in.outlet.env)
+	if from, ok := errors.AsType[evictedFrom](err); ok && from.step.sub == s.sub {
+		s = from.step
+	}
 	r := s.newRetrier(&l.seq, l.newRoot(d, origin), nil)
 	r.dispose(r.decide(err))
 	return true

@@ -21,7 +21,7 @@ const (
 	ActionNack
 	actionAbandon // the element failed while its lane was stopping
 	actionLeave   // its lane stopped while it was waiting
-	actionNone    // the members of a batch have been dealt with one by one
+	actionNone    // it has been dealt with already, as the members of a batch are one by one
 )
 
 // batch is an element whose members can fare differently. See [poisonSearch].
@@ -126,6 +126,10 @@ func (r *retrier) retry(err error, attempt func(context.Context) error) (_ deleg
 		}
 		switch undecided = true; w.await(r) {
 		case interrupted:
+			if r.batch == nil && r.el.evicted() {
+				r.el.Settle(alo.Dropped, nil) // for the layers above its root
+				return delegate.Decision{Action: actionNone}, false
+			}
 			if undecided = false; r.batch == nil || !r.batch.dropStopped() {
 				return delegate.Decision{Action: actionLeave}, false
 			}

@@ -43,6 +43,8 @@ type run struct {
 	suspension syncx.Suspension
 	turnstile  atomic.Pointer[Turnstile]
 
+	undoable sync.Map // the attempts under way that have something to undo, with their elements
+
 	Options
 	began   time.Time
 	log     *ratelog.Logger

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/fault"
 	streamerr "github.com/aloestream/aloe/internal/streamerr"
 	"github.com/aloestream/aloe/internal/syncx"
 )
@@ -59,6 +60,41 @@ type attemptContext struct {
 	mu     sync.Mutex
 	undos  []func()
 	failed bool
+	ended  bool
+	run    *run // set while that lists it
+}
+
+var errUndone = fault.Mark(errors.New("an eviction has taken back what the step wrote"), fault.Unavailable)
+
+// undoAttempts fails the attempts that are under way for a root, which is being evicted.
+func (r *run) undoAttempts(evicted *Element) {
+	for a, el := range r.undoable.Range {
+		el.(*Element).roots(func(root *Element) {
+			if root == evicted {
+				a.(*attemptContext).failUnlessEnded()
+			}
+		})
+	}
+}
+
+func (a *attemptContext) failUnlessEnded() {
+	a.mu.Lock()
+	open := !a.ended
+	a.failed = a.failed || open
+	a.mu.Unlock()
+	if open {
+		a.fail()
+	}
+}
+
+// end reports whether the attempt has been failed while it was under way.
+func (a *attemptContext) end() (undone bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.ended = true; a.run != nil {
+		a.run.undoable.Delete(a)
+	}
+	return a.failed
 }
 
 func (a *attemptContext) Value(key any) any {
@@ -77,6 +113,10 @@ func OnFailure(ctx context.Context, undo func()) {
 	a.mu.Lock()
 	a.undos = append(a.undos, undo)
 	failed := a.failed
+	if el, ok := a.Value(elementKey{}).(*Element); ok && a.run == nil && !a.ended {
+		a.run = el.lane.sub.run
+		a.run.undoable.Store(a, el)
+	}
 	a.mu.Unlock()
 	if failed {
 		a.fail()
@@ -109,11 +149,15 @@ func undoable[T, U any](f func(context.Context, T) (U, error)) func(context.Cont
 		a.Context = ctx
 		defer func() {
 			if !returned {
+				a.end()
 				a.fail()
 			}
 		}()
 		u, err := f(a, v)
-		if returned = true; err == nil || err == ErrDrop { //nolint:errorlint // never wrapped
+		if returned = true; a.end() {
+			return u, errUndone
+		}
+		if err == nil || err == ErrDrop { //nolint:errorlint // never wrapped
 			return u, err
 		}
 		members, named := errors.AsType[streamerr.MemberErrors](err)

@@ -85,6 +85,10 @@ func (w *waiter) await(r *retrier) admission {
 	}
 	stop, release := r.el.stopSignal()
 	defer release()
+	if w.step.calls != nil {
+		stop, release = w.seq.call.awaitWake(stop, r.el)
+		defer release()
+	}
 	w.noteParking(r.el)
 	result := w.awaitUntil(stop)
 	if result == admitted && !w.passTurnstile(stop, r) || !w.step.sub.run.suspension.WaitOut(stop) || stop.Err() != nil {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
-	"github.com/aloestream/aloe/stream/observe"
 )
 
 // Readiness returns a handler that tells whether the process has taken up its work, as a rolling
@@ -37,10 +36,10 @@ func Readiness(supervisor *stream.Supervisor) http.Handler {
 }
 
 // Liveness returns a handler that answers 503, with the reasons, only for what restarting the
-// process can cure: a step, a start or a stop that has hung for StallAfter, a login that has been
-// refused for as long, or a stream that has ended in an outage or with an error of unknown cause.
-// It does not fail for an outage that a stream waits out, an element that is being retried or held,
-// bad data, a mistake in the configuration, or a Stop policy.
+// process can cure: a start or a stop that has hung for StallAfter, a login that has been refused
+// for as long, or a stream that has ended in an outage or with an error of unknown cause. It does
+// not fail for an outage that a stream waits out, bad data, a mistake in the configuration, a Stop
+// policy, or an element that is retried, is held or hangs, since that would come again.
 func Liveness(supervisor *stream.Supervisor, limits Limits) http.Handler {
 	limits = limits.withDefaults()
 	return probe(func() (reasons []string) {
@@ -68,15 +67,6 @@ func (l Limits) reasonToRestart(s stream.DefinitionStatus) string {
 	for _, c := range s.Copies {
 		if refused := l.refusedLogin(c); refused != nil {
 			return "its login is refused: " + refused[0].Error
-		}
-		for _, lane := range c.Lanes {
-			if lane.Step == "" || lane.Age < l.StallAfter || inOutage(c) {
-				continue
-			}
-			// A step that is retrying or holding does return, with an error.
-			if !slices.ContainsFunc(c.Troubles, func(t observe.Trouble) bool { return t.Step == lane.Step }) {
-				return fmt.Sprintf("step %s hangs at %v", lane.Step, headOf(lane))
-			}
 		}
 	}
 	return ""

@@ -64,7 +64,7 @@ func TestProbesAfterTenMinutes(t *testing.T) {
 		}, unavailable, ok, ""},
 		"hung step": {func() stream.Definition {
 			return define(streamtest.NewOpenSource("a").Stream().Consume(hang, stream.Named("save")))
-		}, ok, unavailable, "step save hangs"},
+		}, ok, ok, ""},
 		"step that times out": {func() stream.Definition {
 			return define(streamtest.NewOpenSource("a").Stream().Consume(hang, stream.Timeout(2*time.Minute)).OnError(retryForever))
 		}, ok, ok, ""},

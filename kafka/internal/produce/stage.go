@@ -2,6 +2,7 @@ package produce
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -221,7 +222,7 @@ func (d *draft) stage() (err error) {
 		t.largeAt.Store(time.Now().UnixNano())
 	}
 	if d.outputs, err = t.Outbox.Stage(d.outputs, d.inputs, d.traits, d.records); err != nil {
-		return fault.ConfigError("send to topic %q: %w", d.to.topic.name, err)
+		return fmt.Errorf("kafka: send to topic %q: %w", d.to.topic.name, err)
 	}
 	t.unconfirmed.Take(int64(d.bytes))
 	if d.direct {
