@@ -301,3 +301,27 @@ func TestAvroPastALimitIsRefusedWithoutAllocatingIt(t *testing.T) {
 	s := newServer(t)
 	require.Len(t, decoded[tree](t, s.client(), framed(s.addAvro(treeAvro), nested(100)...)).Children, 1)
 }
+
+func TestDefaultsReachRecursiveRecordsAndUnions(t *testing.T) {
+	type Place struct {
+		City string `avro:"city"`
+	}
+	type Node struct {
+		Name   string          `avro:"name"`
+		Next   *Node           `avro:"next"`
+		Others map[string]Node `avro:"others"`
+		Pay    any             `avro:"pay"`
+		Home   Place           `avro:"home"`
+		Work   *Place          `avro:"work"`
+	}
+	shared := func(more ...string) []string {
+		return append([]string{`"name":"string"`, `"next":["null","Node"]`, `"others":{"type":"map","values":"Node"}`,
+			`"pay":["null",` + paymentAvro + `,` + refundAvro + `]`}, more...)
+	}
+	leaf := fields{"name": "b", "next": nil, "others": fields{}, "pay": nil}
+	s := newServer(t)
+	r := s.written(record("Node", shared()...), fields{"name": "a", "next": leaf, "others": fields{"x": leaf}, "pay": fields{"shop.Refund": aRefund}})
+	s.addAvro(record("Node", shared(`"home":`+record("Place", `"city":"string","default":"Oslo"`)+`,"default":{}`, `"work":["Place","null"],"default":{"city":"Bergen"}`)...))
+	want := Node{Name: "b", Others: map[string]Node{}, Home: Place{"Oslo"}, Work: &Place{"Bergen"}}
+	assert.Equal(t, Node{"a", &want, map[string]Node{"x": want}, fields{"id": "r1", "reason": "broken"}, want.Home, want.Work}, decoded[Node](t, s.client(), r))
+}

@@ -200,7 +200,7 @@ func TestJunkIDsDoNotFloodTheRegistry(t *testing.T) {
 func TestAListThatIsCutShortDoesNotGiveTheHighestID(t *testing.T) {
 	s := newServer(t)
 	s.addAvro(refundAvro)
-	s.SeedSchema("later", 1, 5000, sr.Schema{Schema: paymentAvro})
+	s.SeedSchema("the-last-subject", 1, 5000, sr.Schema{Schema: paymentAvro})
 	s.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
 		r.URL.RawQuery = strings.Replace(r.URL.RawQuery, "limit=1000", "limit=1", 1)
 		return false

@@ -122,3 +122,21 @@ func TestProtobufPastTheDepthIsRefused(t *testing.T) {
 	decoded[proto.Message](t, registry, protoRecord(t, id, deep, 4, 2, 0))
 	assert.ErrorIs(t, failure[proto.Message](t, registry, protoRecord(t, id, &shoppb.Refund_Reason{Cause: deep}, 4, 2, 0)), codec.ErrMalformed)
 }
+
+func TestProto2AndEditions(t *testing.T) {
+	s := newServer(t)
+	registry := s.client(protoTypes...)
+	for _, text := range []string{
+		`package shop; message Payment { required string id = 1 [default = "none"]; optional group Extra = 7 { repeated int32 n = 1 [packed = true]; }
+			extensions 100 to max; } extend Payment { optional int32 tip = 100; } service Till { rpc Pay(Payment) returns (Payment); }`,
+		`edition = "2023"; package shop; option features.field_presence = IMPLICIT; message Payment { string id = 1; }`,
+		`syntax = "proto3"; package shop; import "google/type/money.proto"; import public "google/protobuf/any.proto";
+			message Payment { string id = 1; map<string, google.type.Money> fees = 7; oneof by { google.type.Money cash = 8; google.protobuf.Any other = 9; } }`,
+	} {
+		r := framed(s.add(sr.TypeProtobuf, topic+"-value", text), 0, 0x0a, 1, 'p')
+		assert.Equal(t, "p", decoded[*shoppb.Payment](t, registry, r).GetId())
+		shown, err := registry.ToJSON(t.Context(), r, false)
+		require.NoError(t, err)
+		assert.Contains(t, string(shown), `"id":"p"`)
+	}
+}
