@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,11 @@ func decode[T any](ctx context.Context, r *Registry, record *kafka.Record, p par
 			return r.client.Interrupted(ctx, err)
 		}
 	}
-	return inSchema(w, found.(*reader[T]).decode(body, into))
+	rd := found.(*reader[T])
+	if rd.misfit != nil {
+		return inSchema(w, cmp.Or(r.writers.DoubtMisfit(ctx, w.id, record.Topic, w.Messages()[message].Name()), rd.misfit))
+	}
+	return inSchema(w, rd.decode(body, into))
 }
 
 func inSchema(w *writerSchema, err error) error {
@@ -124,10 +129,7 @@ func (r *Registry) typeFor(ctx context.Context, wanted format.Type, w *writerSch
 }
 
 func (rd *reader[T]) decode(body []byte, into *T) error {
-	switch {
-	case rd.misfit != nil:
-		return rd.misfit
-	case rd.concrete != nil:
+	if rd.concrete != nil {
 		target := reflect.New(rd.concrete)
 		err := rd.read(body, target.Interface())
 		if err == nil {

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/aloestream/aloe/kafka"
+	"github.com/aloestream/aloe/kafka/schema/internal/client"
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
 	"github.com/aloestream/aloe/stream/broker"
 )
@@ -16,19 +17,20 @@ import (
 const maxScratchBytes = 64 << 10
 
 // Encode returns a function for kafka.Send that makes a record for the output out of each value.
-// key may be nil, for records without one. The schema is found as by [ValueEncoder].
-func Encode[T any](ctx context.Context, registry *Registry, to Output, key func(T) []byte) (func(T) (*kafka.Record, error), error) {
+// key and headers are as for kafka.Encode. The schema is found as by [ValueEncoder].
+func Encode[T any](ctx context.Context, registry *Registry, to Output, key func(T) []byte, headers ...func(T) []kafka.Header) (func(T) (*kafka.Record, error), error) {
+	withoutValue := kafka.Encode(to.Topic, func(T) ([]byte, error) { return nil, nil }, key, headers...)
+	if withoutValue == nil {
+		return nil, client.ConfigError("Encode was given a nil function for headers")
+	}
 	setValue, err := ValueEncoder[T](ctx, registry, to)
 	if err != nil {
 		return nil, err
 	}
 	return broker.DeclareTopic(to.Topic, func(v T) (*kafka.Record, error) {
-		r := &kafka.Record{Topic: to.Topic}
+		r, _ := withoutValue(v) // Only an encoder can fail.
 		if err := setValue(r, v); err != nil {
 			return nil, err
-		}
-		if key != nil {
-			r.Key = key(v)
 		}
 		return r, nil
 	}), nil

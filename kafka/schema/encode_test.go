@@ -162,6 +162,22 @@ func TestAReceivedRecordLosesItsOldIDHeader(t *testing.T) {
 	}
 }
 
+func TestEncodePassesHeadersOnButNotTheirSchemaID(t *testing.T) {
+	s := newServer(t)
+	want := s.written(paymentAvro, aPayment)
+	toRecord, err := schema.Encode(t.Context(), s.client(), lookingUp, nil, func(Payment) []kafka.Header {
+		return []kafka.Header{{Key: "trace"}, {Key: "__value_schema_id", Value: prefix(99)}}
+	})
+	require.NoError(t, err)
+	r, err := toRecord(aPayment)
+	require.NoError(t, err)
+	want.Headers = []kafka.Header{{Key: "trace"}}
+	assert.Equal(t, want, r)
+
+	_, err = schema.Encode[Payment](t.Context(), s.client(), lookingUp, nil, nil)
+	assert.ErrorIs(t, err, stream.ErrConfig)
+}
+
 type stranger struct{}
 
 func (stranger) event() {}

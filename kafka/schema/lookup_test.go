@@ -17,6 +17,7 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/fault"
+	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/kafka/schema"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/streamtest"
@@ -158,6 +159,29 @@ func TestAnotherRegistryIsNotBlamedOnEveryRecord(t *testing.T) {
 
 	decoded[Payment](t, registry, known)
 	assert.ErrorIs(t, failure[Payment](t, registry, framed(7)), schema.ErrUnknownID, "it is the right registry after all")
+}
+
+func TestARegistryOfAnotherEnvironmentIsNotBlamedOnEveryRecord(t *testing.T) {
+	s := newServer(t)
+	ownTopic, byName := s.written(refundAvro, aRefund), framed(s.add(sr.TypeAvro, "shop.Customer", record("Customer", `"name":"string"`)), 0)
+	otherTopic := framed(s.add(sr.TypeAvro, "parcels-value", record("Parcel", `"grams":"int"`)), 0)
+	synctest.Test(t, func(t *testing.T) {
+		registry := s.client()
+		blamed := func(r *kafka.Record) (n int) {
+			for n < 20_000 && fault.Of(errorOf[Payment](t, registry, r)) == fault.BadData {
+				n++
+			}
+			return n
+		}
+		assert.Equal(t, 10_000, blamed(framed(7)))
+		assert.Equal(t, 100, blamed(otherTopic))
+		assert.ErrorIs(t, failure[Payment](t, registry, otherTopic), stream.ErrConfig)
+		assert.Equal(t, 20_000, blamed(ownTopic), "a topic may carry types that the program does not want")
+		assert.Equal(t, 20_000, blamed(byName))
+		decoded[Refund](t, registry, ownTopic)
+		assert.Equal(t, 20_000, blamed(otherTopic))
+		assert.Less(t, len(s.asked()), 30)
+	})
 }
 
 func TestJunkIDsDoNotFloodTheRegistry(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/aloestream/aloe/kafka"
@@ -53,12 +52,12 @@ func (p part) header(r *kafka.Record) []byte {
 // setHeader replaces the part's schema ID header, or removes it if value is nil. It does not write
 // to the record's list of headers, which may be that of a received record.
 func (p part) setHeader(r *kafka.Record, value []byte) {
-	isOld := func(h kgo.RecordHeader) bool { return h.Key == p.headerKey() }
+	isOld := func(h kafka.Header) bool { return h.Key == p.headerKey() }
 	if slices.ContainsFunc(r.Headers, isOld) {
 		r.Headers = slices.DeleteFunc(slices.Clone(r.Headers), isOld)
 	}
 	if value != nil {
-		r.Headers = append(slices.Clip(r.Headers), kgo.RecordHeader{Key: p.headerKey(), Value: value})
+		r.Headers = append(slices.Clip(r.Headers), kafka.Header{Key: p.headerKey(), Value: value})
 	}
 }
 

@@ -3,8 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/sr"
 	"golang.org/x/time/rate"
 
-	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka/schema/internal/cache"
 	"github.com/aloestream/aloe/kafka/schema/internal/wire"
 	"github.com/aloestream/aloe/stream/broker"
@@ -38,16 +35,7 @@ const (
 	// floodMargin is more schemas than a registry takes in within that second.
 	floodMisses = 10
 	floodMargin = 250
-
-	// maxDoubtful is how often one ID is blamed on its records while nothing shows that this is
-	// the registry that their producers use.
-	maxDoubtful = 100
-	// subjectsLifetime is how long the list of subjects is remembered, in seconds.
-	subjectsLifetime = 5
 )
-
-// ErrUnknownID is schema.ErrUnknownID.
-var ErrUnknownID = delegate.BadData(errors.New("the registry has no schema with the payload's ID"))
 
 // Finder finds and caches the schemas that records name, parsed into an S. It keeps the IDs of
 // junk from flooding the registry, and decides whether an unknown ID is the record's fault.
@@ -62,15 +50,19 @@ type Finder[S any] struct {
 	// These hold one answer each, under the period of time that it is good for.
 	highest  cache.Cache[int64, int]
 	subjects cache.Cache[int64, []string]
+	// subjectsOf has the subjects of the schemas that did not fit before the registry was trusted.
+	subjectsOf cache.Cache[wire.ID, []string]
 
 	mu     sync.Mutex
 	misses map[wire.ID]miss
 }
 
-// miss is the registry's word that it does not know an ID.
+// miss is what is known of an ID that has led to no schema, or to one that did not fit.
 type miss struct {
+	// asked and answered are the times of the registry's last word that it does not know the ID.
 	asked, answered time.Time
-	doubtful        int
+	// doubtful counts the failures from before the registry was trusted.
+	doubtful int
 }
 
 // NewFinder returns a finder that keeps schemas up to a total weight of limit.
@@ -78,12 +70,9 @@ func NewFinder[S any](c *Client, limit int, weigh func(S) int, parse func(contex
 	return &Finder[S]{
 		client: c, parse: parse, schemas: cache.Cache[wire.ID, S]{Limit: limit, Weigh: weigh},
 		lookups: make(chan struct{}, maxLookups), failures: rate.NewLimiter(failuresPerSecond, failuresPerSecond),
-		misses: map[wire.ID]miss{},
+		misses: map[wire.ID]miss{}, subjectsOf: cache.Cache[wire.ID, []string]{Limit: maxMisses},
 	}
 }
-
-// Trust says that a record has been decoded with a schema of this registry, so that it is the right one.
-func (f *Finder[S]) Trust() { f.trusted.Store(true) }
 
 // Cached returns the schema with the given ID if that takes no request.
 func (f *Finder[S]) Cached(id wire.ID) (S, bool) { return f.schemas.Get(id) }
@@ -113,7 +102,7 @@ func (f *Finder[S]) Find(ctx context.Context, id wire.ID, topic string, written 
 			return s, f.client.Interrupted(ctx, err)
 		}
 	}
-	return *new(S), f.blame(ctx, id, topic)
+	return *new(S), f.blameUnknown(ctx, id, topic)
 }
 
 func (f *Finder[S]) lookUp(ctx context.Context, id wire.ID) (s S, err error) {
@@ -164,30 +153,4 @@ func (f *Finder[S]) farTooHigh(ctx context.Context, id wire.ID) bool {
 	}
 	highest, err := f.highest.Load(ctx, time.Now().Unix(), func() (int, error) { return f.client.HighestID(ctx), ctx.Err() })
 	return err == nil && highest > 0 && int(id.Number)-floodMargin > highest
-}
-
-// blame returns the error for an ID that the registry does not know. That is the record's fault,
-// unless Config.URL leads to another registry than the one that the topic's producers use.
-func (f *Finder[S]) blame(ctx context.Context, id wire.ID, topic string) error {
-	if f.trusted.Load() {
-		return ErrUnknownID
-	}
-	subjects, err := f.subjects.Load(ctx, time.Now().Unix()/subjectsLifetime, func() ([]string, error) {
-		subjects, err := f.client.Subjects(ctx)
-		if errors.Is(err, delegate.ErrConfig) {
-			return []string{""}, nil // The list is not for us to see, so it shows nothing either way.
-		}
-		return subjects, err
-	})
-	switch {
-	case err != nil:
-		return f.client.Interrupted(ctx, err)
-	case len(subjects) == 0:
-		return ConfigError("%v has no schemas at all, and so not schema %v; check Config.URL", f.client, id)
-	case slices.ContainsFunc(subjects, func(subject string) bool { return strings.HasPrefix(subject, topic+"-") }):
-	case f.update(id, func(m *miss) { m.doubtful++ }).doubtful > maxDoubtful:
-		return ConfigError("%v has no subject for the topic %q, nor schema %v, which more than %d records name; check Config.URL",
-			f.client, topic, id, maxDoubtful)
-	}
-	return ErrUnknownID
 }
