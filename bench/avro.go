@@ -87,7 +87,7 @@ func aloeAvro(ctx context.Context, w work, j job, m *meter) error {
 }
 
 // franzGoAvro keeps the writers' schemas in a map, reuses its order, and allocates only each new value.
-func franzGoAvro(ctx context.Context, w work, j job, m *meter) error {
+func franzGoAvro(ctx context.Context, _ work, j job, m *meter) error {
 	server := newRegistry(j)
 	defer server.Close()
 	registry, err := sr.NewClient(sr.URLs(server.URL()))
@@ -101,7 +101,7 @@ func franzGoAvro(ctx context.Context, w work, j job, m *meter) error {
 	var header sr.ConfluentHeader
 	var o avroOrder
 	writers := map[int]*avro.Schema{}
-	return franzLoop(ctx, w, j, m, kgo.WithPools(new(pools)), func(value []byte) ([]byte, error) {
+	return franzLoop(ctx, j, m, kgo.WithPools(new(pools)), func(value []byte) ([]byte, error) {
 		id, body, err := header.DecodeID(value)
 		if err != nil {
 			return nil, err

@@ -65,7 +65,7 @@ func (w work) convertJSON(value []byte) ([]byte, error) {
 }
 
 func franzGoJSON(ctx context.Context, w work, j job, m *meter) error {
-	return franzLoop(ctx, w, j, m, kgo.WithPools(new(pools)), w.convertJSON)
+	return franzLoop(ctx, j, m, kgo.WithPools(new(pools)), w.convertJSON)
 }
 
 func (a aloeRelay) discounting() stream.Stream[kafka.Result] {

@@ -36,13 +36,13 @@ func take[T any](pool *sync.Pool) []T {
 
 // franzGo is the ceiling: a loop that sends each record on without copying it, never waits for
 // the broker, and lets a poll be committed once all of it and all earlier polls are confirmed.
-func franzGo(ctx context.Context, w work, j job, m *meter) error {
-	return franzLoop(ctx, w, j, m, kgo.WithPools(new(pools)), nil)
+func franzGo(ctx context.Context, _ work, j job, m *meter) error {
+	return franzLoop(ctx, j, m, kgo.WithPools(new(pools)), nil)
 }
 
 // franzGoUnpooled is the same loop where, as with Aloe, a handler may keep its records.
-func franzGoUnpooled(ctx context.Context, w work, j job, m *meter) error {
-	return franzLoop(ctx, w, j, m, kgo.WithPools(), nil)
+func franzGoUnpooled(ctx context.Context, _ work, j job, m *meter) error {
+	return franzLoop(ctx, j, m, kgo.WithPools(), nil)
 }
 
 func franzConsumer(j job) []kgo.Opt {
@@ -53,7 +53,7 @@ func franzConsumer(j job) []kgo.Opt {
 }
 
 // franzLoop sends on what convert makes of each value, unless that is nil.
-func franzLoop(ctx context.Context, w work, j job, m *meter, pooling kgo.Opt, convert func([]byte) ([]byte, error)) error {
+func franzLoop(ctx context.Context, j job, m *meter, pooling kgo.Opt, convert func([]byte) ([]byte, error)) error {
 	producer, err := kgo.NewClient(kgo.SeedBrokers(j.Broker))
 	if err != nil {
 		return err
