@@ -51,7 +51,7 @@ func TestWhoseFaultEachAnswerToASendIs(t *testing.T) {
 		kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.InvalidTopicException, kerr.InvalidRequiredAcks,
 		kerr.UnsupportedForMessageFormat, kerr.UnsupportedCompressionType,
 		kerr.GroupAuthorizationFailed, kerr.InvalidGroupID, kerr.InvalidSessionTimeout, kerr.InconsistentGroupProtocol,
-		kerr.UnsupportedAssignor, kerr.InvalidRegularExpression,
+		kerr.UnsupportedAssignor, kerr.InvalidRegularExpression, kerr.TransactionalIDAuthorizationFailed, kerr.InvalidTransactionTimeout,
 	}
 	for number := range int16(math.MaxInt16) {
 		code := kerr.TypedErrorForCode(number - 1)

@@ -15,6 +15,7 @@ import (
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/mqtt"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/codec"
 	"github.com/aloestream/aloe/stream/streamtest"
 )
@@ -101,7 +102,7 @@ func TestSenderStandsInForKafka(t *testing.T) {
 
 		require.NoError(t, producer.SendRecord(t.Context(), &kafka.Record{Value: []byte("d")}))
 		require.Len(t, fake.Sent(), 3)
-		assert.Equal(t, stream.Address{System: "streamtest", Topic: "default", Key: []byte("k")}, fake.Address(&kafka.Record{Key: []byte("k")}))
+		assert.Equal(t, broker.Address{System: "streamtest", Topic: "default", Key: []byte("k")}, fake.Address(&kafka.Record{Key: []byte("k")}))
 	})
 }
 

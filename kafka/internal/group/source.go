@@ -48,6 +48,7 @@ type clusterInfo struct {
 	brokers      int
 	pool         *fetch.Pool
 	recycle      bool               // no hook of the user's can be holding a fetched record
+	hooked       bool               // one may be holding a sent record
 	decompressor kgo.Decompressor   // franz-go's, with the pool and the user's limit
 	versions     *kversion.Versions // set if commits must name their topics
 	topics       map[string]progress.Topic
@@ -74,7 +75,7 @@ func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record])
 	}
 	if err == nil && p.ExactlyOnce {
 		found.transactor = &produce.TransactorConfig{
-			Options: p.Options, Group: p.Group, Cluster: clusterID, Interval: p.CommitInterval, History: &s.history, Log: out.Log,
+			Options: p.Options, Group: p.Group, Cluster: clusterID, Interval: p.CommitInterval, Hooked: found.hooked, History: &s.history, Log: out.Log,
 		}
 		checks, reads.Commits = found.transactor.NewContext(checks), func(to delegate.Destination) bool { return isOn(to, clusterID) }
 	}
@@ -158,7 +159,7 @@ func (s *source) inspect(ctx context.Context, p *Settings, out *broker.Outlet[*k
 	s.history.Note(fault.TheTopic(""))
 	found = clusterInfo{history: &s.history, brokers: len(metadata.Brokers), pool: pool, recycle: !fetch.SeesRecords(client), earliest: earliest, starts: s.starts, ends: s.ends}
 	found.decompressor, _ = client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
-	found.standalone = s.standalone
+	found.standalone, found.hooked = s.standalone, produce.SeesSentRecords(client)
 	found.versions, found.topics = commitVersions(client, metadata), topicsOf(metadata)
 	return found, cluster.Identify(metadata), nil
 }

@@ -7,19 +7,10 @@ import (
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/aloestream/aloe/kafka/internal/record"
 )
 
 // ErrSettled is the error of a write for an input that has ended, and so may be committed already.
 var ErrSettled = errors.New("its element has already ended, so it cannot commit together with that")
-
-// Outputs and their bytes are allocated many at a time.
-const (
-	blockOutputs = 64
-	arenaBytes   = 32 << 10
-	arenaHeaders = 256
-)
 
 // Outbox is the staged outputs of one member. [Outbox.Stage] and the methods of [Input] are safe
 // for concurrent use. All else is for one goroutine at a time, the collector.
@@ -28,8 +19,8 @@ type Outbox struct {
 
 	mu     sync.Mutex
 	staged []*Output // since the last collection
-	block  []Output
-	arena  record.Arena
+	block  *block
+	spent  sync.Pool // of *block
 
 	// The rest is the collector's.
 	lanes   []*Lane
@@ -54,6 +45,7 @@ type Output struct {
 	input [1]*Input // the first
 	batch *batch    // set if there are more
 	void  atomic.Bool
+	block *block // nil if it is never reused
 }
 
 // batch is several inputs that outputs were made from. The children of a batch share one.
@@ -85,6 +77,7 @@ func batchOf(inputs []*Input) *batch {
 type Traits struct {
 	Large bool // it does not fit in a batch of its topic, unless it compresses well
 	Dated bool // its timestamp is the user's
+	Kept  bool // somebody may use the output after it has been confirmed, so its memory is never reused
 }
 
 // Inputs returns what the output was made from.
@@ -123,7 +116,7 @@ func (o *Outbox) Stage(to []*Output, inputs []*Input, traits Traits, records []k
 		shared = batchOf(inputs)
 	}
 	for i := range records {
-		out := o.copyOf(&records[i])
+		out := o.copyOf(&records[i], !traits.Kept && len(records) == 1)
 		out.Traits, out.Lead, out.input[0], out.batch = traits, lead, inputs[0], shared
 		if lead == nil {
 			lead = out
@@ -131,22 +124,6 @@ func (o *Outbox) Stage(to []*Output, inputs []*Input, traits Traits, records []k
 		o.staged, to = append(o.staged, out), append(to, out)
 	}
 	return to, nil
-}
-
-func (o *Outbox) copyOf(r *kgo.Record) *Output {
-	if len(o.block) == 0 {
-		o.block = make([]Output, blockOutputs)
-	}
-	out, a := &o.block[0], &o.arena
-	o.block, out.Bytes = o.block[1:], record.Memory(r)
-	if size := record.PayloadBytes(r); a.Bytes == nil || size > cap(a.Bytes)-len(a.Bytes) {
-		a.Bytes = make([]byte, 0, max(size, arenaBytes))
-	}
-	if len(r.Headers) > cap(a.Headers)-len(a.Headers) {
-		a.Headers = make([]kgo.RecordHeader, 0, max(len(r.Headers), arenaHeaders))
-	}
-	a.CopyRecord(&out.Record, r)
-	return out
 }
 
 // takeStaged adds the outputs that have been staged since the last collection to the waiting ones,

@@ -183,3 +183,30 @@ func TestAnInputIsCollectedWithAllOfItsOutputsAndInOrder(t *testing.T) {
 		}
 	})
 }
+
+func TestMemoryIsReusedOnlyOnceAllOfItsOutputsAreConfirmed(t *testing.T) {
+	m := &model{box: outbox.New(func() {})}
+	p := m.open(false)
+	p.room = 1
+	var unconfirmed []*outbox.Output
+	for i := range 5000 {
+		in := new(input)
+		p.lane.Admit(&in.Input, int64(i), in)
+		text := []byte(strconv.Itoa(i))
+		_, err := m.box.Stage(nil, []*outbox.Input{&in.Input}, outbox.Traits{Kept: i%1000 == 500},
+			[]kgo.Record{{Offset: int64(i), Value: text, Headers: []kgo.RecordHeader{{Value: text}}}})
+		require.NoError(t, err)
+		in.Settle(true)
+		out := m.box.Collect(true).Outputs[0]
+		if i%500 == 0 {
+			unconfirmed = append(unconfirmed, out)
+		}
+		if i%1000 != 0 {
+			out.Confirmed()
+		}
+	}
+	for i, out := range unconfirmed {
+		require.Equal(t, strconv.Itoa(500*i), string(out.Record.Value))
+		require.Equal(t, out.Record.Value, out.Record.Headers[0].Value)
+	}
+}

@@ -72,8 +72,8 @@ func (s *Sender) newPendingSend() *pendingSend {
 	return p
 }
 
-// seesSentRecords reports whether a hook of the client is given the records, and may keep them.
-func seesSentRecords(client *kgo.Client) bool {
+// SeesSentRecords reports whether a hook of the client is given the records, and may keep them.
+func SeesSentRecords(client *kgo.Client) bool {
 	return cluster.HasHook[kgo.HookProduceRecordBuffered](client) || cluster.HasHook[kgo.HookProduceRecordPartitioned](client) ||
 		cluster.HasHook[kgo.HookProduceRecordUnbuffered](client)
 }

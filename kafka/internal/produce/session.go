@@ -188,7 +188,9 @@ func (s *session) answered(r *kgo.Record, err error) {
 		s.mu.Unlock()
 	}
 	s.transactor.unconfirmed.Release(int64(out.Bytes))
-	s.unanswered.Release(1)
+	if s.unanswered.Release(1); err == nil {
+		out.Confirmed()
+	}
 }
 
 // await waits for the answers, but not beyond the transaction's timeout.

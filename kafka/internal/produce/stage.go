@@ -168,10 +168,12 @@ func (d *draft) prepare(s *Sender, c content, records []*kgo.Record) (joins bool
 		return false, fault.ConfigError("a record for topic %q was made of messages from an exactly-once subscription "+
 			"and from another source, which cannot commit together", topic.name)
 	}
+	now, _ := s.now()
+	d.traits.Kept = d.direct || t.Hooked
 	d.records = slices.Grow(d.records, len(records))[:len(records)]
 	for i, r := range records {
 		to := &d.records[i]
-		d.traits.Dated = copyRecord(d.ctx, to, r, topic.name, stagedContext, stagedPinnedContext, time.Now()) || d.traits.Dated
+		d.traits.Dated = copyRecord(d.ctx, to, r, topic.name, stagedContext, stagedPinnedContext, now) || d.traits.Dated
 		d.traits.Large = d.traits.Large || framedBytes(to) > int(d.to.batchBytes())
 		d.bytes += record.Memory(to)
 	}

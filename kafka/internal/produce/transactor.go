@@ -33,6 +33,7 @@ type TransactorConfig struct {
 	Group    string
 	Cluster  string // from cluster.Identify
 	Interval time.Duration
+	Hooked   bool // a hook of the user's is given the records, and may keep them
 	History  *fault.History
 
 	ID  func() string // the transactional ID to use now
