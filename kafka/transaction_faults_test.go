@@ -91,6 +91,21 @@ func TestAnEndOfUnknownOutcomeIsResolvedFromTheCommits(t *testing.T) {
 	}
 }
 
+func TestABusyCoordinatorRewindsNothingThatHasNoOutput(t *testing.T) {
+	virtual(t, func(w *world) {
+		in := w.topic(1)
+		var handled log
+		start(w, w.exactly(in).Consume(handled.add))
+		w.produce(in, 0, "a")
+		w.awaitCommit(in, 0, 1)
+		busy := w.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.TxnOffsetCommit}, Err: kerr.ConcurrentTransactions, Count: 2})
+		w.produce(in, 0, "b")
+		w.awaitCommit(in, 0, 2)
+		assert.Equal(w, 2, busy.Hits())
+		assert.Equal(w, []string{"a", "b"}, handled.values())
+	})
+}
+
 func TestTheBrokerFencesAFrozenMember(t *testing.T) {
 	for name, protocol := range map[string]kgo.Opt{"classic": kgo.SessionTimeout(10 * time.Second), "KIP-848": kgo.ServerSideBalancer()} {
 		t.Run(name, func(t *testing.T) {

@@ -2,6 +2,7 @@ package produce
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/outbox"
+	"github.com/aloestream/aloe/kafka/internal/wait"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -25,6 +27,8 @@ const (
 	shapeMemory = time.Minute
 	// abortTimeout bounds an abort that only spares readers the wait for the transaction's timeout.
 	abortTimeout = 2 * time.Second
+	// offsetsOnlyTries is how often a transaction without records is tried before it counts as aborted.
+	offsetsOnlyTries = 4
 )
 
 // TransactorConfig is what a [Transactor] needs of its subscription.
@@ -130,7 +134,16 @@ func (t *Transactor) Flush(ctx context.Context) error { return t.session.flush(c
 // Commit ends the transaction, with the offsets that fill puts in it. After an error, only the
 // group's commits can tell whether it has been committed.
 func (t *Transactor) Commit(ctx context.Context, fill func(*kmsg.TxnOffsetCommitRequest) error) error {
-	return t.session.commit(ctx, fill)
+	// A transaction without records begins with its offsets, which are refused while the coordinator is
+	// still finishing the last one. franz-go then aborts it, and nothing is lost by making it again.
+	tries := 1
+	if !t.session.open {
+		tries = offsetsOnlyTries
+	}
+	return wait.Persist(ctx, func(err error) bool {
+		tries--
+		return tries > 0 && errors.Is(err, ErrNotCommitted)
+	}, func() error { return t.session.commit(ctx, fill) })
 }
 
 // Abort gives up the transaction and its producer. When their inputs come again, the outputs that
