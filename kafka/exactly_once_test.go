@@ -290,6 +290,19 @@ func TestARefusedRecordGoesToThePoliciesThoughItAbortsTheTransaction(t *testing.
 	assert.EqualValues(w, 1, joins.synced.Load(), "an abort causes no rebalance")
 }
 
+func TestOnlyTheFirstWrongDateAbortsATransaction(t *testing.T) {
+	virtual(t, func(w *world) {
+		in, out := w.numbered(1, 3, 1), w.strictTopic(1)
+		var handled log
+		start(w, kafka.Send(w.exactly(in).Consume(handled.add), w.sender(), misdating(out, "1", "4")).OnError(delegate.Skip()))
+		w.awaitCommit(in, 0, 3)
+		before := handled.count()
+		w.produce(in, 0, "3", "4", "5")
+		assert.Equal(w, []string{"0", "2", "3", "5"}, w.awaitValues(out, 4))
+		assert.Equal(w, before+3, handled.count())
+	})
+}
+
 func TestARefusedRecordStopsAStreamWithoutPolicies(t *testing.T) {
 	virtual(t, func(w *world) {
 		in, out := w.numbered(1, 10, 1), w.strictTopic(1)

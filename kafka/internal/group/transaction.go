@@ -102,7 +102,7 @@ func (t *transactions) commit(ctx context.Context, last bool) error {
 		if err == nil {
 			err = t.end(ctx)
 		}
-		if last && first && isRoutineAbort(err) { // the crash notes still have to say that this process has not died
+		if first && isRoutineAbort(err) && (last || time.Now().After(t.notBefore)) { // the crash notes must not wait
 			continue
 		}
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/outbox"
@@ -98,4 +99,32 @@ func (d *doubts) cover(topic string, inputs []*outbox.Input) bool {
 		}
 	}
 	return d.failing[topic]
+}
+
+// refusedDates remembers how far from the present a topic has refused timestamps. A source of wrong
+// dates seldom has only one, and each would otherwise abort a transaction. The zero value knows of none.
+type refusedDates struct{ ahead, behind atomic.Int64 }
+
+// limitFor returns the nearest distance that has been refused on the timestamp's side, and its own.
+func (r *refusedDates) limitFor(timestamp time.Time) (limit *atomic.Int64, distance int64) {
+	until := time.Until(timestamp)
+	if until < 0 {
+		return &r.behind, int64(until.Abs())
+	}
+	return &r.ahead, int64(until)
+}
+
+func (r *refusedDates) note(timestamp time.Time) {
+	if limit, distance := r.limitFor(timestamp); limit.Load() == 0 || distance < limit.Load() {
+		limit.Store(distance)
+	}
+}
+
+// cover reports whether the timestamp is about as far off as one that was refused.
+func (r *refusedDates) cover(timestamp time.Time) bool {
+	if r.ahead.Load()|r.behind.Load() == 0 {
+		return false
+	}
+	limit, distance := r.limitFor(timestamp)
+	return limit.Load() != 0 && distance >= limit.Load()/10*9
 }

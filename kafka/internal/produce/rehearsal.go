@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/kafka/internal/fault"
@@ -48,8 +49,7 @@ type rehearsalQueue struct {
 
 // admit reports whether it has taken the draft: because that is in doubt, or so that it does not overtake one that is.
 func (q *rehearsalQueue) admit(d *draft) bool {
-	t, topic := d.transactor, d.to.topic
-	doubted := d.traits.Large || d.records[0].Key == nil && topic.description.Load().compacted || t.doubts.cover(topic.name, d.inputs)
+	t, doubted := d.transactor, d.doubted()
 	if !doubted && q.size.Load() == 0 {
 		return false
 	}
@@ -73,6 +73,13 @@ func (q *rehearsalQueue) admit(d *draft) bool {
 		go q.run(t, q.running)
 	}
 	return true
+}
+
+// doubted reports whether the draft has failed a transaction before, or looks as if it would.
+func (d *draft) doubted() bool {
+	first, topic := &d.records[0], d.to.topic
+	return d.traits.Large || first.Key == nil && topic.description.Load().compacted ||
+		d.traits.Dated && d.to.dates.cover(first.Timestamp) || d.transactor.doubts.cover(topic.name, d.inputs)
 }
 
 func (q *rehearsalQueue) run(t *Transactor, running chan struct{}) {
@@ -190,6 +197,9 @@ func (d *draft) judge(err error) {
 	if fault.Classify(err).Kind == fault.Group { // of which the sender knows nothing
 		d.verdict = d.transactor.History.Mark(fault.Explain("send in a transaction", err))
 		return
+	}
+	if d.traits.Dated && errors.Is(err, kerr.InvalidTimestamp) {
+		d.to.dates.note(d.records[0].Timestamp)
 	}
 	sender := d.to.sender
 	alone := pendingSend{sender: sender, topic: d.to.topic, client: new(producerClient), expiry: sender.ctx, alone: true, dated: d.traits.Dated}

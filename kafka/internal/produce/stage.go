@@ -62,6 +62,7 @@ type destination struct {
 	joins  bool  // it is on the transactor's cluster
 	most   int32 // the user's limit on a batch
 
+	dates      refusedDates
 	rehearsing broker.Budget // the bytes of its drafts that wait for a verdict
 }
 
