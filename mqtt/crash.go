@@ -18,9 +18,11 @@ import (
 const (
 	// lostAcks is how many acks are taken to be lost with a process that had already sent them.
 	lostAcks = 32
-	// convictionSpan is for how many messages a conviction is kept. A retained message comes again
-	// with each subscription, after whatever has queued up.
-	convictionSpan = 1 << 16
+	// retainedSpan is for how many messages the conviction of a retained message is kept. That comes
+	// again with each subscription, after whatever has queued up.
+	retainedSpan = 1 << 16
+	// retainedBit is set in the crash IDs of retained messages, and in no others.
+	retainedBit = 1 << 63
 )
 
 // crashFile is where a session's crash notes are kept. Its files are nil if there is no such place.
@@ -53,9 +55,13 @@ func (in *inbox) guardCrashes() {
 		if in.hasNotes = !notes.IsZero(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			in.out.Log(slog.LevelWarn, "could not read the crash notes, so they start afresh", slog.String("file", f.name), slog.Any("error", err))
 		}
+		span := int64(lostAcks)
+		if slices.ContainsFunc(notes.Suspects, func(s broker.Suspect) bool { return s.ID&retainedBit != 0 }) {
+			span = retainedSpan
+		}
 		store = broker.CrashStore{
 			Save: in.saveNotes, FirstNew: in.firstNew.Load,
-			Committed: func() int64 { return in.progress().Head - convictionSpan },
+			Committed: func() int64 { return in.progress().Head - span },
 		}
 	}
 	in.guard = in.lane.GuardCrashes(notes, store)
@@ -119,5 +125,8 @@ func (d *delivery) crashID() uint64 {
 	}
 	_, _ = h.Write(append(append(binary.BigEndian.AppendUint64(nil, delivery), m.Topic...), 0))
 	_, _ = h.Write(m.Payload)
-	return h.Sum64()
+	if m.Retain {
+		return h.Sum64() | retainedBit
+	}
+	return h.Sum64() &^ retainedBit
 }

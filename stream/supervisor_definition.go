@@ -164,8 +164,8 @@ func (d *supervised) runOnce(ctx context.Context, opts []RunOption) error {
 		d.instance, d.since, in.over, in.err = nil, time.Now(), true, err
 		d.noteError(err)
 		switch {
-		case errors.Is(err, engine.ErrStepStuck) && !engine.IsFinal(err): // it is still due, and so starts again
-		case err != nil && d.wanted && (in.leaving || engine.IsFinal(err)):
+		case errors.Is(err, engine.ErrStepStuck) && !engine.RulesOutRestart(err): // it is still due, and so starts again
+		case err != nil && d.wanted && (in.leaving || engine.RulesOutRestart(err)):
 			d.wanted, d.failed, failed = false, true, true
 		case in.leaving && in.ctx.Err() == nil:
 			d.finished = true

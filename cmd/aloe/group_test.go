@@ -89,7 +89,7 @@ func TestGroupShowPrintsCrashNotes(t *testing.T) {
 	name := testenv.Name(t, "group")
 	w.stuckGroup(name)
 	// Three owners had died, and a fourth left its note as it ran record 105 alone for the second time.
-	w.commit(name, "aloe2:BA0BAAAABwOEAQBpaQEDoxF2Sg")
+	w.commit(name, "aloe2:BBIBAAAABwOEAQAAAAAAAGlpAQPMmx60")
 	assert.Contains(t, w.group(0, "show "+name), `
   crashes: 4 deaths, with the suspects before offset 132
   suspect: 105, alone at 2 deaths; convicted, so it goes to the policies without being run

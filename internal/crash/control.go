@@ -55,9 +55,14 @@ func (g *Guard) lifetime() time.Duration {
 	return min(time.Since(g.began), time.Since(g.process.controlEnded))
 }
 
-// lifetimes returns so many of the lane's lifetimes, in whole seconds so that the notes seldom change.
+// lifetimes returns so many of the lane's lifetimes. A lifetime of more than a second is rounded up
+// to whole seconds, so that the notes seldom change.
 func (g *Guard) lifetimes(n int, limit time.Duration) time.Duration {
-	return min(time.Duration(n)*g.lifetime(), limit).Truncate(time.Second)
+	lifetime := g.lifetime()
+	if lifetime > time.Second {
+		lifetime = (lifetime + time.Second - 1).Truncate(time.Second)
+	}
+	return min(time.Duration(n)*lifetime, limit).Truncate(time.Second)
 }
 
 // runControl keeps a suspect out of the stream for the length of its control, and reports whether stop
@@ -71,6 +76,9 @@ func (p *Process) runControl(stop context.Context, s *suspect) bool {
 		return false
 	}
 	p.resumeIntake()
+	p.setResting(true)
+	defer p.setResting(false)
+	defer g.lane.ShowControl(s.Position)()
 	length, passed := max(g.notes.Control, shortestControl), false
 	g.log(slog.LevelWarn, "a process has died while one message was in hand alone; that waits, to see whether this process lives without it",
 		s.Position, slog.Duration("wait", length))
@@ -78,6 +86,10 @@ func (p *Process) runControl(stop context.Context, s *suspect) bool {
 	p.unlocked(func() { passed = syncx.Sleep(stop, length) })
 	if p.controlEnded = time.Now(); passed {
 		s.control = length
+	}
+	if passed && !g.mayConvict() {
+		g.log(slog.LevelError, "processes die at one message after another, so no more are blamed until one gets through", s.Position)
+		p.endControl(s) // the suspects of other lanes go first, since one of them may be that message
 	}
 	return passed
 }

@@ -11,7 +11,8 @@
 //	3       each suspect, which runs while nothing else in the process does (see [turn])
 //
 // A suspect during which the process has died runs again only after a control: a time in which the
-// process shows that it stays alive without that message. A second death soon after convicts it.
+// process shows that it stays alive without that message. A second death soon after convicts it,
+// as long as other messages get through (see [allowance]).
 //
 // One mutex, the [Process]'s, guards all state. It is not held while notes are stored or a step runs.
 package crash

@@ -48,6 +48,8 @@ type Guard struct {
 	began  time.Time // of the first push
 	end    int64     // the position before which the suspects lie
 	window int64     // the size of the last wide window
+	// processed is the lane's count of processed messages at the last look.
+	processed int64
 	// ownerUnsaved is set until a message has waited for the first notes.
 	ownerUnsaved bool
 
@@ -58,7 +60,8 @@ type Guard struct {
 	lastSuspect    time.Time // when one last entered
 	stragglers     int64     // how many elements in flight a drain does not wait for
 
-	undivert, resume func() // set while the run is diverted, and while the intake is suspended
+	// These are set while the run is diverted, while the intake is suspended, and while the run's status says Careful.
+	undivert, resume, hideCare func()
 }
 
 // NewGuard returns the guard of a lane whose last owner has left the given notes.
@@ -70,8 +73,11 @@ func (p *Process) NewGuard(lane engine.LaneControl, notes Notes, store Store) *G
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if g.notes.Convictions > 0 {
+		g.renewAllowance() // what was processed before those convictions does not count
+	}
 	p.guards[g] = struct{}{}
-	g.divert(p.careful > 0)
+	g.followProcess()
 	return g
 }
 
@@ -124,7 +130,7 @@ func (g *Guard) watch() {
 		if g.review(); g.notes.Deaths > 0 && !g.careful {
 			g.notes.Control = max(g.notes.Control, g.lifetimes(lifetimeFactor, hastyLimit))
 		}
-		if active = g.Active(); g.save(g.ctx) {
+		if active = g.Active() || g.notes.Convictions > 0; g.save(g.ctx) {
 			g.ownerUnsaved = false
 		}
 		p.mu.Unlock()
@@ -163,7 +169,7 @@ func (g *Guard) notesForDeath() Notes {
 	p, notes := g.process, g.notes.clone()
 	if t := p.turn; t != nil && t.noted && t.suspect.guard == g {
 		s := notes.add(t.suspect.Message)
-		s.Running, s.Decisive = true, t.suspect.decisive()
+		s.Running, s.Decisive = true, t.suspect.decisive() && g.mayConvict()
 		notes.Control = max(notes.Control, t.suspect.nextControl())
 	} else if s := p.control; s != nil && s.guard == g && s.control == 0 {
 		notes.Control = max(notes.Control, g.lifetimes(doubtFactor, lifetimeLimit))
@@ -171,8 +177,19 @@ func (g *Guard) notesForDeath() Notes {
 	return notes
 }
 
+// followProcess diverts the lane's run while any guard is careful. Nobody gets a turn during a
+// control, so then only a lane with suspects in flight needs that.
+func (g *Guard) followProcess() {
+	if p := g.process; p.resting {
+		g.divert(g.needsTurnstile && g.lane.InFlight() > 0)
+	} else {
+		g.divert(p.careful > 0)
+	}
+}
+
 func (g *Guard) divert(on bool) {
 	toggle(&g.undivert, on, func() func() { return g.lane.Divert(g.process) })
+	toggle(&g.hideCare, on || g.needsTurnstile, g.lane.ShowCare)
 }
 
 func (g *Guard) suspend(on bool) { toggle(&g.resume, on, g.lane.SuspendIntake) }

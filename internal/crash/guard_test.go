@@ -58,6 +58,11 @@ func killedBy(fatal ...int) func(*process) step {
 	return func(p *process) step { return p.handler(time.Millisecond, fatal...) }
 }
 
+// diedWith returns the notes of a careful log, in which one process has died with the given message alone.
+func diedWith(position, until int64, control time.Duration) broker.CrashNotes {
+	return broker.CrashNotes{Deaths: 4, Until: until, Control: control, Suspects: []broker.Suspect{{ID: uint64(position), Position: position, Deaths: 1}}}
+}
+
 func TestTheCulpritIsFound(t *testing.T) {
 	for name, shape := range shapes {
 		for _, culprit := range []int{0, million + 297, 2*million + 599} {
@@ -124,14 +129,19 @@ func TestAloneMeansAloneInTheProcess(t *testing.T) {
 }
 
 func TestNoOtherStepRunsDuringASuspects(t *testing.T) {
+	// The suspect waits out a control, in which a slow step of the healthy log begins.
+	const slow = million + 500
 	simulate(t, "", []int{20, 3000}, func(w *world) {
-		w.logs[0].notes = broker.CrashNotes{Deaths: 3, Until: 20}.Encode()
+		w.logs[0].notes = diedWith(5, 20, 0).Encode()
 		var running, overlaps atomic.Int32
 		build := func(l *log) func(*process) ints {
 			return func(p *process) ints {
 				return byKey(p.read(l)).Consume(func(ctx context.Context, v int) error {
 					defer running.Add(-1)
 					others := running.Add(1) > 1
+					if v == slow {
+						broker.Sleep(ctx.Done(), 10*time.Second)
+					}
 					err := p.handler(10*time.Millisecond)(ctx, v)
 					if v < million && (others || running.Load() > 1) {
 						overlaps.Add(1)
@@ -161,9 +171,9 @@ func TestAStreamWithinASuspectsStepIsPartOfThatStep(t *testing.T) {
 }
 
 func TestASlowDeathIsFound(t *testing.T) {
-	for _, d := range []time.Duration{time.Second, 90 * time.Second} {
+	for d, restarts := range map[time.Duration]int{time.Second: 5, 90 * time.Second: 5, 3 * time.Minute: 6} {
 		simulate(t, fmt.Sprint(d), []int{300, 300}, func(w *world) {
-			require.NoError(w, w.restart(5, plain(func(p *process) step {
+			require.NoError(w, w.restart(restarts, plain(func(p *process) step {
 				return func(ctx context.Context, v int) error {
 					if v == 100 {
 						return p.handler(d, v)(ctx, v)
@@ -297,6 +307,49 @@ func TestAProcessThatCouldNotCommitHasNotDied(t *testing.T) {
 		w.down = false
 		require.NoError(w, w.restart(0, plain(killedBy())))
 		w.requireBlamed()
+	})
+}
+
+func TestAProcessThatComesBackTakesItsDeathBack(t *testing.T) {
+	simulate(t, "", []int{20}, func(w *world) {
+		members := []context.Context{crash.Apart(w.Context()), crash.Apart(w.Context())}
+		for i := range 12 {
+			// To the log, an expulsion is like a death. But the same process gets it again later.
+			_, _ = w.liveIn(members[i%2], plain(killedBy(5)))
+			require.LessOrEqual(w, w.logs[0].decoded().Deaths, 1)
+		}
+		require.NoError(w, w.restart(0, plain(killedBy())))
+		w.requireBlamed()
+	})
+}
+
+func TestNothingRunsWhileADecisiveNoteStands(t *testing.T) {
+	simulate(t, "", []int{20, 2000}, func(w *world) {
+		w.logs[0].notes = diedWith(0, 20, 0).Encode()
+		const outage = 10 * time.Second
+		_, _ = w.live(plain(func(p *process) step {
+			return func(ctx context.Context, v int) error {
+				if v == 0 {
+					p.do(func() { w.down = true })
+					time.AfterFunc(outage, func() { p.do(func() { w.down = false }) })
+				}
+				var decisive bool
+				p.do(func() {
+					decisive = slices.ContainsFunc(w.logs[0].decoded().Suspects, func(s broker.Suspect) bool { return s.Decisive })
+				})
+				assert.Equal(w, v == 0, decisive, "while %d runs", v)
+				return p.handler(100*time.Millisecond)(ctx, v)
+			}
+		}))
+		w.requireBlamed()
+	})
+}
+
+func TestAControlSeldomCommits(t *testing.T) {
+	simulate(t, "", []int{1}, func(w *world) {
+		w.logs[0].notes = diedWith(0, 1, 30*time.Second).Encode()
+		require.NoError(w, w.restart(0, plain(killedBy())))
+		assert.Less(w, w.saves, 50)
 	})
 }
 

@@ -13,15 +13,21 @@ const (
 	notesVersion = 1
 	// maxSuspects bounds the size of the notes. The oldest suspect makes room.
 	maxSuspects = 16
+	// maxDead is how many of the owners that were counted as dead the notes name.
+	maxDead = 4
 )
 
 // Notes is broker.CrashNotes, which explains the fields.
 type Notes struct {
-	Owner    uint32
-	Deaths   int
-	Until    int64
-	Control  time.Duration
-	Suspects []Suspect
+	Owner       uint32
+	Deaths      int
+	Until       int64
+	Control     time.Duration
+	Convictions int
+	Suspects    []Suspect
+
+	// dead names the owners that were last counted as dead, the latest first. A free place is 0.
+	dead [maxDead]uint32
 }
 
 // Suspect is broker.Suspect, which explains the fields.
@@ -32,17 +38,29 @@ type Suspect struct {
 	Running   bool
 	Decisive  bool
 	Convicted bool
+
+	// diedWith says which of the notes' dead owners had it in hand alone.
+	diedWith [maxDead]bool
 }
 
 // flags returns the suspect's flags in the order of their stored bits.
-func (s *Suspect) flags() []*bool { return []*bool{&s.Running, &s.Decisive, &s.Convicted} }
+func (s *Suspect) flags() []*bool {
+	flags := []*bool{&s.Running, &s.Decisive, &s.Convicted}
+	for i := range s.diedWith {
+		flags = append(flags, &s.diedWith[i])
+	}
+	return flags
+}
+
+// Crowded reports whether the notes name so many suspects that they could soon lose one.
+func (n Notes) Crowded() bool { return len(n.Suspects) > maxSuspects/2 }
 
 // IsZero reports whether the notes say nothing.
 func (n Notes) IsZero() bool { return n.equal(Notes{}) }
 
 func (n Notes) equal(other Notes) bool {
 	return n.Owner == other.Owner && n.Deaths == other.Deaths && n.Until == other.Until && n.Control == other.Control &&
-		slices.Equal(n.Suspects, other.Suspects)
+		n.Convictions == other.Convictions && n.dead == other.dead && slices.Equal(n.Suspects, other.Suspects)
 }
 
 func (n Notes) clone() Notes {
@@ -76,20 +94,62 @@ func (n Notes) Inherited() Notes { return n.inheritedBy(0) }
 // inheritedBy returns what the notes mean to a new owner in the given process. A process that finds
 // its own name there was expelled or could not store its last notes, and has plainly not died.
 func (n Notes) inheritedBy(process uint32) Notes {
-	died := n.Owner != 0 && n.Owner != process
 	n = n.clone()
-	if n.Owner = 0; died {
-		n.Deaths++
+	if n.Owner != 0 && n.Owner != process {
+		n.countDeath()
 	}
+	if i := slices.Index(n.dead[:], process); i >= 0 && process != 0 {
+		n.takeDeathBack(i)
+	}
+	n.Owner = 0
 	for i := range n.Suspects {
-		s := &n.Suspects[i]
-		if died && s.Running {
-			s.Deaths, s.Convicted = s.Deaths+1, s.Decisive
-		}
-		s.Running, s.Decisive = false, false
+		n.Suspects[i].Running, n.Suspects[i].Decisive = false, false
 	}
 	n.remove(func(s Suspect) bool { return s.Deaths == 0 })
 	return n
+}
+
+// countDeath counts the Owner as dead, and charges that to the suspect that it was running.
+func (n *Notes) countDeath() {
+	copy(n.dead[1:], n.dead[:])
+	n.dead[0] = n.Owner
+	n.Deaths++
+	for i := range n.Suspects {
+		s := &n.Suspects[i]
+		copy(s.diedWith[1:], s.diedWith[:])
+		if s.diedWith[0] = s.Running; !s.Running {
+			continue
+		}
+		s.Deaths++
+		if s.Convicted = s.Decisive; s.Convicted {
+			n.Convictions++
+		}
+	}
+}
+
+// takeDeathBack undoes countDeath for the owner at the given place among the dead.
+func (n *Notes) takeDeathBack(place int) {
+	n.dead[place] = 0
+	for i := range n.Suspects {
+		s := &n.Suspects[i]
+		if !s.diedWith[place] {
+			continue
+		}
+		if s.Convicted {
+			n.Convictions = max(n.Convictions-1, 0)
+		}
+		s.Deaths, s.Convicted, s.diedWith[place] = max(s.Deaths-1, 0), false, false
+	}
+	if n.Deaths--; n.Deaths <= 0 {
+		n.forgetDeaths()
+	}
+}
+
+func (n *Notes) forgetDeaths() {
+	n.Deaths, n.Until, n.Control, n.dead = 0, 0, 0, [maxDead]uint32{}
+	for i := range n.Suspects {
+		clear(n.Suspects[i].diedWith[:])
+	}
 }
 
 // Encode returns the stored form of the notes, which docs/crashes.md defines. Notes that say nothing
@@ -99,7 +159,10 @@ func (n Notes) Encode() []byte {
 		return nil
 	}
 	b := binary.BigEndian.AppendUint32([]byte{notesVersion}, n.Owner)
-	numbers := []uint64{uint64(n.Deaths), uint64(n.Until), uint64(n.Control.Milliseconds())}
+	numbers := []uint64{uint64(n.Deaths), uint64(n.Until), uint64(n.Control.Milliseconds()), uint64(n.Convictions)}
+	for _, owner := range n.dead {
+		numbers = append(numbers, uint64(owner))
+	}
 	for _, s := range n.Suspects {
 		var bits uint64
 		for i, set := range s.flags() {
@@ -136,7 +199,10 @@ func DecodeNotes(b []byte) (Notes, error) {
 	}
 	n := Notes{
 		Owner: binary.BigEndian.Uint32(b[1:]), Deaths: int(next(math.MaxInt32 - 1)), Until: int64(next(math.MaxInt64)),
-		Control: time.Duration(next(math.MaxUint32)) * time.Millisecond,
+		Control: time.Duration(next(math.MaxUint32)) * time.Millisecond, Convictions: int(next(math.MaxInt32 - 1)),
+	}
+	for i := range n.dead {
+		n.dead[i] = uint32(next(math.MaxUint32))
 	}
 	for len(rest) > 0 && !damaged && len(n.Suspects) < maxSuspects {
 		s := Suspect{ID: next(math.MaxUint64), Position: int64(next(math.MaxInt64)), Deaths: int(next(math.MaxInt32 - 1))}

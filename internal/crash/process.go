@@ -48,6 +48,9 @@ type Process struct {
 	turnEnded    time.Time
 	control      *suspect // the one that is waiting out its control; no other gets a turn meanwhile
 	controlEnded time.Time
+	// resting is set while the runs are not diverted because of a control. uncounted is set from then
+	// until the next drain, since bystanders lacks the attempts that began meanwhile.
+	resting, uncounted bool
 }
 
 func newProcess() *Process {
@@ -67,7 +70,13 @@ func (p *Process) Enter(stop context.Context, el *engine.Element) (leave func())
 		if t == nil {
 			return nil
 		}
-		return func() { p.change(t.leave) }
+		s.attempts++
+		return func() {
+			p.change(func() {
+				s.attempts--
+				t.leave()
+			})
+		}
 	}
 	// An attempt may lie within another of the same element, which the turn would be waiting for.
 	if !p.await(stop, func() bool { return p.turn == nil || !p.turn.alone || p.bystanders[root] > 0 }) {
@@ -119,7 +128,18 @@ func (p *Process) setCareful(g *Guard, needed bool) {
 		p.resumeIntake()
 	}
 	for g := range p.guards {
-		g.divert(p.careful > 0)
+		g.followProcess()
+	}
+}
+
+// setResting lets the runs go at full speed for a control, or ends that.
+func (p *Process) setResting(on bool) {
+	p.resting, p.uncounted = on, true
+	for g := range p.guards {
+		if g.undivert == nil {
+			g.stragglers = 0
+		}
+		g.followProcess()
 	}
 }
 

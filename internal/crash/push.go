@@ -68,7 +68,7 @@ func (g *Guard) begin(position int64) {
 	if !g.careful {
 		n.Until = 0
 	}
-	if n.Deaths > 0 || len(n.Suspects) > 0 {
+	if n.Deaths > 0 || n.Convictions > 0 || len(n.Suspects) > 0 {
 		g.tasks.Go(g.watch)
 	}
 	if deaths := slog.Int("deaths", n.Deaths); g.careful {

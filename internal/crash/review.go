@@ -17,6 +17,9 @@ func (g *Guard) review() {
 		return
 	}
 	g.forgetSettled()
+	if g.notes.Convictions > 0 {
+		g.renewAllowance()
+	}
 	p, n, end := g.process, &g.notes, g.store.FirstNew()
 	if !g.began.IsZero() {
 		end = min(end, g.end)
@@ -25,11 +28,13 @@ func (g *Guard) review() {
 	switch {
 	case !g.released() && (g.entering || p.turn != nil && p.turn.suspect.guard == g):
 	case n.Deaths > 0 && g.lane.Info().Progress().Head >= end:
-		n.Deaths, n.Until, n.Control = 0, 0, 0
+		n.forgetDeaths()
 		g.endCare()
 	case !g.needsTurnstile:
 	case len(g.inHand) == 0 && idle >= idleLimit: // no more suspects are coming for now
 		p.setCareful(g, false)
+	case g.attempting() && idle < turnLimit<<longestStretch:
+		// That step may yet kill, and the next owner needs the count of deaths to wait longer for it.
 	case idle >= g.stretch(turnLimit): // a suspect that is held for ever must not slow the process for ever
 		n.Deaths = 1
 		g.endCare()
@@ -40,6 +45,16 @@ func (g *Guard) review() {
 		n.remove(func(s Suspect) bool { return !s.Convicted || s.Position < committed })
 	}
 	g.setClear()
+}
+
+// attempting reports whether one of the lane's suspects is in a step.
+func (g *Guard) attempting() bool {
+	for _, s := range g.inHand {
+		if s.attempts > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // forgetSettled drops the suspects that have left the stream, and acquits those that were acked.

@@ -17,6 +17,8 @@ const (
 	// bystanderLimit is how long a turn waits for the steps of other elements. Those that take longer are
 	// left running, like any other goroutine of the process, and it is up to the control to expose them.
 	bystanderLimit = 30 * time.Second
+	// withdrawalLimit is how long the process stands still for a note that cannot be withdrawn.
+	withdrawalLimit = 30 * time.Second
 	// These bound the wait between two looks at whether elements have been settled.
 	shortestPoll, longestPoll = 100 * time.Microsecond, 20 * time.Millisecond
 )
@@ -24,8 +26,9 @@ const (
 // suspect is a message that has entered a careful lane, and is not settled yet.
 type suspect struct {
 	Message
-	guard *Guard
-	roots []*engine.Element // several for a message in parts
+	guard    *Guard
+	roots    []*engine.Element // several for a message in parts
+	attempts int               // under way, in this turn or an earlier one
 	evidence
 }
 
@@ -95,7 +98,11 @@ func (p *Process) isolate(stop context.Context, t *turn, entering bool) {
 	s, g := t.suspect, t.suspect.guard
 	if entering {
 		p.suspendIntake(g)
-		p.drain(stop, g.stretch(idleLimit), slices.Collect(maps.Keys(p.guards))...)
+		patience := g.stretch(idleLimit)
+		if p.uncounted {
+			patience, p.uncounted = max(patience, bystanderLimit), false
+		}
+		p.drain(stop, patience, slices.Collect(maps.Keys(p.guards))...)
 	}
 	t.alone = true
 	patience, cancel := context.WithTimeout(stop, bystanderLimit)
@@ -134,11 +141,17 @@ func (p *Process) supervise(t *turn) {
 			g.save(g.ctx)
 		}
 	}
+	// A note whose Save has failed may be stored all the same, which matters if it is decisive.
+	insist := t.open || t.noted && s.decisive()
 	t.open, t.noted = false, false
 	g.stragglers += int64(len(s.roots))
 	g.review()
+	// While the note stands, any death is blamed on the suspect.
+	for since := time.Now(); !g.save(g.ctx) && insist && !g.released() && time.Since(since) < withdrawalLimit; {
+		p.unlocked(func() { syncx.Sleep(g.ctx, reviewEvery) })
+	}
 	// After a release the note stands until the adapter has stored the last ones, so Close ends the turn.
-	if g.save(g.ctx); !g.released() {
+	if !g.released() {
 		p.endTurn()
 	}
 }

@@ -153,7 +153,10 @@ func (w *world) requireBlamed(culprits ...int) {
 				w.Fatalf("%d was not handled", v)
 			}
 		}
-		require.Zero(w, l.decoded(), "the notes in the end")
+		notes := l.decoded()
+		require.LessOrEqual(w, notes.Convictions, len(culprits))
+		notes.Convictions = 0 // they stay if the culprit was the last to finish
+		require.Zero(w, notes, "the notes in the end")
 	}
 }
 

@@ -53,8 +53,8 @@ func Safely(f func() error) (err error) {
 	return f()
 }
 
-// IsFinal reports whether subscribing again is pointless or forbidden after err.
-func IsFinal(err error) bool {
+// RulesOutRestart reports whether subscribing again is pointless or forbidden after err.
+func RulesOutRestart(err error) bool {
 	return errors.Is(err, ErrStopped) || errors.Is(err, delegate.ErrConfig)
 }
 

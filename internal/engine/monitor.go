@@ -36,6 +36,8 @@ type monitor struct {
 	history    syncx.Queue[observe.Recent] // the totals at the latest samples
 	longAgo    observe.Recent              // and at the one before those
 	received   time.Time
+	careful    int // lanes that the crash guard slows down
+	control    *alo.Position
 	backingOff int // resubscriptions in their backoff
 	failures   int
 	recent     int
@@ -211,6 +213,7 @@ func (m *monitor) Status() observe.Status {
 	s := observe.Status{Name: m.run.Name, Paused: m.run.Pause.Paused(), Stopping: m.stop.Err() != nil, Lanes: m.sample()}
 	m.mu.Lock()
 	s.Started, s.Restarting = len(m.started) > 0, m.backingOff > 0
+	s.Careful, s.Control = m.careful > 0, m.control
 	s.Resubscriptions, s.LastError, s.LastReceived = m.failures, m.lastError, m.received
 	if s.Restarting || time.Since(m.resumed) < m.healthyFor {
 		s.RecentFailures = m.recent

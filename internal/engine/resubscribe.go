@@ -21,7 +21,7 @@ func Resubscribe(e Env, name string, initial, longest time.Duration, subscribe f
 			e.Sub = inner
 			return subscribe(e)
 		})
-		if err == nil || IsFinal(err) || stop.Err() != nil && (errors.Is(err, ErrGraceExpired) || outer.finite.Load()) {
+		if err == nil || RulesOutRestart(err) || stop.Err() != nil && (errors.Is(err, ErrGraceExpired) || outer.finite.Load()) {
 			return err
 		}
 		if time.Since(began) >= longest {

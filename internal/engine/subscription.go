@@ -127,7 +127,7 @@ func (s *Subscription) failAt(step int, err error) {
 	err = fault.Since(s.run.began, err)
 	s.failedAt.CompareAndSwap(0, int64(step)+1)
 	s.mu.Lock()
-	if s.err == nil || IsFinal(err) && !IsFinal(s.err) {
+	if s.err == nil || RulesOutRestart(err) && !RulesOutRestart(s.err) {
 		s.err = err
 	}
 	s.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 
+	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream/lane"
 )
 
@@ -24,6 +25,8 @@ type LaneControl interface {
 	Log(level slog.Level, message string, attrs ...slog.Attr)
 	// InFlight counts the elements that have been pushed and not settled.
 	InFlight() int64
+	// Processed counts the messages that have got through all steps since the lane was opened or rewound.
+	Processed() int64
 	// Flush asks the operators to pass on what they hold, whatever else they are busy with.
 	Flush()
 	// SuspendIntake keeps Push waiting until resume is called, or the lane is rewound.
@@ -31,6 +34,10 @@ type LaneControl interface {
 	// Divert sends every attempt of the run through t, until undo is called. It does so by the path
 	// that a held step takes, so a run that is not diverted pays nothing.
 	Divert(t Turnstile) (undo func())
+	// ShowCare has the run's status say Careful, until hide is called.
+	ShowCare() (hide func())
+	// ShowControl has the run's status name the message that waits out a control, until hide is called.
+	ShowControl(position int64) (hide func())
 	// PushFailed is Push for a message that fails with err, without running any step.
 	PushFailed(d *Delivery, origin Origin, err error) bool
 }
@@ -49,6 +56,9 @@ func (in *Inlet[T]) Log(level slog.Level, message string, attrs ...slog.Attr) {
 // InFlight implements [LaneControl].
 func (in *Inlet[T]) InFlight() int64 { return in.lane.Load().inFlight() }
 
+// Processed implements [LaneControl].
+func (in *Inlet[T]) Processed() int64 { return in.lane.Load().counts[alo.Processed].Load() }
+
 // Flush implements [LaneControl].
 func (in *Inlet[T]) Flush() { in.outlet.env.flush(lane.Checkpoint) }
 
@@ -60,6 +70,22 @@ func (in *Inlet[T]) Divert(t Turnstile) (undo func()) {
 	r := in.outlet.env.Sub.run
 	r.turnstile.Store(&t)
 	return r.slowPath.Suspend()
+}
+
+// ShowCare implements [LaneControl].
+func (in *Inlet[T]) ShowCare() (hide func()) {
+	m := in.outlet.env.Sub.run.monitor
+	m.update(func() { m.careful++ })
+	return func() { m.update(func() { m.careful-- }) }
+}
+
+// ShowControl implements [LaneControl].
+func (in *Inlet[T]) ShowControl(position int64) (hide func()) {
+	m := in.outlet.env.Sub.run.monitor
+	m.update(func() {
+		m.control = &alo.Position{System: in.info.System, Topic: in.info.Topic, Partition: in.info.Partition, Offset: position}
+	})
+	return func() { m.update(func() { m.control = nil }) }
 }
 
 // Element returns the root element of the delivery, which is pending until it has been pushed and settled.
@@ -74,11 +100,11 @@ func (w *waiter) passTurnstile(stop context.Context, r *retrier) bool {
 	if t == nil || !w.step.slowPath.Paused() {
 		return true
 	}
-	w.seq.park(func() { w.passed = (*t).Enter(stop, r.el) })
-	if w.watched && r.failure.Err == nil && w.hold == nil { // it has only waited, and is in no trouble
+	if w.watched && r.failure.Err == nil && w.hold == nil { // it only waits, and is in no trouble
 		w.watched = false
 		w.step.sub.run.monitor.recovered(w)
 	}
+	w.seq.park(func() { w.passed = (*t).Enter(stop, r.el) })
 	return w.passed != nil
 }
 

@@ -26,6 +26,11 @@ type Status struct {
 	// Paused is set while a supervisor holds the sources back, and Stopping once Run's
 	// context has been cancelled or a failure is ending it.
 	Paused, Stopping bool
+	// Careful is set while the crash guard runs messages one at a time, of this stream or another
+	// in the process, so that elements may wait long for their turn.
+	Careful bool
+	// Control is the message that the crash guard keeps waiting, to see whether the process lives without it.
+	Control *alo.Position
 
 	// Resubscriptions counts the failed subscriptions, and RecentFailures those of them
 	// since the last period of healthy running. LastError is the latest one's error.

@@ -174,7 +174,13 @@ func (l Limits) inspect(c observe.Status) (found []finding) {
 		}
 	}
 
-	outage := inOutage(c)
+	if c.Control != nil {
+		found = append(found, finding{Kind: "control", place: placeOf(c.Control), health: degraded})
+	} else if c.Careful {
+		found = append(found, finding{Kind: "careful", health: degraded})
+	}
+
+	outage := inOutage(c) || c.Careful
 	for _, t := range c.Troubles {
 		age := time.Since(t.Since)
 		f := finding{
@@ -192,7 +198,8 @@ func (l Limits) inspect(c observe.Status) (found []finding) {
 		listed := slices.ContainsFunc(c.Troubles, func(t observe.Trouble) bool {
 			return isHead(t.Position, head) && l.byAge(time.Since(t.Since), outage) >= l.byAge(lane.Age, outage)
 		})
-		if h := l.byAge(lane.Age, outage); h >= degraded && !listed {
+		awaitsTurn := c.Careful && lane.Step == ""
+		if h := l.byAge(lane.Age, outage); h >= degraded && !listed && !awaitsTurn {
 			found = append(found, finding{Kind: "unfinished", Step: lane.Step, place: placeOf(head), Age: seconds(lane.Age), health: h})
 		}
 		// This is no fault in itself: the record may be on a retry topic, and not yet due.

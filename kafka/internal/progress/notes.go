@@ -11,9 +11,6 @@ import (
 // hold the end of a chunked message. Otherwise a dropped range costs only duplicates.
 const notesReserve = 96
 
-// manySuspects is half of what crash notes can name.
-const manySuspects = 8
-
 // CrashNotes returns the commit's crash notes, which are zero if it has none that can be read.
 func (c Commit) CrashNotes() broker.CrashNotes {
 	m, _ := decodeMetadata(c.Offset, c.Metadata)
@@ -43,7 +40,7 @@ func (t *Tracker) SetCrashNotes(notes broker.CrashNotes) <-chan struct{} {
 			return stored
 		}
 	}
-	t.notes = pendingNotes{encoded, stored, len(notes.Suspects) > manySuspects}
+	t.notes = pendingNotes{encoded, stored, notes.Crowded()}
 	return stored
 }
 

@@ -72,7 +72,7 @@ func TestManySuspectsHaveProgressCommittedWithinASkipList(t *testing.T) {
 	tracker, entry := NewTracker(orders, Commit{100, 7, goldenTopic}, true, math.MaxInt64), new(Entry)
 	tracker.Admit(entry, []*kgo.Record{{Offset: 100, LeaderEpoch: 7}})
 	tracker.Settle(entry, 100, true)
-	for _, c := range []struct{ suspects, offset int64 }{{manySuspects, 100}, {manySuspects + 1, 101}} {
+	for _, c := range []struct{ suspects, offset int64 }{{1, 100}, {16, 101}} {
 		tracker.SetCrashNotes(broker.CrashNotes{Suspects: make([]broker.Suspect, c.suspects)})
 		commit, ok := tracker.Pending(MaxMetadataBytes, false)
 		assert.True(t, ok)
