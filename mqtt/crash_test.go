@@ -49,8 +49,7 @@ func TestOnlyARetainedMessagesConvictionOutlastsItsAck(t *testing.T) {
 			notes := next(t, noted)
 			r.stop()
 			require.Len(t, notes.Suspects, 1)
-			notes.Suspects[0].Decisive = true
-			file.content.Store(notes.Inherited().Encode())
+			file.content.Store(broker.CrashNotes{Deaths: 5, Until: 1, Suspects: []broker.Suspect{{ID: notes.Suspects[0].ID, Deaths: 2, Convicted: true}}}.Encode())
 
 			r = start(t, mqtt.Receive(s.config(), subscription).Consume(func(_ context.Context, m *mqtt.Message) error {
 				assert.NotEqual(t, "fatal", string(m.Payload))

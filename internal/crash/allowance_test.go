@@ -32,7 +32,7 @@ func TestMessagesThatGetThroughRenewTheAllowance(t *testing.T) {
 		"the first of each log":         {[]int{9, 9, 9, 9, 9}, []int{0, million, 2 * million, 3 * million, 4 * million}},
 	} {
 		simulate(t, name, test.sizes, func(w *world) {
-			require.NoError(w, w.restart(4+2*len(test.culprits), func(p *process) ints {
+			require.NoError(w, w.restart(5*len(test.culprits), func(p *process) ints {
 				return p.read().Consume(p.handler(0, test.culprits...)).OnError(p.giveUp())
 			}))
 			w.requireBlamed(test.culprits...)
