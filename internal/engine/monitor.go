@@ -24,33 +24,34 @@ type monitor struct {
 	sends    openSends
 	calls    callList
 
-	mu         sync.Mutex
-	sources    map[any]error // the started or troubled outlets, with their problems
-	started    map[any]bool
-	lanes      map[*Lane]*headMark
-	retired    map[observe.Input]observe.InputStatus
-	retries    map[*waiter]*observe.Trouble
-	budgets    map[[2]string]observe.BudgetStatus
-	causes     map[*Element]cause // of the roots that are being given up
-	outcomes   map[failureKey]int64
-	history    syncx.Queue[observe.Recent] // the totals at the latest samples
-	longAgo    observe.Recent              // and at the one before those
-	received   time.Time
-	careful    int // lanes that the crash guard slows down
-	control    *alo.Position
-	backingOff int // resubscriptions in their backoff
-	failures   int
-	recent     int
-	lastError  error
-	resumed    time.Time
-	healthyFor time.Duration // how long a subscription must last to clear recent
+	mu          sync.Mutex
+	sources     map[any]error // the started or troubled outlets, with their problems
+	started     map[any]bool
+	lanes       map[*Lane]*headMark
+	retired     map[observe.Input]observe.InputStatus
+	retries     map[*waiter]*observe.Trouble
+	budgets     map[[2]string]observe.BudgetStatus
+	causes      map[*Element]cause // of the roots that are being given up
+	outcomes    map[failureKey]int64
+	history     syncx.Queue[observe.Recent] // the totals at the latest samples
+	longAgo     observe.Recent              // and at the one before those
+	received    time.Time
+	atTurnstile map[*waiter]call // the elements that wait there, and are in no trouble
+	careful     int              // lanes that the crash guard slows down
+	control     *alo.Position
+	backingOff  int // resubscriptions in their backoff
+	failures    int
+	recent      int
+	lastError   error
+	resumed     time.Time
+	healthyFor  time.Duration // how long a subscription must last to clear recent
 }
 
 func newMonitor() *monitor {
 	return &monitor{
 		sources: map[any]error{}, started: map[any]bool{}, lanes: map[*Lane]*headMark{}, retired: map[observe.Input]observe.InputStatus{},
 		retries: map[*waiter]*observe.Trouble{}, budgets: map[[2]string]observe.BudgetStatus{},
-		causes: map[*Element]cause{}, outcomes: map[failureKey]int64{},
+		causes: map[*Element]cause{}, outcomes: map[failureKey]int64{}, atTurnstile: map[*waiter]call{},
 	}
 }
 
@@ -211,6 +212,7 @@ func (l *Lane) input() observe.Input {
 // Status returns a snapshot of the run.
 func (m *monitor) Status() observe.Status {
 	s := observe.Status{Name: m.run.Name, Paused: m.run.Pause.Paused(), Stopping: m.stop.Err() != nil, Lanes: m.sample()}
+	m.unnameWaiting(s.Lanes)
 	m.mu.Lock()
 	s.Started, s.Restarting = len(m.started) > 0, m.backingOff > 0
 	s.Careful, s.Control = m.careful > 0, m.control

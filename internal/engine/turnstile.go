@@ -3,9 +3,12 @@ package engine
 import (
 	"context"
 	"log/slog"
+	"maps"
+	"slices"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream/lane"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // Turnstile decides when the attempts of a run's steps may be made. See [LaneControl.Divert].
@@ -100,12 +103,35 @@ func (w *waiter) passTurnstile(stop context.Context, r *retrier) bool {
 	if t == nil || !w.step.slowPath.Paused() {
 		return true
 	}
-	if w.watched && r.failure.Err == nil && w.hold == nil { // it only waits, and is in no trouble
+	if m := w.step.sub.run.monitor; w.watched && r.failure.Err == nil && w.hold == nil { // it is in no trouble
 		w.watched = false
-		w.step.sub.run.monitor.recovered(w)
+		m.update(func() {
+			delete(m.retries, w)
+			m.atTurnstile[w] = call{step: w.step, el: r.el}
+		})
+		defer m.update(func() { delete(m.atTurnstile, w) })
 	}
 	w.seq.park(func() { w.passed = (*t).Enter(stop, r.el) })
 	return w.passed != nil
+}
+
+// unnameWaiting clears the Step of the lanes whose oldest element is only waiting at the turnstile before that step.
+func (m *monitor) unnameWaiting(lanes []observe.LaneStatus) {
+	var waiting []call
+	m.update(func() { waiting = slices.Collect(maps.Values(m.atTurnstile)) })
+	for _, c := range waiting {
+		c.el.roots(func(root *Element) {
+			for i, status := range lanes {
+				l := root.lane
+				if status.Step != c.step.Name || status.Partition != l.info.Partition || status.Input != l.input() {
+					continue
+				}
+				if message, ok := root.message(); !ok || message.Partition < 0 || message.Offset == status.Head {
+					lanes[i].Step = ""
+				}
+			}
+		})
+	}
 }
 
 // leaveTurnstile ends what passTurnstile began.
