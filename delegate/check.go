@@ -26,7 +26,7 @@ func (c Chain) Check(ctx context.Context, from Subscription) error {
 		}
 		to := move.endpoint.Destination()
 		if mistake := move.mistake(from, to); mistake != "" {
-			return fmt.Errorf("%w: the move to topic %q %s", ErrConfig, to.Topic, mistake)
+			return fmt.Errorf("%w: the move to %q %s", ErrConfig, to.Topic, mistake)
 		}
 	}
 	return nil

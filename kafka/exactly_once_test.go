@@ -542,7 +542,7 @@ func TestAnEvictionOutlastsAnAbort(t *testing.T) {
 		go func() { ended <- supervisor.Run(ctx, quiet) }()
 		time.Sleep(time.Minute)
 
-		w.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.TxnOffsetCommit}, Err: kerr.IllegalGeneration, Count: 5})
+		w.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.TxnOffsetCommit}, Err: kerr.IllegalGeneration, Count: 10})
 		require.NoError(w, supervisor.Evict(ctx, "relay", alo.Position{Topic: in, Offset: 1}))
 		w.requireExact(out, []string{"a", "c"})
 		w.requireExact(letters, []string{"stuck"})

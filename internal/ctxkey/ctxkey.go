@@ -15,3 +15,6 @@ type Lineage struct{}
 
 // Members asks for the contexts of a batch's members, a []context.Context.
 type Members struct{}
+
+// Once is set, to true, in the context of a call that a redelivery may not repeat.
+type Once struct{}

@@ -174,7 +174,9 @@ func (m *move) finish() {
 	case m.left > 0 && m.left == len(m.letters):
 		m.seq.Abandon(m.el)
 	case m.err == nil:
-		m.log(slog.LevelWarn, "moved a failed element")
+		m.step.sub.run.log.Log(m.el.Context(), slog.LevelWarn, "moved a failed element", func() []slog.Attr {
+			return append(m.attrs(), slog.String("to", m.decision.Endpoint.Destination().Topic))
+		})
 		for _, letter := range m.letters {
 			if letter.root != m.el { // it may stay unsettled for another child
 				letter.root.word.Or(letteredBit)

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/ctxkey"
 	"github.com/aloestream/aloe/internal/engine"
 )
 
@@ -36,6 +37,10 @@ func Origins(ctx context.Context, origins []Origin) []Origin { return engine.Ori
 func (l *Lane[T]) PushFailed(d *Delivery, origin Origin, err error) bool {
 	return l.engine().PushFailed((*engine.Delivery)(d), origin, err)
 }
+
+// Repeatable reports whether the call that ctx belongs to is made again if its message is delivered
+// again. An inbox's handler is not, so an aborted transaction would lose what that has written in it.
+func Repeatable(ctx context.Context) bool { return ctx.Value(ctxkey.Once{}) == nil }
 
 // OnFailure has undo called if the attempt that ctx belongs to fails, before the policies hear of that.
 // An attempt is one call of a delegator, or of a step after a [Transactional] source. For any other

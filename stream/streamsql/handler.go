@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/ctxkey"
 	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/internal/syncx"
 	"github.com/aloestream/aloe/stream"
@@ -148,7 +149,7 @@ func (h *handler[T, U]) call(ctx context.Context, tx *sql.Tx, b *batch[T, U], fr
 	for i, member := range fresh {
 		values[i], ids[i] = b.values[member], b.ids[member]
 	}
-	results, err := h.f(ctx, tx, values)
+	results, err := h.f(context.WithValue(ctx, ctxkey.Once{}, true), tx, values)
 	switch errs, each := errors.AsType[stream.MemberErrors](err); {
 	case each && len(errs) != len(fresh):
 		return configError("MemberErrors has %d entries for a batch of %d", len(errs), len(fresh))

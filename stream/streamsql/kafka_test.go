@@ -87,6 +87,22 @@ func TestAMessageIsKnownThroughRetryTopicsAndReplays(t *testing.T) {
 	require.NoError(t, <-ended)
 }
 
+func TestAHandlerCannotSendInAKafkaTransaction(t *testing.T) {
+	b, cluster := newBank(t), testenv.Kafka(t)
+	config, topic := kafka.Config{Brokers: cluster.Brokers()}, testenv.Name(t, "payments")
+	require.NoError(t, cluster.CreateTopic(topic, 1, nil))
+	require.NoError(t, cluster.Produce(&kafka.Record{Topic: topic}))
+	sender, err := kafka.NewSender(config)
+	require.NoError(t, err)
+	defer sender.Close()
+	records := kafka.Receive(config, kafka.Subscription{Group: topic, Topics: []string{topic}, Bounded: true, ExactlyOnce: true})
+	err = streamsql.Consume(records, b.inbox, func(ctx context.Context, _ *sql.Tx, _ *kafka.Record) error {
+		return sender.SendRecord(ctx, &kafka.Record{Topic: topic})
+	}).Run(t.Context(), quiet)
+	require.ErrorIs(t, err, stream.ErrConfig)
+	assert.ErrorContains(t, err, "send it in a later step")
+}
+
 func TestAnotherGroupAndAnotherLogAreNotRedeliveries(t *testing.T) {
 	b := newBank(t)
 	consume := func(cluster *kafkatest.Cluster, group string) {

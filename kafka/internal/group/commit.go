@@ -15,6 +15,7 @@ import (
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/lease"
 	"github.com/aloestream/aloe/kafka/internal/progress"
 	"github.com/aloestream/aloe/kafka/internal/wait"
 	"github.com/aloestream/aloe/stream/broker"
@@ -86,7 +87,7 @@ func (c *committer) run(ctx context.Context, stop <-chan struct{}) {
 		}
 		c.unlock()
 		cancel()
-		if commit && !fault.IsAny(err, midRebalance...) && !errors.Is(err, context.Canceled) && !isRoutineAbort(err) {
+		if commit && !fault.IsAny(err, midRebalance...) && !fault.IsAny(err, context.Canceled, lease.ErrOutOfTouch) && !isRoutineAbort(err) {
 			c.member.problems.set(commitProblem, err)
 		}
 	}

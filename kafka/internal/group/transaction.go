@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -264,9 +263,11 @@ func (t *transactions) abort(cause error) error {
 
 // rewind has the records of an aborted transaction delivered again. It returns an [abortError].
 func (t *transactions) rewind(cause error) error {
-	t.member.out.Log(slog.LevelWarn, "a transaction was aborted, so its records are delivered again",
-		slog.Int("partitions", len(t.written)), slog.Any("error", cause))
-	for p := range maps.Keys(t.written) {
+	if len(t.written) > 0 {
+		t.member.out.Log(slog.LevelWarn, "a transaction was aborted, so its records are delivered again",
+			slog.String("group", t.member.Group), slog.Int("lanes", len(t.written)), slog.Any("error", cause))
+	}
+	for p := range t.written {
 		p.aborted = true
 		p.inputs.Close()
 		p.endSave(cause)

@@ -10,7 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-var errOutOfTouch = errors.New("kafka: the group has not answered for a whole session, so nothing starts until it does")
+// ErrOutOfTouch is what a lease reports while it has lapsed.
+var ErrOutOfTouch = errors.New("kafka: the group has not answered for a whole session, so nothing starts until it does")
 
 // Lease is a member's own reckoning of its session. The group expels a frozen or cut-off member
 // without telling it, and whatever that member writes afterwards would overwrite the output of the
@@ -86,7 +87,7 @@ func (l *Lease) renew(sent time.Time, heartbeat bool) {
 // Check fails while the lease has lapsed.
 func (l *Lease) Check() error {
 	if !l.holds() {
-		return errOutOfTouch
+		return ErrOutOfTouch
 	}
 	return nil
 }
@@ -103,7 +104,7 @@ func (l *Lease) holds() bool {
 func (l *Lease) lapseIfDue() {
 	if now := time.Now(); !l.deadline.IsZero() && !now.Before(l.deadline) {
 		l.deadline, l.lapsed, l.answers, l.resume = time.Time{}, now, 0, l.suspend()
-		l.Report(errOutOfTouch)
+		l.Report(ErrOutOfTouch)
 	}
 }
 

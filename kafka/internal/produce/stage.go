@@ -165,6 +165,9 @@ func (d *draft) prepare(s *Sender, c content, records []*kgo.Record) (joins bool
 		return false, nil
 	case !d.to.joins:
 		return false, nil
+	case d.direct && !broker.Repeatable(d.ctx):
+		return false, fault.ConfigError("a record for topic %q was sent from an inbox's handler, which is not called again after a crash; "+
+			"return the value, and send it in a later step", topic.name)
 	case mixed:
 		return false, fault.ConfigError("a record for topic %q was made of messages from an exactly-once subscription "+
 			"and from another source, which cannot commit together", topic.name)

@@ -15,7 +15,6 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/outbox"
-	"github.com/aloestream/aloe/kafka/internal/wait"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -28,7 +27,7 @@ const (
 	// abortTimeout bounds an abort that only spares readers the wait for the transaction's timeout.
 	abortTimeout = 2 * time.Second
 	// offsetsOnlyTries is how often a transaction without records is tried before it counts as aborted.
-	offsetsOnlyTries = 4
+	offsetsOnlyTries = 7
 )
 
 // TransactorConfig is what a [Transactor] needs of its subscription.
@@ -136,14 +135,13 @@ func (t *Transactor) Flush(ctx context.Context) error { return t.session.flush(c
 func (t *Transactor) Commit(ctx context.Context, fill func(*kmsg.TxnOffsetCommitRequest) error) error {
 	// A transaction without records begins with its offsets, which are refused while the coordinator is
 	// still finishing the last one. franz-go then aborts it, and nothing is lost by making it again.
-	tries := 1
-	if !t.session.open {
-		tries = offsetsOnlyTries
+	backoff, empty := broker.Backoff{First: concurrentBackoff, Longest: time.Second}, !t.session.open
+	for tries := 1; ; tries++ {
+		err := t.session.commit(ctx, fill)
+		if !empty || tries == offsetsOnlyTries || !errors.Is(err, ErrNotCommitted) || !broker.Sleep(ctx.Done(), backoff.Next()) {
+			return err
+		}
 	}
-	return wait.Persist(ctx, func(err error) bool {
-		tries--
-		return tries > 0 && errors.Is(err, ErrNotCommitted)
-	}, func() error { return t.session.commit(ctx, fill) })
 }
 
 // Abort gives up the transaction and its producer. When their inputs come again, the outputs that
