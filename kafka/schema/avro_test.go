@@ -3,6 +3,7 @@ package schema_test
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"math/big"
 	"runtime"
 	"testing"
@@ -89,7 +90,7 @@ func TestAFieldThatTheWriterLacks(t *testing.T) {
 
 	s.addAvro(record("Payment", `"id":"string"`, `"cents":"long"`, `"note":"string"`))
 	err := failure[Payment](t, s.client(), r)
-	assert.ErrorIs(t, err, schema.ErrOtherType)
+	assert.ErrorIs(t, err, stream.ErrConfig)
 	assert.ErrorContains(t, err, `field "note": the writer's schema lacks it, and it has no default`)
 }
 
@@ -100,8 +101,8 @@ func TestAnotherRecordIsNotTakenForAZeroValue(t *testing.T) {
 	}{
 		"no field in common":    {record("Customer", `"name":"string"`), fields{"name": "x"}},
 		"only an ID in common":  {refundAvro, aRefund},
-		"a field's type":        {record("Payment", `"id":"string"`, `"cents":"string"`), fields{"id": "a", "cents": "1"}},
-		"a name in upper case":  {record("Payment", `"id":"string"`, `"Cents":"long"`), fields{"id": "a", "Cents": 1}},
+		"a field's type":        {record("Bill", `"id":"string"`, `"cents":"string"`), fields{"id": "a", "cents": "1"}},
+		"a name in upper case":  {record("Bill", `"id":"string"`, `"Cents":"long"`), fields{"id": "a", "Cents": 1}},
 		"no record":             {`"string"`, "text"},
 		"the null of its union": {`["null",` + paymentAvro + `]`, nil},
 	} {
@@ -283,6 +284,7 @@ func TestAvroPastALimitIsRefusedWithoutAllocatingIt(t *testing.T) {
 		"a map's count":               {`{"type":"map","values":"long"}`, huge},
 		"nulls":                       {`{"type":"array","items":"null"}`, append(many, 0)},
 		"arrays of nulls":             {`{"type":"array","items":{"type":"array","items":"null"}}`, append(bytes.Repeat([]byte{2, 0x80, 0x3e, 0}, 1000), 0)},
+		"a block for each item":       {`{"type":"array","items":"long"}`, append(bytes.Repeat([]byte{2, 0}, 12_000), 0)},
 		"depth":                       {treeAvro, nested(101)},
 		"each level claims the whole": {treeAvro, append(bytes.Repeat(many, 90), make([]byte, 500_000)...)},
 	} {
@@ -324,4 +326,80 @@ func TestDefaultsReachRecursiveRecordsAndUnions(t *testing.T) {
 	s.addAvro(record("Node", shared(`"home":`+record("Place", `"city":"string","default":"Oslo"`)+`,"default":{}`, `"work":["Place","null"],"default":{"city":"Bergen"}`)...))
 	want := Node{Name: "b", Others: map[string]Node{}, Home: Place{"Oslo"}, Work: &Place{"Bergen"}}
 	assert.Equal(t, Node{"a", &want, map[string]Node{"x": want}, fields{"id": "r1", "reason": "broken"}, want.Home, want.Work}, decoded[Node](t, s.client(), r))
+}
+
+func TestAWantedTypeThatNoLongerFitsIsNotTakenForAnother(t *testing.T) {
+	enum := func(symbols string) string { return `"id":{"type":"enum","name":"ID","symbols":[` + symbols + `]}` }
+	s := newServer(t)
+	registry := s.client(schema.AvroType[Payment](record("Payment", enum(`"p1"`), `"cents":"long"`)))
+	for change, r := range map[string]*kafka.Record{
+		"a new symbol":     s.written(record("Payment", enum(`"p1","p2"`), `"cents":"long"`), aPayment),
+		"a nullable field": s.written(record("Payment", enum(`"p1"`), `"cents":["null","long"]`), aPayment),
+		"another format":   jsonRecord(s.add(sr.TypeJSON, "json", `{"title":"shop.Payment"}`), `{}`),
+	} {
+		for _, err := range []error{failure[Event](t, registry, r), failure[Payment](t, registry, r)} {
+			assert.ErrorIs(t, err, stream.ErrConfig, change)
+			assert.NotErrorIs(t, err, delegate.ErrBadData, change)
+		}
+	}
+}
+
+type Card struct {
+	ID     string `avro:"id"`
+	Number string `avro:"number,default=none"`
+}
+
+type Order[T any] struct {
+	Pay T `avro:"pay"`
+}
+
+var pingAvro, cardAvro = record("Ping", `"id":"string"`), record("Card", `"id":"string"`, `"number":"string"`)
+
+func TestAStructDoesNotStandForSeveralRecordsOfAUnion(t *testing.T) {
+	s := newServer(t)
+	text := record("Order", `"pay":["null",`+pingAvro+`,`+cardAvro+`]`)
+	ping := s.written(text, fields{"pay": fields{"shop.Ping": fields{"id": "a"}}})
+	_, declaring := schema.NewRegistry(schema.Config{URL: s.URL()}, schema.AvroType[Order[*Card]](text))
+	for _, err := range []error{failure[Order[*Card]](t, s.client(), ping), refusal[Order[*Card]](t, s.client(), lookingUp), declaring} {
+		assert.ErrorContains(t, err, `field "pay": the union has several records`)
+	}
+
+	text = record("Order", `"pay":["null","string",`+record("Card", `"id":"string"`)+`]`)
+	card := s.written(text, fields{"pay": fields{"shop.Card": fields{"id": "a"}}})
+	assert.Equal(t, &Card{"a", "none"}, decoded[Order[*Card]](t, s.client(), card).Pay, "the only record keeps its defaults")
+	assert.ErrorIs(t, failure[Order[*Card]](t, s.client(), s.written(text, fields{"pay": "cash"})), codec.ErrMalformed)
+}
+
+func TestAnIntegerIsWrittenToAnEnumOnlyByItsOwnSymbols(t *testing.T) {
+	payment := func(symbols string) string {
+		return record("Payment", `"id":"string"`, `"cents":{"type":"enum","name":"Coin","symbols":[`+symbols+`]}`)
+	}
+	own := schema.AvroType[Payment](payment(`"ONE","TWO"`))
+	s := newServer(t)
+	s.addAvro("[" + payment(`"HALF","ONE","TWO"`) + "," + refundAvro + "]")
+	for _, registry := range []*schema.Registry{s.client(), s.client(own)} {
+		assert.ErrorContains(t, refusal[Payment](t, registry, lookingUp), "the number of a symbol depends on the version")
+	}
+	id := s.addAvro("[" + payment(`"ONE","TWO"`) + "," + refundAvro + "]")
+	assert.Equal(t, framed(id, 0, 0, 2), encoded(t, s.client(own), lookingUp, Payment{Cents: 1}))
+}
+
+// sealed is text that needs a service, which is down.
+type sealed struct{}
+
+var errVaultDown = delegate.Unavailable(errors.New("the vault is down"))
+
+func (sealed) MarshalText() ([]byte, error) { return nil, errVaultDown }
+func (*sealed) UnmarshalText([]byte) error  { return errVaultDown }
+
+func TestTheProgramsOwnTextMethodsSayWhoseFaultItIs(t *testing.T) {
+	s := newServer(t)
+	r := s.written(record("Order", `"pay":"string"`), fields{"pay": "x"})
+	toRecord, err := schema.Encode[Order[sealed]](t.Context(), s.client(), lookingUp, nil)
+	require.NoError(t, err)
+	_, err = toRecord(Order[sealed]{})
+	for _, err := range []error{err, failure[Order[sealed]](t, s.client(), r)} {
+		assert.ErrorIs(t, err, delegate.ErrUnavailable)
+		assert.NotErrorIs(t, err, delegate.ErrBadData)
+	}
 }

@@ -34,6 +34,7 @@ type Config struct {
 	// Token is a fixed bearer token.
 	Token string `env:"TOKEN" json:"-"`
 	// TokenSource, if set, is asked for a bearer token before each request, in place of Token.
+	// Its context ends after Timeout, which counts as an outage.
 	// Its error counts as a denied credential, unless it is a network error or is marked
 	// with delegate.Unavailable.
 	TokenSource func(context.Context) (string, error) `env:"-" json:"-"`
@@ -45,7 +46,9 @@ type Config struct {
 }
 
 func (c Config) settings() (client.Settings, error) {
-	s := client.Settings{TLS: c.TLS, Timeout: cmp.Or(c.Timeout, defaultTimeout)}
+	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
+	s := client.Settings{TLS: c.TLS, Timeout: c.Timeout}
+	var user *url.Userinfo
 	for address := range strings.SplitSeq(c.URL, ",") {
 		u, err := url.Parse(strings.TrimSpace(address))
 		switch {
@@ -53,12 +56,16 @@ func (c Config) settings() (client.Settings, error) {
 			return s, client.ConfigError("Config.URL must be a URL that begins with http:// or https://")
 		case u.Scheme == "http" && c.TLS != kafka.TLS{}:
 			return s, client.ConfigError("Config.TLS is set, but Config.URL begins with http://")
-		case u.User != nil && c.Username == "":
-			password, _ := u.User.Password()
-			c.Username, c.Password = u.User.Username(), cmp.Or(c.Password, password)
+		case u.User != nil && user != nil && u.User.String() != user.String():
+			return s, client.ConfigError("the URLs in Config.URL have different credentials, but all are sent the same")
 		}
+		user = cmp.Or(user, u.User)
 		u.User = nil
 		s.URLs = append(s.URLs, u.String())
+	}
+	if user != nil && c.Username == "" {
+		password, _ := user.Password()
+		c.Username, c.Password = user.Username(), cmp.Or(c.Password, password)
 	}
 	switch _, err := c.TLS.Load(""); {
 	case err != nil:
@@ -79,11 +86,13 @@ func (c Config) authorize(request *http.Request) (err error) {
 		request.Header.Set(strings.TrimSpace(name), value)
 	}
 	token := c.Token
+	ctx, cancel := context.WithTimeout(request.Context(), c.Timeout)
+	defer cancel()
 	if c.TokenSource != nil {
-		token, err = c.TokenSource(request.Context())
+		token, err = c.TokenSource(ctx)
 	}
 	switch {
-	case errors.Is(err, delegate.ErrUnavailable), errors.As(err, new(net.Error)):
+	case err != nil && ctx.Err() != nil, errors.Is(err, delegate.ErrUnavailable), errors.As(err, new(net.Error)):
 		return delegate.Unavailable(err)
 	case err != nil:
 		return client.ConfigError("Config.TokenSource: %w", err)

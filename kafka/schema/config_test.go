@@ -13,6 +13,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -59,6 +60,20 @@ func TestAuthentication(t *testing.T) {
 	assert.Equal(t, fault.Unavailable, fault.Of(failure[Payment](t, connect(t, source("", delegate.Unavailable(io.EOF))), r)))
 }
 
+func TestATokenSourceThatHangsIsAnOutage(t *testing.T) {
+	url := newServer(t).URL() + "/secret"
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		err := failure[Payment](t, connect(t, schema.Config{URL: url, TokenSource: func(ctx context.Context) (string, error) {
+			<-ctx.Done()
+			return "", errors.New("gave up")
+		}}), framed(1))
+		assert.Equal(t, fault.Unavailable, fault.Of(err))
+		assert.Equal(t, 10*time.Second, time.Since(began))
+		assert.NotContains(t, err.Error(), "secret")
+	})
+}
+
 func TestTLS(t *testing.T) {
 	s, certs := newServer(t), testenv.NewCerts(t)
 	r := s.written(paymentAvro, aPayment)
@@ -77,6 +92,7 @@ func TestMistakesInTheConfigOrTheOptions(t *testing.T) {
 	const url = "http://registry.invalid"
 	for _, config := range []schema.Config{
 		{}, {URL: "registry.invalid:8081"}, {URL: url + ","}, {URL: "http://key:se/cret@registry.invalid"}, {URL: url, Timeout: -1},
+		{URL: "http://a:secret@one.invalid,http://b:secret@two.invalid"},
 		{URL: url, Username: "key"}, {URL: url, Username: "key", Password: "secret", Token: "secret"},
 		{URL: url, TLS: kafka.TLS{Enabled: true}}, {URL: "https://registry.invalid", TLS: kafka.TLS{CAFile: "missing.pem"}},
 	} {

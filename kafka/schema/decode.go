@@ -10,6 +10,7 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
+	"github.com/aloestream/aloe/kafka/schema/internal/client"
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
 	"github.com/aloestream/aloe/kafka/schema/internal/wire"
 	"github.com/aloestream/aloe/stream"
@@ -50,12 +51,27 @@ func DecodeKey[K any](ctx context.Context, registry *Registry, r *kafka.Record) 
 func decode[T any](ctx context.Context, r *Registry, record *kafka.Record, p part, into *T) error {
 	var frame wire.Frame
 	w, err := r.open(ctx, record, p, &frame)
-	if err != nil {
+	if errors.Is(err, ErrUnknownID) {
+		return cmp.Or(r.writers.DoubtUnknown(ctx, frame.ID, record.Topic), err)
+	} else if w == nil {
 		return err
 	}
+	if err == nil {
+		err = read(ctx, r, w, &frame, into)
+	}
+	switch {
+	case err == nil:
+		r.writers.Trust()
+	case errors.Is(err, delegate.ErrBadData):
+		err = cmp.Or(r.writers.DoubtSchema(ctx, w.id, record.Topic, w.hasType, !errors.Is(err, ErrOtherType)), err)
+	}
+	return inSchema(w, err)
+}
+
+func read[T any](ctx context.Context, r *Registry, w *writerSchema, frame *wire.Frame, into *T) error {
 	message, body, err := w.Select(frame.Indexes, frame.Body)
 	if err != nil {
-		return inSchema(w, err)
+		return err
 	}
 	key := readerKey{message, reflect.TypeFor[T]()}
 	found, ok := w.readers.Get(key)
@@ -65,11 +81,7 @@ func decode[T any](ctx context.Context, r *Registry, record *kafka.Record, p par
 			return r.client.Interrupted(ctx, err)
 		}
 	}
-	rd := found.(*reader[T])
-	if rd.misfit != nil {
-		return inSchema(w, cmp.Or(r.writers.DoubtMisfit(ctx, w.id, record.Topic, w.Messages()[message].Name()), rd.misfit))
-	}
-	return inSchema(w, rd.decode(body, into))
+	return found.(*reader[T]).decode(body, into)
 }
 
 func inSchema(w *writerSchema, err error) error {
@@ -100,24 +112,30 @@ func newReader[T any](ctx context.Context, r *Registry, w *writerSchema, m forma
 	switch {
 	case errors.Is(err, delegate.ErrUnavailable), errors.Is(err, delegate.ErrConfig):
 		return nil, err
+	case err != nil && m.Is(t):
+		// Programs skip ErrOtherType, so it would lose every event of a type that they want.
+		rd.misfit = client.ConfigError("%v cannot hold this version of %q: %w", t.Go, m.Name(), err)
 	case err != nil:
 		rd.misfit = fmt.Errorf("%w than %v: %w", ErrOtherType, reflect.TypeFor[T](), err)
-		return rd, nil
 	case t.Go != reflect.TypeFor[T]():
 		rd.concrete = t.Go
 	}
-	r.writers.Trust()
 	return rd, nil
 }
 
 // typeFor returns the Go type that a message is decoded into, when the program wants the given one.
+// If there is none, it returns the error with a type that has the message's name, or else with the wanted one.
 func (r *Registry) typeFor(ctx context.Context, wanted format.Type, w *writerSchema, m format.Message) (format.Type, error) {
 	candidates, err := r.candidates(wanted)
 	if err != nil {
 		return wanted, err
 	}
+	namesake := wanted
 	for _, t := range candidates {
 		if t.Format != nil && t.Format.Kind() != w.kind {
+			if m.Is(t) {
+				namesake = t
+			}
 			continue
 		}
 		// A type that is declared without a schema has only its name to go by.
@@ -125,10 +143,13 @@ func (r *Registry) typeFor(ctx context.Context, wanted format.Type, w *writerSch
 			return t, err
 		}
 	}
-	return wanted, fmt.Errorf("it is the %v type %q", w.kind, m.Name())
+	return namesake, fmt.Errorf("it is the %v type %q", w.kind, m.Name())
 }
 
 func (rd *reader[T]) decode(body []byte, into *T) error {
+	if rd.misfit != nil {
+		return rd.misfit
+	}
 	if rd.concrete != nil {
 		target := reflect.New(rd.concrete)
 		err := rd.read(body, target.Interface())

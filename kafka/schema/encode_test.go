@@ -108,6 +108,14 @@ func TestASubjectThatEncryptsFieldsIsRefused(t *testing.T) {
 		{Name: "pii", Kind: sr.SchemaRuleKindTransform, Mode: sr.SchemaRuleModeWriteRead, Type: "ENCRYPT"},
 	}}})
 	assert.ErrorContains(t, refusal[Payment](t, s.client(), lookingUp), `the rule "pii"`)
+
+	version, _ := s.GetSchema(topic+"-value", 1)
+	s = newServer(t)
+	s.addAvro(refundAvro)
+	s.SeedSchema(topic+"-value", 2, 2, version.Schema)
+	for _, registry := range []*schema.Registry{s.client(), s.client(schema.AvroType[Refund](refundAvro))} {
+		assert.ErrorContains(t, refusal[Refund](t, registry, lookingUp), `the rule "pii"`, "an older version is no way around it")
+	}
 }
 
 func TestTheThreeStrategies(t *testing.T) {

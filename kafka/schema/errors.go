@@ -13,7 +13,7 @@ import (
 var (
 	// ErrUnknownID marks a payload whose schema the registry has said that it does not have.
 	ErrUnknownID = client.ErrUnknownID
-	// ErrOtherType marks a payload whose schema cannot be resolved into the Go type, such as an
-	// event of a type that the program does not know.
+	// ErrOtherType marks a payload of a type that the program has not asked for. If the payload's type
+	// has the Go type's name and still does not fit it, the error matches stream.ErrConfig instead.
 	ErrOtherType = delegate.BadData(errors.New("the payload is of another type"))
 )

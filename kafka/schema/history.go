@@ -3,6 +3,7 @@ package schema
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/aloestream/aloe/kafka/schema/internal/client"
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
@@ -63,7 +64,9 @@ func (h *history) fetch(ctx context.Context, v *version) error {
 	v.fetched = true
 	found, err := h.registry.client.ByVersion(ctx, v.subject, v.number)
 	switch {
-	case errors.Is(err, client.ErrNotFound), err == nil && found.Type != h.writer.kind:
+	case errors.Is(err, client.ErrNotFound):
+		return h.registry.client.Lagging(fmt.Sprintf("version %d of subject %q", v.number, v.subject))
+	case err == nil && found.Type != h.writer.kind:
 		return nil
 	case err != nil:
 		return err

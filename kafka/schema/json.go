@@ -2,24 +2,26 @@ package schema
 
 import (
 	"context"
+	"errors"
 	"slices"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/kafka/schema/internal/wire"
 )
 
 // ToJSON returns a record's value, or with key its key, as one line of JSON for people to read. It
-// needs no Go type. Its errors are those of [DecodeValue].
+// needs no Go type. It fails with bad data for any payload that it cannot show, even if that is because
+// the schema cannot be parsed. Its other errors are those of the registry.
 func (r *Registry) ToJSON(ctx context.Context, record *kafka.Record, key bool) ([]byte, error) {
 	var frame wire.Frame
 	w, err := r.open(ctx, record, part(key), &frame)
-	if err != nil {
+	if errors.Is(err, errUnparsable) {
+		return nil, inSchema(w, delegate.BadData(err))
+	} else if err != nil {
 		return nil, err
 	}
 	text, err := w.ToJSON(frame.Indexes, frame.Body)
-	if err == nil {
-		r.writers.Trust()
-	}
 	return text, inSchema(w, err)
 }
 

@@ -4,10 +4,14 @@ import (
 	"math"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/sr"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
@@ -75,6 +79,43 @@ func TestProtobufWithFieldsThatItsSchemaLacksHasNoJSON(t *testing.T) {
 	assert.ErrorContains(t, err, "fields that its schema lacks")
 }
 
+func TestAnAnyIsCheckedLikeTheRestOfItsMessage(t *testing.T) {
+	s := newServer(t)
+	id := s.add(sr.TypeProtobuf, "box", `syntax = "proto3"; import "google/protobuf/any.proto"; message Box { google.protobuf.Any in = 1; }`)
+	show := func(boxes int, body ...byte) error {
+		for range boxes {
+			packed, err := proto.Marshal(&anypb.Any{TypeUrl: "/Box", Value: body})
+			require.NoError(t, err)
+			body = protowire.AppendBytes([]byte{0x0a}, packed)
+		}
+		_, err := s.client(protobuf.Format()).ToJSON(t.Context(), framed(id, append([]byte{0}, body...)...), false)
+		return err
+	}
+	assert.NoError(t, show(99))
+	assert.ErrorContains(t, show(100), "more than 200 levels")
+	assert.ErrorContains(t, show(1, 0x78, 1), "fields that its schema lacks")
+}
+
+func TestWhatJSONCannotShowIsBadDataHoweverOften(t *testing.T) {
+	s := newServer(t)
+	texts := `{"type":"map","values":{"type":"array","items":"string"}}`
+	records := map[string]*kafka.Record{
+		"a string that is not UTF-8": s.written(texts, fields{"a": []any{"\xff"}}),
+		"a key that is not UTF-8":    s.written(texts, fields{"\xff": []any{}}),
+		"a schema that is not Avro":  framed(s.addAvro(`{"type":"novel"}`)),
+		"an unknown ID":              {Value: prefix(99)},
+	}
+	synctest.Test(t, func(t *testing.T) {
+		registry := s.client()
+		for name, r := range records {
+			for range 200 {
+				_, err := registry.ToJSON(t.Context(), r, false)
+				require.ErrorIs(t, err, delegate.ErrBadData, name)
+			}
+		}
+	})
+}
+
 // FuzzPayloads checks that any body is decoded or is bad data, and that its JSON can be encoded again.
 func FuzzPayloads(f *testing.F) {
 	s := newServer(f)
@@ -83,11 +124,14 @@ func FuzzPayloads(f *testing.F) {
 	for text, r := range samples(s) {
 		f.Add(r.Value[4], r.Value[5:], text)
 	}
+	good := s.written(`"string"`, "text") // Until one record is decoded, many bad ones look like a wrong URL.
+	decoded[string](f, registry, good)
+	decoded[string](f, generic, good)
 	f.Fuzz(func(t *testing.T, id byte, body []byte, edited string) {
 		r := framed(1+int(id-1)%8, body...)
 		_, typedErr := registry.FromJSON(t.Context(), r, false, []byte(edited))
 		for _, err := range []error{typedErr, errorOf[any](t, registry, r), errorOf[any](t, generic, r), errorOf[logical](t, generic, r), errorOf[tree](t, generic, r)} {
-			if err != nil {
+			if err != nil && !strings.Contains(err.Error(), "cannot hold this version") {
 				require.ErrorIs(t, err, delegate.ErrBadData)
 			}
 		}
@@ -100,9 +144,7 @@ func FuzzPayloads(f *testing.F) {
 		if r.Value, err = registry.FromJSON(t.Context(), r, false, text); err == nil {
 			again, err := registry.ToJSON(t.Context(), r, false)
 			require.NoError(t, err)
-			if !strings.Contains(string(text), `\ufffd`) { // which stands for invalid UTF-8
-				require.Equal(t, string(text), string(again))
-			}
+			require.Equal(t, string(text), string(again))
 		}
 	})
 }

@@ -3,10 +3,10 @@ package schema_test
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -121,7 +121,7 @@ func TestAnUnknownIDIsBadDataUntilItIsRegistered(t *testing.T) {
 			require.ErrorIs(t, err, schema.ErrUnknownID)
 			require.Equal(t, fault.BadData, fault.Of(err))
 		}
-		assert.Equal(t, []string{"GET /schemas/ids/2", "GET /subjects"}, s.asked())
+		assert.Equal(t, []string{"GET /schemas/ids/2", "GET /schemas/ids/2", "GET /subjects"}, s.asked())
 
 		s.addAvro(paymentAvro)
 		r.Timestamp = time.Now()
@@ -138,12 +138,51 @@ func TestAnUnknownIDIsBadDataUntilItIsRegistered(t *testing.T) {
 func TestANodeThatLagsIsAskedAgainAboutANewRecord(t *testing.T) {
 	s := newServer(t)
 	r := s.written(paymentAvro, aPayment)
-	s.answerWith(status(404, `{"error_code":40403,"message":"Schema not found"}`))
-	synctest.Test(t, func(t *testing.T) {
-		r.Timestamp = time.Now()
-		time.AfterFunc(300*time.Millisecond, func() { s.answerWith(nil) })
-		assert.Equal(t, aPayment, decoded[Payment](t, s.client(), r))
+	for _, age := range []time.Duration{0, time.Hour} { // A record may carry the time of its event.
+		s.answerWith(notFound)
+		synctest.Test(t, func(t *testing.T) {
+			r.Timestamp = time.Now().Add(-age)
+			time.AfterFunc(300*time.Millisecond, func() { s.answerWith(nil) })
+			assert.Equal(t, aPayment, decoded[Payment](t, s.client(), r))
+		})
+	}
+}
+
+var notFound = status(404, `{"error_code":40403,"message":"Schema not found"}`)
+
+type paymentWithCurrency struct {
+	Payment
+	Currency string `avro:"currency"`
+}
+
+// needingHistory returns a record whose currency is in another version. The first request for path gets the given answer.
+func needingHistory(s *server, path string, answer http.HandlerFunc) *kafka.Record {
+	s.addAvro(record("Payment", `"id":"string"`, `"cents":"long"`, `"currency":"string","default":"EUR"`))
+	var answered atomic.Bool
+	s.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		first := r.URL.Path == path && !answered.Swap(true)
+		if first {
+			answer(w, r)
+		}
+		return first
 	})
+	return s.written(paymentAvro, aPayment)
+}
+
+func TestANodeThatLagsDoesNotHideADefault(t *testing.T) {
+	for _, path := range []string{"/schemas/ids/2/versions", "/subjects/payments-value/versions/1"} {
+		s := newServer(t)
+		registry, r := s.client(), needingHistory(s, path, notFound)
+		assert.Equal(t, fault.Unavailable, fault.Of(failure[paymentWithCurrency](t, registry, r)))
+		assert.Equal(t, "EUR", decoded[paymentWithCurrency](t, registry, r).Currency)
+	}
+}
+
+func TestARightThatHasNeverWorkedStopsTheStream(t *testing.T) {
+	s := newServer(t)
+	source := streamtest.NewSource(needingHistory(s, "/subjects/payments-value/versions", status(403, "")))
+	err := schema.Decode[paymentWithCurrency](source.Stream(), s.client()).OnError(delegate.MoveTo(streamtest.NewEndpoint("dead"))).Run(t.Context())
+	assert.ErrorIs(t, err, stream.ErrConfig)
 }
 
 func TestAnotherRegistryIsNotBlamedOnEveryRecord(t *testing.T) {
@@ -165,6 +204,8 @@ func TestARegistryOfAnotherEnvironmentIsNotBlamedOnEveryRecord(t *testing.T) {
 	s := newServer(t)
 	ownTopic, byName := s.written(refundAvro, aRefund), framed(s.add(sr.TypeAvro, "shop.Customer", record("Customer", `"name":"string"`)), 0)
 	otherTopic := framed(s.add(sr.TypeAvro, "parcels-value", record("Parcel", `"grams":"int"`)), 0)
+	otherVersion, otherJSON := framed(s.addAvro(paymentAvro), 0xff), framed(s.add(sr.TypeJSON, "letters-value", `{}`), 0xff)
+	unlinked := framed(s.add(sr.TypeProtobuf, "boxes-value", `message Box {}`), 0)
 	synctest.Test(t, func(t *testing.T) {
 		registry := s.client()
 		blamed := func(r *kafka.Record) (n int) {
@@ -173,6 +214,9 @@ func TestARegistryOfAnotherEnvironmentIsNotBlamedOnEveryRecord(t *testing.T) {
 			}
 			return n
 		}
+		assert.Equal(t, 10_000, blamed(otherVersion))
+		assert.Equal(t, 100, blamed(otherJSON))
+		assert.Equal(t, 100, blamed(unlinked))
 		assert.Equal(t, 10_000, blamed(framed(7)))
 		assert.Equal(t, 100, blamed(otherTopic))
 		assert.ErrorIs(t, failure[Payment](t, registry, otherTopic), stream.ErrConfig)
@@ -184,55 +228,19 @@ func TestARegistryOfAnotherEnvironmentIsNotBlamedOnEveryRecord(t *testing.T) {
 	})
 }
 
-func TestJunkIDsDoNotFloodTheRegistry(t *testing.T) {
-	for name, c := range map[string]struct {
-		junk, mostRequests int
-		longest            time.Duration
-		intercept          func(w http.ResponseWriter, r *http.Request) bool
-	}{
-		"it lists its schemas": {20_000, 20, 0, func(http.ResponseWriter, *http.Request) bool { return false }},
-		"it says its highest ID": {20_000, 15, 0, func(w http.ResponseWriter, r *http.Request) bool {
-			if r.URL.Query().Has("fetchMaxId") {
-				fmt.Fprint(w, `{"schema":"\"int\"","maxId":1}`)
-			}
-			return r.URL.Query().Has("fetchMaxId")
-		}},
-		"it does neither": {250, 260, 4 * time.Second, func(w http.ResponseWriter, r *http.Request) bool {
-			if r.URL.Path == "/schemas" {
-				w.WriteHeader(http.StatusNotFound)
-			}
-			return r.URL.Path == "/schemas"
-		}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newServer(t)
-			s.addAvro(paymentAvro)
-			s.Intercept(c.intercept)
-			synctest.Test(t, func(t *testing.T) {
-				registry, random, began := s.client(), rand.New(rand.NewPCG(1, 2)), time.Now()
-				for range c.junk {
-					require.ErrorIs(t, failure[Payment](t, registry, framed(1000+random.IntN(1<<30))), schema.ErrUnknownID)
-				}
-				assert.LessOrEqual(t, len(s.asked()), c.mostRequests)
-				assert.InDelta(t, c.longest, time.Since(began), float64(100*time.Millisecond), "past a burst of 50, there are 50 lookups a second")
-				assert.Equal(t, aRefund, decoded[*Refund](t, registry, s.written(refundAvro, aRefund)), "a new schema is still found")
-			})
-		})
-	}
-}
-
-func TestAListThatIsCutShortDoesNotGiveTheHighestID(t *testing.T) {
+func TestJunkIDsNeitherFloodTheRegistryNorHideAValidOne(t *testing.T) {
 	s := newServer(t)
 	s.addAvro(refundAvro)
-	s.SeedSchema("the-last-subject", 1, 5000, sr.Schema{Schema: paymentAvro})
-	s.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
-		r.URL.RawQuery = strings.Replace(r.URL.RawQuery, "limit=1000", "limit=1", 1)
-		return false
+	synctest.Test(t, func(t *testing.T) {
+		registry, began := s.client(), time.Now()
+		for id := range 250 {
+			require.ErrorIs(t, failure[Payment](t, registry, framed(9000+id)), schema.ErrUnknownID)
+		}
+		assert.Less(t, len(s.asked()), 270)
+		assert.InDelta(t, 9.5, time.Since(began).Seconds(), 1, "about ten IDs wait for a node that lags, and then there are 50 lookups a second")
+
+		s.SeedSchema("hidden", 1, 5000, sr.Schema{Schema: paymentAvro})
+		assert.Equal(t, aPayment, decoded[Payment](t, registry, framed(5000, avroBody(t, paymentAvro, aPayment)...)))
+		assert.NotContains(t, s.asked(), "GET /schemas")
 	})
-	registry := s.client()
-	for id := range 20 {
-		require.ErrorIs(t, failure[Payment](t, registry, framed(9000+id)), schema.ErrUnknownID)
-	}
-	decoded[Refund](t, registry, framed(1, 0, 0))
-	assert.Equal(t, aPayment, decoded[Payment](t, registry, framed(5000, avroBody(t, paymentAvro, aPayment)...)))
 }

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,7 +87,14 @@ func (r *Registry) newWriter(ctx context.Context, o Output, p part, t format.Typ
 	if s.subject, err = o.subject(p, t); err != nil {
 		return nil, err
 	}
-	w, err := s.find(ctx)
+	versions, err := s.client.Versions(ctx, s.subject)
+	if err == nil && len(versions) > 0 {
+		err = s.checkRulesOf(ctx, versions[0])
+	}
+	if err != nil {
+		return nil, err
+	}
+	w, err := s.find(ctx, versions)
 	if errors.As(err, new(misfitError)) && o.Register {
 		w, err = s.register(ctx)
 	}
@@ -100,7 +108,7 @@ func (r *Registry) newWriter(ctx context.Context, o Output, p part, t format.Typ
 func (s search) handWritten() bool { return s.t.Definition != nil && !s.t.Definition.Generated }
 
 // find returns the writer for the version that has the type's own schema, or else for the newest that the type fits.
-func (s search) find(ctx context.Context) (*writer, error) {
+func (s search) find(ctx context.Context, versions []int) (*writer, error) {
 	if d := s.t.Definition; s.handWritten() {
 		found, err := s.client.Lookup(ctx, s.subject, sr.Schema{Type: s.t.Format.Kind(), Schema: d.Text, References: d.References})
 		if err == nil {
@@ -108,10 +116,6 @@ func (s search) find(ctx context.Context) (*writer, error) {
 		} else if !errors.Is(err, client.ErrNotFound) {
 			return nil, err
 		}
-	}
-	versions, err := s.client.Versions(ctx, s.subject)
-	if err != nil {
-		return nil, err
 	}
 	var newest error = misfitError{errors.New("the subject does not exist; register its schema, or set Output.Register")}
 	for i, version := range versions {
@@ -156,8 +160,8 @@ func (s search) writerFor(ctx context.Context, found sr.SubjectSchema, onlyAsBra
 	if err != nil {
 		return nil, misfitError{err}
 	}
-	if rule, ok := transformingRule(found.Schema); ok {
-		return nil, client.ConfigError("subject %q has the rule %q, which changes or encrypts fields, and rules are not run", s.subject, rule)
+	if err := s.checkRules(found.Schema); err != nil {
+		return nil, err
 	}
 	id := wire.ID{Number: int32(found.ID)}
 	if guid, ok := wire.ParseGUID(found.GUID); ok && s.IDInHeader {
@@ -170,16 +174,26 @@ func (s search) writerFor(ctx context.Context, found sr.SubjectSchema, onlyAsBra
 	return &writer{write: write, prefix: prefix}, nil
 }
 
-// transformingRule finds a rule that producers must run. To ignore it could send in the clear what should be encrypted.
-func transformingRule(s sr.Schema) (name string, ok bool) {
-	if s.SchemaRuleSet != nil {
-		for _, rule := range s.SchemaRuleSet.DomainRules {
-			if !rule.Disabled && rule.Kind == sr.SchemaRuleKindTransform && rule.Mode != sr.SchemaRuleModeRead {
-				return rule.Name, true
-			}
+// checkRulesOf checks the rules of the newest version, which producers must not evade by writing with an older one.
+func (s search) checkRulesOf(ctx context.Context, newest int) error {
+	found, err := s.client.ByVersion(ctx, s.subject, newest)
+	if errors.Is(err, client.ErrNotFound) {
+		return s.client.Lagging(fmt.Sprintf("version %d of subject %q", newest, s.subject))
+	}
+	return cmp.Or(err, s.checkRules(found.Schema))
+}
+
+// checkRules refuses a rule that producers must run. To ignore it could send in the clear what should be encrypted.
+func (s search) checkRules(of sr.Schema) error {
+	if of.SchemaRuleSet == nil {
+		return nil
+	}
+	for _, rule := range of.SchemaRuleSet.DomainRules {
+		if !rule.Disabled && rule.Kind == sr.SchemaRuleKindTransform && rule.Mode != sr.SchemaRuleModeRead {
+			return client.ConfigError("subject %q has the rule %q, which changes or encrypts fields, and rules are not run", s.subject, rule.Name)
 		}
 	}
-	return "", false
+	return nil
 }
 
 // register adds the type's schema to the subject, but only once it is known that the type can be written with it.

@@ -61,7 +61,8 @@ func (p part) setHeader(r *kafka.Record, value []byte) {
 	}
 }
 
-// open takes a part of a record apart, and finds the schema that it was written with.
+// open takes a part of a record apart, and finds the schema that it was written with. It returns that
+// schema even with an error, if the schema was found.
 func (r *Registry) open(ctx context.Context, record *kafka.Record, p part, frame *wire.Frame) (w *writerSchema, err error) {
 	payload := *p.payload(record)
 	switch {
@@ -77,15 +78,15 @@ func (r *Registry) open(ctx context.Context, record *kafka.Record, p part, frame
 	}
 	w, cached := r.writers.Cached(frame.ID)
 	if !cached {
-		if w, err = r.writers.Find(ctx, frame.ID, record.Topic, record.Timestamp); err == ErrUnknownID { //nolint:errorlint // never wrapped
+		if w, err = r.writers.Find(ctx, frame.ID, record.Timestamp); err == ErrUnknownID { //nolint:errorlint // never wrapped
 			return nil, fmt.Errorf("%w, which is %v", err, frame.ID)
 		} else if err != nil {
 			return nil, err
 		}
 	}
 	switch {
-	case w.Schema == nil:
-		return nil, fmt.Errorf("%w: schema %v is %v, and NewRegistry was given no type of that format", ErrOtherType, w.id, w.kind)
+	case w.unreadable != nil:
+		return w, w.unreadable
 	case w.kind == sr.TypeProtobuf:
 		return w, frame.CutIndexes()
 	}

@@ -99,7 +99,7 @@ func TestOtherProtobufWriters(t *testing.T) {
 	assert.ErrorContains(t, refusal[*shoppb.Payment](t, registry, lookingUp), "the schema lacks the field shop.Payment.amount")
 
 	changed := add(`message Payment { message Money { sint64 cents = 1; } Money amount = 2; }`)
-	assert.ErrorIs(t, failure[*shoppb.Payment](t, registry, framed(changed, 0)), schema.ErrOtherType)
+	assert.ErrorIs(t, failure[*shoppb.Payment](t, registry, framed(changed, 0)), stream.ErrConfig)
 
 	mapFirst := add(`message Refund { map<string, int32> items = 2; message Reason { string text = 1; } }`)
 	assertProto(t, protoReason, decoded[proto.Message](t, registry, protoRecord(t, mapFirst, protoReason, 4, 0, 0)))
@@ -108,8 +108,8 @@ func TestOtherProtobufWriters(t *testing.T) {
 		message ItemsEntry { option map_entry = true; string key = 1; int32 value = 2; } message Reason { string text = 1; } }`)
 	assertProto(t, protoReason, decoded[proto.Message](t, registry, protoRecord(t, spelledOut, protoReason, 4, 0, 2)))
 
-	assert.ErrorIs(t, failure[*shoppb.Payment](t, registry, s.written(paymentAvro, aPayment)), schema.ErrOtherType)
-	assert.ErrorIs(t, failure[Payment](t, registry, framed(older, 0)), schema.ErrOtherType)
+	assert.ErrorIs(t, failure[*shoppb.Payment](t, registry, s.written(paymentAvro, aPayment)), stream.ErrConfig)
+	assert.ErrorIs(t, failure[Payment](t, registry, framed(older, 0)), stream.ErrConfig)
 }
 
 func TestProtobufPastTheDepthIsRefused(t *testing.T) {

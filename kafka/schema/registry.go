@@ -2,7 +2,11 @@ package schema
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"reflect"
+	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/sr"
 
@@ -22,6 +26,8 @@ const (
 	maxReaders = 1024
 )
 
+var errUnparsable = errors.New("cannot be parsed")
+
 // Registry is the client of a schema registry, with a cache of its schemas. It is safe for
 // concurrent use, so a program needs only one. It holds no connection, and has nothing to close.
 type Registry struct {
@@ -34,11 +40,13 @@ type Registry struct {
 
 // writerSchema is a schema that payloads have been written with.
 type writerSchema struct {
-	format.Schema // nil if the program does not link its format
-	id            wire.ID
-	kind          sr.SchemaType
-	textBytes     int
-	readers       cache.Cache[readerKey, any] // of *reader[T]
+	format.Schema
+	// unreadable is set in place of Schema if that cannot be parsed, or the program does not link its format.
+	unreadable error
+	id         wire.ID
+	kind       sr.SchemaType
+	textBytes  int
+	readers    cache.Cache[readerKey, any] // of *reader[T]
 }
 
 type readerKey struct {
@@ -94,7 +102,7 @@ func (r *Registry) parse(ctx context.Context, name string, s sr.Schema) (_ forma
 	}
 	parsed, err := r.formats[s.Type].Parse(source)
 	if err != nil {
-		return nil, 0, client.ConfigError("%s cannot be parsed as %v: %w", name, s.Type, err)
+		return nil, 0, client.ConfigError("%s %w as %v: %w", name, errUnparsable, s.Type, err)
 	}
 	for _, ref := range source.References {
 		textBytes += len(ref.Text)
@@ -105,10 +113,25 @@ func (r *Registry) parse(ctx context.Context, name string, s sr.Schema) (_ forma
 func (r *Registry) parseWriter(ctx context.Context, id wire.ID, s sr.Schema) (w *writerSchema, err error) {
 	w = &writerSchema{id: id, kind: s.Type, textBytes: len(s.Schema)}
 	w.readers.Limit = maxReaders
-	if r.formats[s.Type] != nil {
-		w.Schema, w.textBytes, err = r.parse(ctx, "schema "+id.String(), s)
+	if r.formats[s.Type] == nil {
+		w.unreadable = fmt.Errorf("%w: it is %v, and NewRegistry was given no type of that format", ErrOtherType, s.Type)
+		return w, nil
 	}
+	parsed, textBytes, err := r.parse(ctx, "the writer's schema", s)
+	if errors.Is(err, errUnparsable) {
+		w.unreadable = err
+		return w, nil
+	}
+	w.Schema, w.textBytes = parsed, textBytes
 	return w, err
+}
+
+// hasType reports whether a subject may be named after one of the schema's types.
+func (w *writerSchema) hasType(subject string) bool {
+	if w.unreadable != nil {
+		return !strings.Contains(subject, "-") // The subjects of topics all have a hyphen.
+	}
+	return slices.ContainsFunc(w.Messages(), func(m format.Message) bool { return m.Name() == subject })
 }
 
 func (w *writerSchema) weight() int { return max(w.textBytes, maxSchemaBytes/maxSchemas) }

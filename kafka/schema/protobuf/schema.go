@@ -10,6 +10,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 
@@ -58,9 +60,8 @@ func (s *protoSchema) ToJSON(indexes, body []byte) ([]byte, error) {
 	if err := unmarshal(body, m); err != nil {
 		return nil, err
 	}
-	whole := proto.Size(m)
-	if proto.Reset(m); (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(body, m) != nil || proto.Size(m) != whole {
-		return nil, format.Malformed("the Protobuf body has fields that its schema lacks")
+	if err := s.checkShown(m); err != nil {
+		return nil, err
 	}
 	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true, Resolver: s.types}.Marshal(m)
 	if err != nil {
@@ -69,6 +70,26 @@ func (s *protoSchema) ToJSON(indexes, body []byte) ([]byte, error) {
 	var line bytes.Buffer // The library varies its spaces on purpose.
 	err = json.Compact(&line, text)
 	return line.Bytes(), err
+}
+
+// checkShown looks for unknown fields, and for too deep a nesting. Unlike unmarshal, it looks inside
+// each Any, as the writing of JSON does.
+func (s *protoSchema) checkShown(m proto.Message) error {
+	return protorange.Options{Resolver: s.types}.Range(m.ProtoReflect(), func(at protopath.Values) error {
+		if at.Index(-1).Step.Kind() == protopath.UnknownAccessStep {
+			return format.Malformed("the Protobuf body has fields that its schema lacks")
+		}
+		depth := 0
+		for _, value := range at.Values {
+			if _, ok := value.Interface().(protoreflect.Message); ok {
+				depth++
+			}
+		}
+		if depth > format.MaxDepth {
+			return format.ErrTooDeep
+		}
+		return nil
+	}, nil)
 }
 
 func (s *protoSchema) FromJSON(indexes, text []byte) (body []byte, err error) {

@@ -2,18 +2,26 @@ package avro
 
 import (
 	"encoding/binary"
+	"math"
 
 	"github.com/twmb/avro"
 
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
 )
 
-// maxEmptyItems is how many items of a body's arrays may take no bytes, as nulls do.
-const maxEmptyItems = 4096
+const (
+	// maxEmptyItems is how many items of a body's arrays may take no bytes, as nulls do.
+	maxEmptyItems = 4096
+	// For each block of an array, the library copies all the items before it. maxCopiedItems bounds
+	// the sum of those, which a body of up to smallBody bytes cannot reach.
+	maxCopiedItems = 1 << 26
+	smallBody      = 16 << 10
+)
 
 var (
 	errCutShort = format.Malformed("the Avro body is cut short, or a length in it is wrong")
 	errBranch   = format.Malformed("the Avro body names a branch that its union lacks")
+	errBlocks   = format.Malformed("the Avro body splits its arrays into too many blocks")
 	errEmpties  = format.Malformed("the Avro body has more than %d items that take no bytes", maxEmptyItems)
 )
 
@@ -48,9 +56,10 @@ var primitiveShapes = map[string]shape{
 	"array": {kind: arrayBlocks}, "map": {kind: mapBlocks},
 }
 
-// shapeToScan returns the message's shape if it is recursive or has a collection inside another.
-// The library's own checks are enough for any other.
-func (m *message) shapeToScan() *shape {
+// shapeToScan returns the message's shape, and from what size a body has to be scanned. That is every
+// body if the message is recursive or has a collection inside another, and a large one if it has a
+// collection at all. The library's own checks are enough for any other.
+func (m *message) shapeToScan() (_ *shape, fromBytes int) {
 	type built struct {
 		*shape
 		finished, hasCollection bool
@@ -77,23 +86,27 @@ func (m *message) shapeToScan() *shape {
 		b.finished = true
 		return b
 	}
-	if root := build(m.root); needed {
-		return root.shape
+	switch root := build(m.root); {
+	case needed:
+		return root.shape, 0
+	case root.hasCollection:
+		return root.shape, smallBody
 	}
-	return nil
+	return nil, math.MaxInt
 }
 
 // scanner passes over a body, without allocating.
 type scanner struct {
 	rest    []byte
 	empties int
+	copied  int64
 }
 
-func (s *shape) scan(body []byte) error {
-	if s == nil {
+func (m *message) scan(body []byte) error {
+	if len(body) < m.scanFrom {
 		return nil
 	}
-	return (&scanner{rest: body}).value(s, 0)
+	return (&scanner{rest: body}).value(m.limits, 0)
 }
 
 func (sc *scanner) value(s *shape, depth int) error {
@@ -128,7 +141,7 @@ func (sc *scanner) value(s *shape, depth int) error {
 }
 
 func (sc *scanner) blocks(s *shape, depth int) error {
-	for {
+	for items := int64(0); ; {
 		count, err := sc.long()
 		if err == nil && count < 0 { // The block's size in bytes follows, which the items have to bear out anyway.
 			count = -count
@@ -139,6 +152,12 @@ func (sc *scanner) blocks(s *shape, depth int) error {
 		}
 		if count < 0 || count > int64(len(sc.rest))+maxEmptyItems {
 			return errCutShort
+		}
+		if s.kind == arrayBlocks {
+			if sc.copied += items; sc.copied > maxCopiedItems {
+				return errBlocks
+			}
+			items += count
 		}
 		for range count {
 			if err := sc.item(s, depth); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/avro"
 
+	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
 )
 
@@ -39,10 +40,12 @@ func (m *message) decode(with *avro.Schema, body []byte, into any, opts []avro.O
 	if m.unframed() {
 		body = append(binary.AppendVarint(nil, int64(len(body))), body...)
 	}
-	if err := m.limits.scan(body); err != nil {
+	if err := m.scan(body); err != nil {
 		return err
 	}
 	switch rest, err := with.Decode(body, into, opts...); {
+	case err != nil && fault.Of(err).Innocent(): // An UnmarshalText of the program has said whose fault it is.
+		return err
 	case err != nil:
 		return format.Malformed("%w", describe(err, "the Avro body is cut short or corrupt"))
 	case len(rest) > 0:

@@ -38,12 +38,7 @@ func (Format) Parse(source format.Source) (format.Schema, error) {
 		return nil, err
 	}
 	s := &schema{whole: whole}
-	records := 0
-	for _, branch := range whole.root.Branches {
-		if isRecord(whole.define(&branch)) {
-			records++
-		}
-	}
+	records := whole.records(whole.root)
 	if records == 0 {
 		s.messages = []format.Message{whole}
 		return s, nil
@@ -124,8 +119,9 @@ type message struct {
 	// In root's tree, each use of a name is spelled in full, and is a key of named.
 	root  *avro.SchemaNode
 	named map[string]*avro.SchemaNode
-	// limits is nil unless a body has to be scanned before it is decoded.
-	limits *shape
+	// A body of scanFrom bytes or more is scanned with limits before it is decoded.
+	limits   *shape
+	scanFrom int
 	// branch is the index that precedes the message in a union. shared is set if that union has other records.
 	branch []byte
 	shared bool
@@ -139,7 +135,7 @@ func newMessage(node *avro.SchemaNode) (*message, error) {
 	m := &message{compiled: compiled, root: compiled.Root(), named: map[string]*avro.SchemaNode{}}
 	m.index(m.root)
 	m.qualify(m.root, "")
-	m.limits = m.shapeToScan()
+	m.limits, m.scanFrom = m.shapeToScan()
 	return m, nil
 }
 
@@ -186,6 +182,16 @@ func (m *message) Is(t format.Type) bool {
 // unframed reports whether the schema is just "bytes". Confluent's clients write those without their length.
 func (m *message) unframed() bool {
 	return m.root.Type == "bytes" && m.root.LogicalType == "" && m.branch == nil
+}
+
+// records counts the branches of a union that are records.
+func (m *message) records(union *avro.SchemaNode) (count int) {
+	for i := range union.Branches {
+		if isRecord(m.define(&union.Branches[i])) {
+			count++
+		}
+	}
+	return count
 }
 
 func isRecord(n *avro.SchemaNode) bool { return n.Type == "record" || n.Type == "error" }

@@ -61,13 +61,13 @@ func (r *resolver) node(m *message, n *avro.SchemaNode, t reflect.Type, path str
 	}
 	switch {
 	case n.Type == "union":
-		if len(nonNull(n)) != 1 {
-			t = anyType // Whether the Go type can hold a branch shows when that branch comes.
+		if err := m.checkOneRecord(n, t, path); err != nil {
+			return out, err
 		}
 		for _, branch := range children(n) {
 			read := avro.SchemaNode{Type: "null"}
 			if branch.Type != "null" && err == nil {
-				read, err = r.node(m, branch, t, path)
+				read, err = r.node(m, branch, m.branchHolder(n, branch, t), path)
 			}
 			out.Branches = append(out.Branches, read)
 		}
@@ -75,10 +75,8 @@ func (r *resolver) node(m *message, n *avro.SchemaNode, t reflect.Type, path str
 	case isRecord(n) && t.Kind() == reflect.Struct:
 		out.Fields, err = r.fields(m, n, t, path)
 		return out, err
-	case n.Type == "enum" && reflect.Zero(t).CanInt() || n.Type == "enum" && reflect.Zero(t).CanUint():
-		if !isText(t) {
-			return out, at(path, "the number of a symbol depends on the writer, so read the enum into a string")
-		}
+	case n.Type == "enum" && isInteger(t) && !isText(t):
+		return out, at(path, "the number of a symbol depends on the writer, so read the enum into a string")
 	}
 	inner, err := holder(n, t, path)
 	for i, child := range children(n) {
@@ -97,6 +95,18 @@ func (r *resolver) node(m *message, n *avro.SchemaNode, t reflect.Type, path str
 		}
 	}
 	return out, err
+}
+
+// branchHolder returns the Go type that a branch of a union is checked against. That is any for one of
+// several branches that t cannot hold, since only a payload that has that branch should fail.
+func (m *message) branchHolder(union, branch *avro.SchemaNode, t reflect.Type) reflect.Type {
+	if branch = m.define(branch); len(nonNull(union)) == 1 || isRecord(branch) && t.Kind() == reflect.Struct {
+		return t
+	}
+	if _, err := holder(branch, t, ""); err != nil {
+		return anyType
+	}
+	return t
 }
 
 func (r *resolver) fields(m *message, record *avro.SchemaNode, t reflect.Type, path string) (out []avro.SchemaField, err error) {
@@ -217,7 +227,7 @@ func tagDefault(t reflect.Type, text, path string) (node avro.SchemaNode, value 
 		return avro.SchemaNode{Type: "string"}, text, nil
 	case t.Kind() == reflect.Bool:
 		node.Type, into = "boolean", new(bool)
-	case zero.CanInt() || zero.CanUint():
+	case isInteger(t):
 		node.Type, into = "long", new(int64)
 	case zero.CanFloat():
 		node.Type, into = "double", new(float64)
@@ -229,6 +239,8 @@ func tagDefault(t reflect.Type, text, path string) (node avro.SchemaNode, value 
 	}
 	return node, reflect.ValueOf(into).Elem().Interface(), nil
 }
+
+func isInteger(t reflect.Type) bool { return reflect.Zero(t).CanInt() || reflect.Zero(t).CanUint() }
 
 func isText(t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())

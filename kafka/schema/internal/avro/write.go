@@ -1,6 +1,8 @@
 package avro
 
 import (
+	"cmp"
+	"encoding"
 	"encoding/binary"
 	"errors"
 	"reflect"
@@ -8,18 +10,22 @@ import (
 
 	"github.com/twmb/avro"
 
+	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
 )
 
 // Writer refuses a Go type unless it has exactly the fields of the message, since a field
 // that the message lacks would silently be lost.
 func (m *message) Writer(t format.Type) (format.Write, error) {
-	if err := (fit{m, true, map[pairing]bool{}}).check(m.root, t.Go, ""); err != nil {
+	own, _ := t.Own.(*message)
+	if err := (fit{m, true, own, map[pairing]bool{}}).check(m.root, t.Go, ""); err != nil {
 		return nil, err
 	}
 	return func(to []byte, from any) ([]byte, error) {
 		to, err := m.encode(append(to, m.branch...), from)
-		if err != nil {
+		if err != nil && fault.Of(err).Innocent() { // A MarshalText of the program has said whose fault it is.
+			return nil, err
+		} else if err != nil {
 			return nil, format.Unfit(describe(err, "Avro cannot hold it"))
 		}
 		return to, nil
@@ -38,7 +44,7 @@ func (m *message) encode(to []byte, value any) ([]byte, error) {
 
 // checkReadInto fails unless the message gives a value to every field of the Go type.
 func (m *message) checkReadInto(t reflect.Type) error {
-	return fit{m, false, map[pairing]bool{}}.check(m.root, t, "")
+	return fit{m, false, m, map[pairing]bool{}}.check(m.root, t, "")
 }
 
 // fit compares a message with a Go type.
@@ -46,6 +52,8 @@ type fit struct {
 	*message
 	// exact is set if the Go type must also have every field of the message.
 	exact bool
+	// own is the Go type's own schema, or nil.
+	own *message
 	// checking holds the pairs that are being checked or have passed, which ends a recursion.
 	checking map[pairing]bool
 }
@@ -58,7 +66,18 @@ func (f fit) check(n *avro.SchemaNode, t reflect.Type, path string) (err error) 
 	f.checking[pairing{n, t}] = true
 	defer func() { f.checking[pairing{n, t}] = err == nil }()
 	switch {
+	case n.Type == "enum":
+		if err := f.checkSymbols(n, t, path); err != nil {
+			return err
+		}
 	case n.Type == "union":
+		err = f.checkOneRecord(n, t, path)
+		for _, branch := range nonNull(n) {
+			err = cmp.Or(err, f.checkSymbols(f.define(branch), t, path))
+		}
+		if err != nil {
+			return err
+		}
 		for _, branch := range nonNull(n) {
 			if err = f.check(branch, t, path); err == nil {
 				break
@@ -75,6 +94,28 @@ func (f fit) check(n *avro.SchemaNode, t reflect.Type, path string) (err error) 
 		}
 	}
 	return err
+}
+
+// checkOneRecord refuses a struct for a union of several records. The library would read any of
+// them into it, and write it as the first whose fields it has.
+func (m *message) checkOneRecord(union *avro.SchemaNode, t reflect.Type, path string) error {
+	if t.Kind() == reflect.Struct && m.records(union) > 1 {
+		return at(path, "the union has several records, so it needs an any, and not a %v", t)
+	}
+	return nil
+}
+
+// checkSymbols refuses an integer for an enum, unless the type's own schema numbers the symbols in the same way.
+func (f fit) checkSymbols(n *avro.SchemaNode, t reflect.Type, path string) error {
+	if n.Type != "enum" || !isInteger(t) || reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
+		return nil
+	}
+	if f.own != nil {
+		if ours := f.own.named[fullName(n)]; ours != nil && slices.Equal(ours.Symbols, n.Symbols) {
+			return nil
+		}
+	}
+	return at(path, "the number of a symbol depends on the version, so use a string, or declare a schema with the same symbols")
 }
 
 func (f fit) checkFields(record *avro.SchemaNode, t reflect.Type, path string) error {

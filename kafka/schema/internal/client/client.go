@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/sr"
@@ -32,9 +32,19 @@ type Settings struct {
 
 // Client is safe for concurrent use. It keeps no connection or goroutine between requests.
 type Client struct {
-	api    *sr.Client
-	name   string
-	worked atomic.Pointer[time.Time]
+	api  *sr.Client
+	name string
+
+	mu sync.Mutex
+	// worked is when the registry last answered properly, and granted when it last did so for each right.
+	worked  time.Time
+	granted map[right]time.Time
+}
+
+// right is what a registry may allow or forbid by itself: one kind of request, about one subject or none.
+type right struct {
+	kind    string
+	subject string
 }
 
 // New returns a client, without connecting.
@@ -45,9 +55,7 @@ func New(s Settings) (*Client, error) {
 		// A registry does not redirect. A proxy that wants a login does, and that is a refusal.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}))
-	c := &Client{api: api, name: "the schema registry at " + broker.Redact(s.URLs[0])}
-	c.worked.Store(new(time.Time))
-	return c, err
+	return &Client{api: api, name: "the schema registry at " + broker.Redact(s.URLs[0]), granted: map[right]time.Time{}}, err
 }
 
 // String names the registry in an error.
@@ -62,19 +70,19 @@ func (c *Client) ByID(ctx context.Context, id wire.ID) (s sr.Schema, err error) 
 	} else {
 		s, err = c.api.SchemaByID(ctx, int(id.Number))
 	}
-	return s, c.judge(ctx, "read schema "+id.String(), expect(s.Schema != "", err))
+	return s, c.judge(ctx, right{"schema", ""}, "read schema "+id.String(), expect(s.Schema != "", err))
 }
 
 // ByVersion returns a version of a subject, even a deleted one, or [ErrNotFound].
 func (c *Client) ByVersion(ctx context.Context, subject string, version int) (sr.SubjectSchema, error) {
 	s, err := c.api.SchemaByVersion(sr.WithParams(ctx, sr.ShowDeleted), subject, version)
-	return s, c.judge(ctx, fmt.Sprintf("read version %d of subject %q", version, subject), expect(s.Schema.Schema != "", err))
+	return s, c.judge(ctx, right{"read", subject}, fmt.Sprintf("read version %d of subject %q", version, subject), expect(s.Schema.Schema != "", err))
 }
 
 // Versions returns the versions of a subject, newest first. A subject that does not exist has none.
 func (c *Client) Versions(ctx context.Context, subject string) ([]int, error) {
 	versions, err := c.api.SubjectVersions(ctx, subject)
-	if err = c.judge(ctx, fmt.Sprintf("list the versions of subject %q", subject), err); errors.Is(err, ErrNotFound) {
+	if err = c.judge(ctx, right{"read", subject}, fmt.Sprintf("list the versions of subject %q", subject), err); errors.Is(err, ErrNotFound) {
 		return nil, nil
 	}
 	slices.Sort(versions)
@@ -85,10 +93,10 @@ func (c *Client) Versions(ctx context.Context, subject string) ([]int, error) {
 // Subjects returns all the subjects that the client may see, including deleted ones.
 func (c *Client) Subjects(ctx context.Context) ([]string, error) {
 	subjects, err := c.api.Subjects(sr.WithParams(ctx, sr.ShowDeleted))
-	return subjects, c.judge(ctx, "list the subjects", err)
+	return subjects, c.judge(ctx, right{"subjects", ""}, "list the subjects", err)
 }
 
-// SubjectsOf returns the subjects that a schema is a version of, or none if the registry cannot say.
+// SubjectsOf returns the subjects that a schema, which must exist, is a version of, or none if the registry cannot say.
 func (c *Client) SubjectsOf(ctx context.Context, id wire.ID) (subjects []string, err error) {
 	numbers := []sr.ContextID{{ID: int(id.Number)}}
 	if id.IsGUID() {
@@ -98,35 +106,37 @@ func (c *Client) SubjectsOf(ctx context.Context, id wire.ID) (subjects []string,
 	if err == nil && len(numbers) > 0 {
 		uses, err = c.api.SchemaVersionsByID(sr.WithParams(sr.InContext(ctx, numbers[0].Context), sr.ShowDeleted), numbers[0].ID)
 	}
-	if unsupported(err) {
+	if r, ok := errors.AsType[*sr.ResponseError](err); ok && isNotFound(r) {
+		return nil, c.Lagging("schema " + id.String())
+	} else if unsupported(err) {
 		return nil, nil
 	}
 	for _, use := range uses {
 		subjects = append(subjects, use.Subject)
 	}
 	slices.Sort(subjects)
-	return slices.Compact(subjects), c.judge(ctx, "list the subjects of schema "+id.String(), err)
+	return slices.Compact(subjects), c.judge(ctx, right{"uses", ""}, "list the subjects of schema "+id.String(), err)
 }
 
 // Lookup returns the version of a subject that has the given schema, or [ErrNotFound].
 func (c *Client) Lookup(ctx context.Context, subject string, s sr.Schema) (sr.SubjectSchema, error) {
 	found, err := c.api.LookupSchema(ctx, subject, s)
 	found.Type, found.References = s.Type, s.References // Apicurio leaves them out of this answer.
-	return found, c.judge(ctx, fmt.Sprintf("look the schema up in subject %q", subject), expect(found.Schema.Schema != "", err))
+	return found, c.judge(ctx, right{"lookup", subject}, fmt.Sprintf("look the schema up in subject %q", subject), expect(found.Schema.Schema != "", err))
 }
 
 // Register adds a schema to a subject, unless it is there already, and returns that version.
 func (c *Client) Register(ctx context.Context, subject string, s sr.Schema) (sr.SubjectSchema, error) {
 	id, err := c.api.RegisterSchema(ctx, subject, s, -1, -1)
 	if err != nil {
-		return sr.SubjectSchema{}, c.judge(ctx, fmt.Sprintf("register the schema in subject %q", subject), err)
+		return sr.SubjectSchema{}, c.judge(ctx, right{"write", subject}, fmt.Sprintf("register the schema in subject %q", subject), err)
 	}
 	found, err := c.Lookup(ctx, subject, s)
 	if errors.Is(err, ErrNotFound) {
 		// The registry may have added rules or metadata to the schema, or this node may lag behind its leader.
 		found, err = c.ByVersion(ctx, subject, -1)
 		if errors.Is(err, ErrNotFound) || err == nil && found.ID != id {
-			err = c.unavailable(fmt.Errorf("subject %q does not show the new schema %d yet", subject, id))
+			err = c.Lagging(fmt.Sprintf("the new schema %d in subject %q", id, subject))
 		}
 	}
 	return found, err
@@ -160,34 +170,4 @@ func (c *Client) Source(ctx context.Context, s sr.Schema) (format.Source, error)
 	}
 	err := add(s.References)
 	return source, err
-}
-
-// HighestID returns the highest number that the registry has given to a schema, or 0 if it does not say.
-func (c *Client) HighestID(ctx context.Context) (highest int) {
-	const longestList = 1000
-	list := func(offset, limit int) (schemas []struct{ ID int }, ok bool) {
-		err := c.api.Do(sr.WithParams(ctx, sr.ShowDeleted, sr.Offset(offset), sr.Limit(limit)), http.MethodGet, "/schemas", nil, &schemas)
-		return schemas, err == nil
-	}
-	first, _ := list(0, 1)
-	if len(first) == 0 {
-		return 0
-	}
-	var answer struct{ MaxID int }
-	_ = c.api.Do(sr.WithParams(ctx, sr.FetchMaxID), http.MethodGet, fmt.Sprint("/schemas/ids/", first[0].ID), nil, &answer)
-	if answer.MaxID > 0 {
-		return answer.MaxID
-	}
-	// Only Confluent's registry has that field. Of another, the list of schemas will do if it is short and whole.
-	if beyond, ok := list(longestList, 1); !ok || len(beyond) > 0 {
-		return 0
-	}
-	all, _ := list(0, longestList)
-	if rest, ok := list(len(all), 1); !ok || len(rest) > 0 {
-		return 0
-	}
-	for _, s := range all {
-		highest = max(highest, s.ID)
-	}
-	return highest
 }

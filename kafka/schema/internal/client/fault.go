@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,19 +37,26 @@ func expect(ok bool, err error) error {
 }
 
 // judge marks the error of a request, and notes the time if the registry has answered properly.
-func (c *Client) judge(ctx context.Context, request string, err error) error {
+func (c *Client) judge(ctx context.Context, needs right, request string, err error) error {
 	response, refused := errors.AsType[*sr.ResponseError](err)
+	// Two libraries each put the URL in front, and its path may be a secret.
+	err = cmp.Or(errors.Unwrap(err), err)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		err = failed.Err // without the URL, which two libraries have each put in front
+		err = failed.Err
 	}
 	switch {
-	case err == nil || refused && isNotFound(response):
-		if c.worked.Store(new(time.Now())); err == nil {
-			return nil
-		}
+	case err == nil:
+		c.noteAnswer(needs)
+		return nil
+	case refused && isNotFound(response):
+		c.noteAnswer(needs)
 		return ErrNotFound
 	case ctx.Err() != nil:
 		return c.unavailable(fmt.Errorf("%s: %w", request, ctx.Err()))
+	case refused && response.StatusCode == http.StatusForbidden:
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return broker.Denied(fmt.Errorf("%v: %s: %w", c, request, refusal{response}), c.granted[needs])
 	case refused:
 		return c.Denied(fmt.Errorf("%s: %w", request, refusal{response}))
 	case errors.As(err, new(*json.SyntaxError)), errors.As(err, new(*json.UnmarshalTypeError)), errors.Is(err, errNoRegistry):
@@ -57,6 +65,13 @@ func (c *Client) judge(ctx context.Context, request string, err error) error {
 		return c.Denied(fmt.Errorf("%s: %w", request, err))
 	}
 	return c.unavailable(fmt.Errorf("%s: %w", request, err))
+}
+
+func (c *Client) noteAnswer(used right) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.worked = time.Now()
+	c.granted[used] = c.worked
 }
 
 func isNotFound(r *sr.ResponseError) bool {
@@ -72,7 +87,14 @@ func unsupported(err error) bool {
 
 // Denied marks err as the set-up's fault, or as an outage if the registry has worked earlier in the run.
 func (c *Client) Denied(err error) error {
-	return broker.Denied(fmt.Errorf("%v: %w", c, err), *c.worked.Load())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return broker.Denied(fmt.Errorf("%v: %w", c, err), c.worked)
+}
+
+// Lagging returns the error for a node of the registry that does not know what another has just shown.
+func (c *Client) Lagging(what string) error {
+	return c.unavailable(fmt.Errorf("one of its nodes does not know %s yet", what))
 }
 
 // Interrupted marks the bare error of a context that has ended during a wait for the registry,

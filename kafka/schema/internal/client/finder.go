@@ -30,11 +30,11 @@ const (
 	missLifetime = time.Second
 	maxMisses    = 1024
 
-	// floodMisses is how many unknown IDs make a flood. From then on the registry is asked for its
-	// highest ID, once a second at most, and an ID far above that needs no lookup of its own.
-	// floodMargin is more schemas than a registry takes in within that second.
-	floodMisses = 10
-	floodMargin = 250
+	// A timestamp may be older than its record, so a new unknown ID is also asked for again after
+	// replicaLag. To keep junk from stalling a lane, only maxWaits IDs in a row get that wait, and
+	// then one in each waitInterval.
+	maxWaits     = 10
+	waitInterval = 5 * time.Second
 )
 
 // Finder finds and caches the schemas that records name, parsed into an S. It keeps the IDs of
@@ -46,9 +46,9 @@ type Finder[S any] struct {
 
 	lookups  chan struct{}
 	failures *rate.Limiter
+	waits    *rate.Limiter
 	trusted  atomic.Bool
-	// These hold one answer each, under the period of time that it is good for.
-	highest  cache.Cache[int64, int]
+	// subjects holds one answer, under the period of time that it is good for.
 	subjects cache.Cache[int64, []string]
 	// subjectsOf has the subjects of the schemas that did not fit before the registry was trusted.
 	subjectsOf cache.Cache[wire.ID, []string]
@@ -61,8 +61,10 @@ type Finder[S any] struct {
 type miss struct {
 	// asked and answered are the times of the registry's last word that it does not know the ID.
 	asked, answered time.Time
-	// doubtful counts the failures from before the registry was trusted.
-	doubtful int
+	// due is the earliest time at which that word counts.
+	due time.Time
+	// doubtful counts each kind of failure from before the registry was trusted.
+	doubtful [failureKinds]int
 }
 
 // NewFinder returns a finder that keeps schemas up to a total weight of limit.
@@ -70,6 +72,7 @@ func NewFinder[S any](c *Client, limit int, weigh func(S) int, parse func(contex
 	return &Finder[S]{
 		client: c, parse: parse, schemas: cache.Cache[wire.ID, S]{Limit: limit, Weigh: weigh},
 		lookups: make(chan struct{}, maxLookups), failures: rate.NewLimiter(failuresPerSecond, failuresPerSecond),
+		waits:  rate.NewLimiter(rate.Every(waitInterval), maxWaits),
 		misses: map[wire.ID]miss{}, subjectsOf: cache.Cache[wire.ID, []string]{Limit: maxMisses},
 	}
 }
@@ -77,16 +80,18 @@ func NewFinder[S any](c *Client, limit int, weigh func(S) int, parse func(contex
 // Cached returns the schema with the given ID if that takes no request.
 func (f *Finder[S]) Cached(id wire.ID) (S, bool) { return f.schemas.Get(id) }
 
-// Find returns the schema with the given ID, for a record that was written to a topic at the given time.
-func (f *Finder[S]) Find(ctx context.Context, id wire.ID, topic string, written time.Time) (S, error) {
+// Find returns the schema with the given ID, for a record that was written at the given time.
+func (f *Finder[S]) Find(ctx context.Context, id wire.ID, written time.Time) (S, error) {
 	began := time.Now()
 	var due time.Time // The registry must be asked at this time or later.
 	if written.Before(began.Add(maxClockSkew)) {
 		due = began.Add(replicaLag + min(written.Sub(began), 0))
 	}
 	for {
-		m, flood := f.missOf(id)
-		if m.answered.After(began.Add(-missLifetime)) {
+		if m := f.missOf(id); m.answered.After(began.Add(-missLifetime)) {
+			if m.due.After(due) {
+				due = m.due
+			}
 			if !m.asked.Before(due) {
 				break
 			}
@@ -94,15 +99,12 @@ func (f *Finder[S]) Find(ctx context.Context, id wire.ID, topic string, written 
 				return *new(S), f.client.unavailable(ctx.Err())
 			}
 		}
-		if flood && f.farTooHigh(ctx, id) {
-			break
-		}
 		s, err := f.schemas.Load(ctx, id, func() (S, error) { return f.lookUp(ctx, id) })
 		if !errors.Is(err, ErrNotFound) {
 			return s, f.client.Interrupted(ctx, err)
 		}
 	}
-	return *new(S), f.blameUnknown(ctx, id, topic)
+	return *new(S), f.unknown(ctx, id)
 }
 
 func (f *Finder[S]) lookUp(ctx context.Context, id wire.ID) (s S, err error) {
@@ -118,7 +120,12 @@ func (f *Finder[S]) lookUp(ctx context.Context, id wire.ID) (s S, err error) {
 		s, err = f.parse(ctx, id, found)
 	}
 	if errors.Is(err, ErrNotFound) {
-		f.update(id, func(m *miss) { m.asked, m.answered = asked, time.Now() })
+		f.update(id, func(m *miss) {
+			if m.answered.IsZero() && f.waits.Allow() {
+				m.due = time.Now().Add(replicaLag)
+			}
+			m.asked, m.answered = asked, time.Now()
+		})
 	}
 	if err != nil {
 		broker.Sleep(ctx.Done(), f.failures.Reserve().Delay())
@@ -126,10 +133,10 @@ func (f *Finder[S]) lookUp(ctx context.Context, id wire.ID) (s S, err error) {
 	return s, err
 }
 
-func (f *Finder[S]) missOf(id wire.ID) (m miss, flood bool) {
+func (f *Finder[S]) missOf(id wire.ID) miss {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.misses[id], len(f.misses) >= floodMisses
+	return f.misses[id]
 }
 
 func (f *Finder[S]) update(id wire.ID, change func(*miss)) miss {
@@ -145,12 +152,4 @@ func (f *Finder[S]) update(id wire.ID, change func(*miss)) miss {
 	change(&m)
 	f.misses[id] = m
 	return m
-}
-
-func (f *Finder[S]) farTooHigh(ctx context.Context, id wire.ID) bool {
-	if id.Number <= floodMargin {
-		return false
-	}
-	highest, err := f.highest.Load(ctx, time.Now().Unix(), func() (int, error) { return f.client.HighestID(ctx), ctx.Err() })
-	return err == nil && highest > 0 && int(id.Number)-floodMargin > highest
 }
