@@ -370,6 +370,20 @@ func TestAStructDoesNotStandForSeveralRecordsOfAUnion(t *testing.T) {
 	assert.ErrorIs(t, failure[Order[*Card]](t, s.client(), s.written(text, fields{"pay": "cash"})), codec.ErrMalformed)
 }
 
+func TestARecordIsWrittenToAUnionOfSeveralOnlyByItsName(t *testing.T) {
+	s := newServer(t)
+	id := s.addAvro(record("Order", `"pay":{"type":"array","items":["null",`+pingAvro+`,`+cardAvro+`]}`))
+	toRecord, err := schema.Encode[Order[[]any]](t.Context(), s.client(), lookingUp, nil)
+	require.NoError(t, err)
+	for _, unnamed := range []any{&Card{"a", "4"}, fields{"id": "a", "number": "4"}} {
+		_, err = toRecord(Order[[]any]{[]any{unnamed}})
+		assert.ErrorContains(t, err, `field "pay": the union has several records, so name one`)
+	}
+	r, err := toRecord(Order[[]any]{[]any{nil, fields{"shop.Card": Card{"a", "4"}}}})
+	require.NoError(t, err)
+	assert.Equal(t, framed(id, 4, 0, 4, 2, 'a', 2, '4', 0), r)
+}
+
 func TestAnIntegerIsWrittenToAnEnumOnlyByItsOwnSymbols(t *testing.T) {
 	payment := func(symbols string) string {
 		return record("Payment", `"id":"string"`, `"cents":{"type":"enum","name":"Coin","symbols":[`+symbols+`]}`)

@@ -26,6 +26,8 @@ func TestJSONIsCheckedOnlyWithTheFormat(t *testing.T) {
 	for _, registry := range []*schema.Registry{plain, checking} {
 		assert.Equal(t, aPayment, decoded[Payment](t, registry, jsonRecord(id, `{"id":"p1","cents":250}`)))
 		assert.ErrorIs(t, failure[Payment](t, registry, jsonRecord(id, `{"id":`)), codec.ErrMalformed)
+		assert.ErrorIs(t, failure[Payment](t, registry, jsonRecord(id, "{\"id\":\"\xff\",\"cents\":1}")), codec.ErrMalformed)
+		assert.Equal(t, aPayment, decoded[Payment](t, registry, jsonRecord(id, "\uFEFF"+`{"id":"p1","cents":250}`)))
 	}
 	assert.Equal(t, Payment{ID: "p1"}, decoded[Payment](t, plain, jsonRecord(id, `{"id":"p1"}`)))
 	assert.ErrorIs(t, refusal[Payment](t, plain, lookingUp), stream.ErrConfig)
@@ -97,4 +99,19 @@ func TestJSONPastALimitIsRefused(t *testing.T) {
 		assert.ErrorContains(t, failure[any](t, registry, jsonRecord(id, lists(201))), "more than 200 levels")
 	}
 	assert.ErrorContains(t, failure[any](t, s.client(jsonschema.Format()), jsonRecord(id, "1e-999999")), "in its exponent")
+}
+
+func TestARecursiveChoiceIsCheckedInBoundedTime(t *testing.T) {
+	branch := func(op string) string {
+		return `{"type":"object","properties":{"op":{"const":"` + op + `"},"args":{"type":"array","items":{"$ref":"#"}}}}`
+	}
+	s := newServer(t)
+	id := s.add(sr.TypeJSON, topic+"-value", `{"oneOf":[{"type":"string","format":"date"},`+branch("and")+`,`+branch("or")+`]}`)
+	registry := s.client(jsonschema.Format())
+	rule := func(depth int, leaf string) *kafka.Record {
+		return jsonRecord(id, strings.Repeat(`{"op":"or","args":[`, depth)+leaf+strings.Repeat(`]}`, depth))
+	}
+	assert.ErrorContains(t, failure[any](t, registry, rule(18, `1`)), "too many steps")
+	assert.ErrorIs(t, failure[any](t, registry, rule(5, `"March"`)), codec.ErrInvalid)
+	decoded[any](t, registry, rule(5, `"2026-03-01"`))
 }

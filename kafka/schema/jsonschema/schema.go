@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	validator "github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
@@ -30,7 +31,7 @@ type jsonFormat struct{}
 
 func (jsonFormat) Kind() sr.SchemaType { return sr.TypeJSON }
 
-func (jsonFormat) Parse(source format.Source) (format.Schema, error) {
+func compile(source format.Source) (*validator.Schema, error) {
 	document, err := validator.UnmarshalJSON(strings.NewReader(source.Text))
 	if err != nil {
 		return nil, err
@@ -41,11 +42,21 @@ func (jsonFormat) Parse(source format.Source) (format.Schema, error) {
 	if err := compiler.AddResource(rootURL, document); err != nil {
 		return nil, err
 	}
-	root, err := compiler.Compile(rootURL)
+	return compiler.Compile(rootURL)
+}
+
+func (jsonFormat) Parse(source format.Source) (format.Schema, error) {
+	root, err := compile(source)
 	if err != nil {
 		return nil, err
 	}
 	s := &jsonSchema{root: root}
+	if _, recursive := subschemas(root); recursive {
+		s.budgeted = &sync.Pool{New: func() any {
+			again, _ := compile(source) // It has compiled once.
+			return newBudgeted(again)
+		}}
+	}
 	// A topic with several types has a schema that is nothing but a choice of references to theirs.
 	if len(root.OneOf) > 1 && root.Properties == nil && !slices.ContainsFunc(root.OneOf, func(s *validator.Schema) bool { return s.Ref == nil }) {
 		for _, branch := range root.OneOf {
@@ -87,6 +98,8 @@ type jsonSchema struct {
 	plainjson.Schema
 	root     *validator.Schema
 	messages []format.Message
+	// budgeted holds copies of a recursive schema, and is nil for any other.
+	budgeted *sync.Pool
 }
 
 func (s *jsonSchema) Messages() []format.Message { return s.messages }
@@ -118,10 +131,17 @@ func (s *jsonSchema) validate(body []byte) (any, error) {
 	case hasHugeNumber(value):
 		return nil, format.Malformed("a number has more than %d digits, or more than %d in its exponent", maxNumberBytes, maxExponentDigits)
 	}
-	if err := s.root.Validate(value); err != nil {
-		return nil, fmt.Errorf("%w: %w", codec.ErrInvalid, describe(err))
+	if s.budgeted == nil {
+		err = s.root.Validate(value)
+	} else {
+		b := s.budgeted.Get().(*budgeted)
+		defer s.budgeted.Put(b)
+		err = b.validate(value, len(body))
 	}
-	return value, nil
+	if err != nil && !errors.Is(err, errTooCostly) {
+		err = fmt.Errorf("%w: %w", codec.ErrInvalid, describe(err))
+	}
+	return value, err
 }
 
 func hasHugeNumber(value any) bool {

@@ -1,6 +1,7 @@
 package avro
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -9,7 +10,7 @@ import (
 
 	"github.com/twmb/avro"
 
-	"github.com/aloestream/aloe/internal/fault"
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
 )
 
@@ -44,12 +45,19 @@ func (m *message) decode(with *avro.Schema, body []byte, into any, opts []avro.O
 		return err
 	}
 	switch rest, err := with.Decode(body, into, opts...); {
-	case err != nil && fault.Of(err).Innocent(): // An UnmarshalText of the program has said whose fault it is.
-		return err
 	case err != nil:
-		return format.Malformed("%w", describe(err, "the Avro body is cut short or corrupt"))
+		return cmp.Or(notOfData(err), format.Malformed("%w", describe(err, "the Avro body is cut short or corrupt")))
 	case len(rest) > 0:
 		return errTrailing
+	}
+	return nil
+}
+
+// notOfData returns err if a MarshalText or an UnmarshalText of the program has blamed a dependency
+// or the set-up, and else nil.
+func notOfData(err error) error {
+	if errors.Is(err, delegate.ErrUnavailable) || errors.Is(err, delegate.ErrConfig) {
+		return err
 	}
 	return nil
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/twmb/avro"
 
-	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
 )
 
@@ -21,14 +20,17 @@ func (m *message) Writer(t format.Type) (format.Write, error) {
 	if err := (fit{m, true, own, map[pairing]bool{}}).check(m.root, t.Go, ""); err != nil {
 		return nil, err
 	}
+	hasChoice := m.hasChoiceOfRecords(m.root)
 	return func(to []byte, from any) ([]byte, error) {
 		to, err := m.encode(append(to, m.branch...), from)
-		if err != nil && fault.Of(err).Innocent() { // A MarshalText of the program has said whose fault it is.
-			return nil, err
-		} else if err != nil {
-			return nil, format.Unfit(describe(err, "Avro cannot hold it"))
+		if err != nil {
+			return nil, cmp.Or(notOfData(err), format.Unfit(describe(err, "Avro cannot hold it")))
 		}
-		return to, nil
+		if hasChoice {
+			// A missing name is the program's choice and not the value's fault, so that error has no mark.
+			err = m.checkNamed(m.root, reflect.ValueOf(from), "")
+		}
+		return to, err
 	}, nil
 }
 
@@ -94,15 +96,6 @@ func (f fit) check(n *avro.SchemaNode, t reflect.Type, path string) (err error) 
 		}
 	}
 	return err
-}
-
-// checkOneRecord refuses a struct for a union of several records. The library would read any of
-// them into it, and write it as the first whose fields it has.
-func (m *message) checkOneRecord(union *avro.SchemaNode, t reflect.Type, path string) error {
-	if t.Kind() == reflect.Struct && m.records(union) > 1 {
-		return at(path, "the union has several records, so it needs an any, and not a %v", t)
-	}
-	return nil
 }
 
 // checkSymbols refuses an integer for an enum, unless the type's own schema numbers the symbols in the same way.

@@ -10,6 +10,8 @@ import (
 type Field struct {
 	Name string
 	Type reflect.Type
+	// Index leads to the field, as for reflect.Value.FieldByIndex.
+	Index []int
 	// Options is the rest of its tag, after the name and a comma.
 	Options string
 }
@@ -17,24 +19,25 @@ type Field struct {
 // Fields lists a struct's fields by the tag with the given key, as encoding/json does. Those of
 // embedded and inlined structs come after the struct's own, which hide any of the same name.
 func Fields(t reflect.Type, key string) (fields []Field) {
-	structs := []reflect.Type{t}
+	structs, paths := []reflect.Type{t}, [][]int{nil}
 	for i := 0; i < len(structs); i++ {
 		for f := range structs[i].Fields() {
 			tag, inner := f.Tag.Get(key), Deref(f.Type)
 			name, options, _ := strings.Cut(tag, ",")
+			index := slices.Concat(paths[i], f.Index)
 			embedded := f.Anonymous && inner.Kind() == reflect.Struct
 			switch {
 			case tag == "-" || !f.IsExported() && !embedded:
 			case name == "" && (embedded || key == "avro" && options == "inline" && inner.Kind() == reflect.Struct):
 				if !slices.Contains(structs, inner) {
-					structs = append(structs, inner)
+					structs, paths = append(structs, inner), append(paths, index)
 				}
 			default:
 				if name == "" {
 					name = f.Name
 				}
 				if _, hidden := Find(fields, name); !hidden {
-					fields = append(fields, Field{name, f.Type, options})
+					fields = append(fields, Field{name, f.Type, index, options})
 				}
 			}
 		}
