@@ -182,6 +182,12 @@ func (r *run) process(ctx context.Context, fail context.CancelCauseFunc) bool {
 			r.faults[f.kind]++
 			return r.feeder.feed(ctx, (i+1)*slice)
 		})
+		// Each death from outside makes the crash guard's control begin again, and last longer.
+		for fatal := range r.feeder.fatal {
+			if fatal/slice == i {
+				step("wait for a fatal record to be found", func(ctx context.Context) error { return r.awaitCommits(ctx, (i+1)*slice) })
+			}
+		}
 	}
 	step("write the last slice", func(ctx context.Context) error { return r.feeder.feed(ctx, r.Records) })
 	background.Wait()
