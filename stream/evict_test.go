@@ -187,3 +187,29 @@ func TestEvictingAWaitingElementRewindsNothing(t *testing.T) {
 		assert.NoError(t, r.shutdown())
 	})
 }
+
+func TestEachOfSeveralHungElementsCanBeEvicted(t *testing.T) {
+	for name, heeds := range map[string]int{"one heeds its context": 1, "none does": -1} {
+		bubble(t, name, func(t *testing.T) {
+			source, dlq, forever := streamtest.NewOpenSource(0, 1, 2, 3, 4), streamtest.NewEndpoint("dlq"), make(chan struct{})
+			defer close(forever)
+			r := supRun(t, supOf("a", stream.ConcurrentByKey(source.Stream(), 5, func(v int) int { return v }).Consume(func(ctx context.Context, v int) error {
+				if v == heeds {
+					<-ctx.Done()
+				} else if v < 4 {
+					<-forever
+				}
+				return ctx.Err()
+			}).OnError(delegate.Production(dlq)).ResubscribeOnError("a")))
+			for _, offset := range []int64{1, 0, 3, 2} {
+				pass(10 * time.Second)
+				require.NoError(t, r.Evict(t.Context(), "a", at(offset)))
+			}
+			pass(10 * time.Second)
+			streamtest.AssertAcked(t, source)
+			assert.Equal(t, []string{"1", "0", "3", "2"}, payloads(dlq))
+			assert.Zero(t, r.first().Copies[0].RecentFailures, "an eviction is no crash loop")
+			assert.NoError(t, r.shutdown())
+		})
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/aloestream/aloe/alo"
@@ -21,7 +22,7 @@ var (
 	ErrNoSuchElement   = errors.New("no element from there is in a step")
 	ErrEvictionRefused = errors.New("the eviction is refused")
 	// ErrStepStuck ends a subscription that cannot get a goroutine back from an evicted element.
-	ErrStepStuck = errors.New("the step of an evicted element ignores its context, so the stream starts afresh without it")
+	ErrStepStuck = errors.New("a step in the lane of an evicted element ignores its context, so the stream starts afresh without it")
 )
 
 // Evict has the policies give up the element from the given position, and returns once they have.
@@ -136,24 +137,30 @@ func (c call) giveUp(root *Element, eviction error) error {
 // holds, and only a new subscription does without that.
 func (c call) free(l *Lane) {
 	sub := c.step.sub
-	ended := func() bool {
-		for deadline := time.Now().Add(evictionPatience); c.going() && time.Now().Before(deadline); {
+	ends := func(going func() bool) bool {
+		for deadline := time.Now().Add(evictionPatience); going() && time.Now().Before(deadline); {
 			if !syncx.Sleep(sub.all.ctx, evictionPatience/100) {
 				return true
 			}
 		}
-		return !c.going()
+		return !going()
 	}
-	if from := c.el.lineage(); from.Joins == 0 && from.Children == nil && c.slot.wake(c.el) && ended() {
+	if from := c.el.lineage(); from.Joins == 0 && from.Children == nil && c.slot.wake(c.el) && ends(c.going) {
 		return
 	}
-	if l.Rewind(); ended() {
+	// The lane's other calls count too: one that hangs would keep the rewind, or its own key, waiting for ever.
+	laneIsInAStep := func() bool {
+		return slices.ContainsFunc(c.step.calls.sample(), func(other call) bool {
+			return other.el.anyLane(func(of *Lane) bool { return of == l })
+		})
+	}
+	if l.Rewind(); ends(laneIsInAStep) {
 		return
 	}
-	if l.sub.closeLane(l); ended() {
+	if l.sub.closeLane(l); ends(laneIsInAStep) {
 		return
 	}
 	sub.Fail(ErrStepStuck)
-	ended() // the other lanes' steps get that long to finish
+	ends(laneIsInAStep) // the other lanes' steps get that long to finish
 	sub.endGrace()
 }

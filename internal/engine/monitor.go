@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -142,7 +143,10 @@ func (m *monitor) restarting(err error, healthyFor time.Duration) {
 		if time.Since(m.resumed) >= healthyFor {
 			m.recent = 0
 		}
-		m.backingOff, m.failures, m.recent = m.backingOff+1, m.failures+1, m.recent+1
+		if !errors.Is(err, ErrStepStuck) { // an operator has asked for that one
+			m.recent++
+		}
+		m.backingOff, m.failures = m.backingOff+1, m.failures+1
 		m.lastError, m.healthyFor = err, healthyFor
 	})
 }

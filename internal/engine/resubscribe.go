@@ -24,7 +24,7 @@ func Resubscribe(e Env, name string, initial, longest time.Duration, subscribe f
 		if err == nil || RulesOutRestart(err) || stop.Err() != nil && (errors.Is(err, ErrGraceExpired) || outer.finite.Load()) {
 			return err
 		}
-		if time.Since(began) >= longest {
+		if time.Since(began) >= longest || errors.Is(err, ErrStepStuck) {
 			wait = initial
 		}
 		jittered := max(wait-rand.N(wait/5+1), fault.RetryAfter(err))

@@ -224,7 +224,9 @@ func (r *retrier) dispose(d delegate.Decision) {
 	case ActionNack:
 		r.seq.Settle(r.el, alo.Nacked, r.stepError(r.hint(true)))
 	case actionAbandon:
-		r.log(slog.LevelInfo, "a step failed while its lane was stopping; its element will be delivered again")
+		if !r.el.evicted() {
+			r.log(slog.LevelInfo, "a step failed while its lane was stopping; its element will be delivered again")
+		}
 		r.seq.Abandon(r.el)
 	case actionLeave:
 		r.seq.Abandon(r.el)
