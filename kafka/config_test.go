@@ -176,5 +176,8 @@ func TestConfigFromTheEnvironment(t *testing.T) {
 		require.NoError(t, back.UnmarshalText(text))
 		assert.Equal(t, start, back)
 	}
+	var date kafka.Start
+	require.NoError(t, date.UnmarshalText([]byte("2026-01-31")))
+	assert.Equal(t, "2026-01-31T00:00:00Z", date.String())
 	assert.ErrorIs(t, new(kafka.Start).UnmarshalText([]byte("yesterday")), stream.ErrConfig)
 }

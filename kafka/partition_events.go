@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
@@ -122,7 +123,11 @@ func (h *partitionHook) closed(ctx context.Context, l lane.Lane, change Partitio
 }
 
 func (h *partitionHook) call(ctx context.Context, l lane.Lane, change PartitionChange) error {
-	return broker.Guard(func() error { return h.f(ctx, PartitionEvent{partitionOf(l), change}) })
+	p := partitionOf(l)
+	if err := broker.Guard(func() error { return h.f(ctx, PartitionEvent{p, change}) }); err != nil {
+		return fmt.Errorf("topic %q partition %d was %s, and its hook failed: %w", p.Topic, p.Partition, change, err)
+	}
+	return nil
 }
 
 func (h *partitionHook) forget(l lane.Lane) {

@@ -139,6 +139,7 @@ func TestAFailedHookEndsTheSubscription(t *testing.T) {
 		return errDown
 	}).Consume(seen.record))
 	assert.ErrorIs(t, err, errDown)
+	assert.Regexp(t, `topic ".+" partition 0 was assigned, and its hook failed`, err.Error())
 	assert.Equal(t, []string{"assigned 0"}, seen.all())
 	assert.ErrorIs(t, finish(w, kafka.OnPartitionEvent(w.receive("unused"), nil)), stream.ErrConfig)
 }

@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -143,7 +144,9 @@ func TestReadOutOfRange(t *testing.T) {
 	for _, from := range []int64{1, 9} {
 		selection := kafka.Selection{Topics: []string{topic}, FromOffsets: offsets{partition(topic, 0): from}}
 		for _, selection.Bounded = range []bool{false, true} {
-			assert.ErrorIs(t, finish(w, kafka.Read(w.config, selection)), kafka.ErrOutOfRange, "%+v", selection)
+			err := finish(w, kafka.Read(w.config, selection))
+			require.ErrorIs(t, err, kafka.ErrOutOfRange, "%+v", selection)
+			assert.ErrorContains(t, err, fmt.Sprintf("read from offset %d:", from))
 		}
 		selection.ResetOutOfRange = true
 		assert.Equal(t, []string{"2"}, w.read(selection))

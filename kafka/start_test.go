@@ -111,6 +111,18 @@ func TestLatestIsRefusedWhereItCannotBeStored(t *testing.T) {
 	assert.ErrorContains(t, err, "leave Start unset")
 }
 
+func TestAPatternThatMatchesNothingIsLogged(t *testing.T) {
+	w := anyBroker(t)
+	subscription := w.subscription()
+	subscription.Patterns = []string{regexp.QuoteMeta(w.filled("a"))}
+	_, logged := w.runOnce(subscription)
+	assert.NotContains(t, logged, "matches no topic")
+
+	subscription.Patterns = append(subscription.Patterns, "glob*")
+	_, logged = w.runOnce(subscription)
+	assert.Regexp(t, `WARN.*regular expressions for whole names.*patterns=\[glob\*]`, logged)
+}
+
 func TestALateCommitDoesNotCountForARecreatedTopic(t *testing.T) {
 	w := anyBroker(t)
 	topic := w.filled(numbers(0, 100)...)

@@ -110,7 +110,7 @@ func (s Start) String() string {
 // MarshalText returns the text of [Start.String].
 func (s Start) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
-// UnmarshalText reads the text of [Start.String].
+// UnmarshalText reads the text of [Start.String], or a date, which stands for its midnight in UTC.
 func (s *Start) UnmarshalText(text []byte) error {
 	switch word := strings.ToUpper(strings.TrimSpace(string(text))); word {
 	case "", "EARLIEST":
@@ -120,7 +120,10 @@ func (s *Start) UnmarshalText(text []byte) error {
 	default:
 		t, err := time.Parse(time.RFC3339, word)
 		if err != nil {
-			return fault.ConfigError("the start %q is not earliest, latest or a time such as 2026-01-31T09:00:00Z", text)
+			t, err = time.Parse(time.DateOnly, word)
+		}
+		if err != nil {
+			return fault.ConfigError("the start %q is not earliest, latest, a date such as 2026-01-31 or a time such as 2026-01-31T09:00:00Z", text)
 		}
 		*s = At(t)
 	}
@@ -190,6 +193,12 @@ func consumerPlan(config Config, typeName string, s Subscription) (*group.Settin
 	if p.Pattern, err = compilePatterns(s.Patterns); err != nil {
 		return nil, err
 	}
+	p.Patterns = map[string]*regexp.Regexp{}
+	for _, pattern := range splitPatterns(s.Patterns) {
+		if p.Patterns[pattern], err = compileWhole(pattern); err != nil {
+			return nil, err
+		}
+	}
 	if p.Excluded, err = s.compileExclusions(p.Named); err != nil {
 		return nil, err
 	}
@@ -228,6 +237,10 @@ func compilePatterns(patterns []string) (*regexp.Regexp, error) {
 			return nil, err
 		}
 	}
+	return compileWhole(patterns...)
+}
+
+func compileWhole(patterns ...string) (*regexp.Regexp, error) {
 	all, err := regexp.Compile("^(?:(?:" + strings.Join(patterns, ")|(?:") + "))$")
 	if err != nil {
 		return nil, fault.ConfigError("the patterns %q: %w", patterns, err)

@@ -32,7 +32,7 @@ var (
 	ErrSenderClosed = engine.ConfigError("the sender is closed")
 
 	// ErrUnknownDefinition means that a supervisor has no definition of the given name.
-	ErrUnknownDefinition = errors.New("no such definition")
+	ErrUnknownDefinition = errors.New("no such stream")
 	// ErrNotRunning means that a definition has been stopped or has failed, or that its
 	// supervisor has shut down.
 	ErrNotRunning = errors.New("not running")

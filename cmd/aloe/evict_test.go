@@ -86,6 +86,7 @@ func TestEvictFreesAStuckPartition(t *testing.T) {
 	t.Setenv("ALOE_CONTROL_TOKEN", "sesame")
 	assert.Contains(t, evict(t, exitFailed, at+"1 --url "+server.URL+"/elsewhere"), "check --url")
 	assert.Contains(t, evict(t, exitFailed, "pricing --topic "+in), "give --partition and --offset")
+	assert.Contains(t, evict(t, exitFailed, "prizing --topic "+in), `no such stream: "prizing"`)
 	require.Empty(t, w.records(w.topic))
 
 	assert.Equal(t, `Evicted the element at topic "`+in+"\" partition 0 offset 1.\n", evict(t, 0, at+"1"))

@@ -82,22 +82,26 @@ func partitionNotes(p kafkagroup.Partition) (notes []string) {
 		notes = append(notes, "skipped: "+listOf(p.Skipped, func(offset int64) string { return fmt.Sprint(offset) }))
 	}
 	if p.Crashes != nil {
-		notes = append(notes, crashNotes(*p.Crashes)...)
+		notes = append(notes, crashNotes(*p.Crashes, p.End)...)
 	}
 	return notes
 }
 
-func crashNotes(c kafkagroup.Crashes) []string {
+// crashNotes words the crash guard's notes. They may reach beyond end, the end of the partition.
+func crashNotes(c kafkagroup.Crashes, end int64) []string {
 	notes := []string{"crashes: " + plural(int64(c.Deaths), "death")}
-	if c.Until > 0 {
-		notes[0] += fmt.Sprintf(", with the suspects before offset %d", c.Until)
+	if until := min(c.Until, end); until > 0 {
+		notes[0] += fmt.Sprintf("; the unfinished records up to offset %d are under suspicion", until-1)
 	}
 	for _, s := range c.Suspects {
-		note := fmt.Sprintf("suspect: %d, alone at %s", s.Offset, plural(int64(s.Deaths), "death"))
+		note := fmt.Sprintf("suspect: offset %d", s.Offset)
+		if s.Deaths > 0 {
+			note += fmt.Sprintf("; %s happened while it ran alone", plural(int64(s.Deaths), "death"))
+		}
 		if s.Convicted {
 			note += "; convicted, so it goes to the policies without being run"
 		} else if s.Running {
-			note += "; running now"
+			note += "; its owner was trying it alone at the last commit"
 		}
 		notes = append(notes, note)
 	}

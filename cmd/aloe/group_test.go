@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/internal/testenv"
+	"github.com/aloestream/aloe/kafka/kafkagroup"
 	"github.com/aloestream/aloe/kafka/kafkatest"
 )
 
@@ -91,12 +92,19 @@ func TestGroupShowPrintsCrashNotes(t *testing.T) {
 	// Three owners had died, and a fourth left its note as it ran record 105 alone for the second time.
 	w.commit(name, "aloe2:BBIBAAAABwOEAQAAAAAAAGlpAQPMmx60")
 	assert.Contains(t, w.group(0, "show "+name), `
-  crashes: 4 deaths, with the suspects before offset 132
-  suspect: 105, alone at 2 deaths; convicted, so it goes to the policies without being run
+  crashes: 4 deaths; the unfinished records up to offset 131 are under suspicion
+  suspect: offset 105; 2 deaths happened while it ran alone; convicted, so it goes to the policies without being run
 `)
 	assert.Contains(t, w.group(0, "show --json "+name), `"crashes":{"deaths":4,"until":132,"suspects":[{"offset":105,"deaths":2,"running":false,"convicted":true}]}`)
 	w.group(0, "skip --yes --partition 0 --offset 105 --topic "+w.topic+" "+name)
 	assert.NotContains(t, w.group(0, "show "+name), "suspect:")
+}
+
+func TestCrashNotesClaimOnlyWhatIsKnown(t *testing.T) {
+	assert.Equal(t, []string{
+		"crashes: 3 deaths; the unfinished records up to offset 199 are under suspicion",
+		"suspect: offset 105; its owner was trying it alone at the last commit",
+	}, crashNotes(kafkagroup.Crashes{Deaths: 3, Until: 224, Suspects: []kafkagroup.Suspect{{Offset: 105, Running: true}}}, 200))
 }
 
 func TestGroupCommandsPrintJSON(t *testing.T) {

@@ -62,7 +62,7 @@ type Suspect struct {
 	Offset int64 `json:"offset"`
 	// Deaths counts the processes that have died meanwhile.
 	Deaths int `json:"deaths"`
-	// Running says that the partition's owner has it in hand now.
+	// Running says that the partition's owner had it in hand at the last commit. That owner may have died since.
 	Running bool `json:"running"`
 	// Convicted says that it is not run again, and fails with stream.ErrCrashed.
 	Convicted bool `json:"convicted"`

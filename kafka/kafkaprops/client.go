@@ -47,6 +47,7 @@ func (f *file) readClient(config *kafka.Config) {
 		}
 	}
 	f.skip(tuning...)
+	f.skip("schema.registry.", "basic.auth.", "bearer.auth.") // these reach a schema registry, and never a broker
 }
 
 func (f *file) takeMillis(names ...string) (_ time.Duration, set bool) {
@@ -117,7 +118,7 @@ func adviceOn(name string) string {
 	case hasPrefix(name, "partitioner."):
 		return "put kgo.RecordPartitioner in Config.Options"
 	case hasPrefix(name, "transaction"):
-		return "Aloe does not write in transactions"
+		return "for transactions, set Subscription.ExactlyOnce"
 	case hasPrefix(name, "config.providers"):
 		return "write the values into the file, or set them in the Config"
 	case hasPrefix(name, "sasl.oauthbearer.", "sasl.login."):

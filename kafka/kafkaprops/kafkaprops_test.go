@@ -71,6 +71,11 @@ func TestTheSchemeNamesTheProtocol(t *testing.T) {
 	assert.Zero(t, load(t, "security.protocol=PLAINTEXT", "ssl.truststore.location=absent.jks").TLS)
 }
 
+func TestTheSettingsOfASchemaRegistryArePassedOver(t *testing.T) {
+	assert.Equal(t, kafka.Config{Brokers: []string{"a:1"}}, load(t, "bootstrap.servers=a:1", "schema.registry.url=https://registry.invalid",
+		"basic.auth.credentials.source=USER_INFO", "basic.auth.user.info=me:secret", "bearer.auth.token=secret"))
+}
+
 func TestClientSettingsBecomeOptions(t *testing.T) {
 	config := load(t, "client.id=me", "client.rack=r1", "linger.ms=0", "session.timeout.ms=20000", "compression.type=ZSTD",
 		"delivery.timeout.ms=9000", "isolation.level=read_uncommitted", "batch.size=1", "enable.auto.commit=false", "interceptor.classes=")

@@ -27,6 +27,9 @@ const (
 	requestTimeout = 10 * time.Second
 	// closeTimeout is how long the requests that are under way after the drain may go on.
 	closeTimeout = time.Second
+	// repeatWindow is how long after the first signal another counts as the same one. A program such as
+	// timeout signals both its child and the child's process group.
+	repeatWindow = time.Second
 )
 
 // ErrSecondSignal means that [Run] has returned without waiting for the drain. The streams may
@@ -47,7 +50,8 @@ type Config struct {
 
 // Run supervises the definitions until ctx ends or the process gets SIGTERM or SIGINT. Then it
 // drains them, and returns what [stream.Supervisor.Run] does. At a second signal it returns
-// [ErrSecondSignal] at once. If the listener fails, it drains and returns that error too.
+// [ErrSecondSignal] at once, but it ignores a repeat within a second of the first. If the listener
+// fails, it drains and returns that error too.
 //
 // Until the drain is over it serves these paths on the listener, which it always closes:
 //
@@ -75,16 +79,24 @@ func Run(ctx context.Context, listener net.Listener, config Config, definitions 
 	defer drain()
 	done := make(chan error, 1)
 	go func() { done <- s.run(ctx, listener) }()
-	for signalled := false; ; signalled = true {
+	return s.await(done, signals, drain)
+}
+
+// await returns the result of the run. It drains at the first signal, and gives up at the second.
+func (s *service) await(done <-chan error, signals <-chan os.Signal, drain func()) error {
+	var first time.Time
+	for {
 		select {
 		case err := <-done:
 			return err
 		case received := <-signals:
-			if signalled {
+			if first.IsZero() {
+				first = time.Now()
+				s.log.Info("draining the streams; a second signal ends the service at once", "signal", received.String())
+				drain()
+			} else if time.Since(first) >= repeatWindow {
 				return ErrSecondSignal
 			}
-			s.log.Info("draining the streams; a second signal ends the service at once", "signal", received.String())
-			drain()
 		}
 	}
 }

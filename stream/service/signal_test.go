@@ -6,6 +6,7 @@ import (
 	"os"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -26,6 +27,7 @@ func TestASecondSignalDoesNotWaitForTheDrain(t *testing.T) {
 	r := start(t, service.Config{})
 	require.NoError(t, syscall.Kill(os.Getpid(), syscall.SIGTERM))
 	r.awaitDrain()
+	time.Sleep(time.Second) // a signal that comes sooner counts as the first
 	require.NoError(t, syscall.Kill(os.Getpid(), syscall.SIGTERM))
 	require.ErrorIs(t, <-r.done, service.ErrSecondSignal)
 }

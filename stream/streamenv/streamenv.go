@@ -21,6 +21,7 @@ import (
 // a value, an item of a list of strings or the content of a file is dropped, and a variable
 // that is blank counts as unset. A time.Duration may have days and weeks, as in 7d. An int,
 // int32 or int64 may be a size, as in 64MiB or 1.5GB. A bool may be yes, no, on or off.
+// A time.Time may be a date, which stands for its midnight in UTC.
 //
 // If C or a struct within it has a method Validate() error, that is called too, with the
 // fields that could not be filled left zero. The error has every mistake, one to a line,
@@ -32,7 +33,7 @@ func Load[C any](prefix string) (C, error) {
 			variables[name] = value
 		}
 	}
-	separateByCommas(reflect.TypeFor[C](), prefix, variables)
+	rewrite(reflect.TypeFor[C](), prefix, variables)
 	config, read, mistakes := parse[C](prefix, variables)
 	nameVariables[C](mistakes, prefix, variables, read)
 	mistakes = append(mistakes, validate(reflect.ValueOf(&config).Elem(), "", len(mistakes) > 0)...)
@@ -73,6 +74,9 @@ func nameVariables[C any](mistakes []error, prefix string, variables map[string]
 		for _, err := range alone {
 			cause, ok := errors.AsType[env.ParseError](err)
 			if i := slices.IndexFunc(mistakes, func(m error) bool { return m.Error() == err.Error() }); ok && i >= 0 {
+				if cause.Type == timeType {
+					cause.Err = fmt.Errorf("%q is neither a date such as 2026-01-31 nor a time such as 2026-01-31T09:00:00Z", value)
+				}
 				mistakes[i] = fmt.Errorf("environment variable %q is not a valid %s: %w", name, cause.Type, cause.Err)
 			}
 		}

@@ -24,6 +24,9 @@ var parsers = map[reflect.Type]env.ParserFunc{
 	reflect.TypeFor[int64]():         trimmed(parseInteger[int64]),
 }
 
+// timeType cannot be among the parsers, since the env package prefers a type's own UnmarshalText.
+var timeType = reflect.TypeFor[time.Time]()
+
 func trimmed[T any](parse func(string) (T, error)) env.ParserFunc {
 	return func(s string) (any, error) { return parse(strings.TrimSpace(s)) }
 }
@@ -74,28 +77,39 @@ var (
 	spaceInMap  = regexp.MustCompile(`(:\s*[-+.\d][^\s,]*)\s+([^\s,:]+:)`)
 )
 
-// separateByCommas rewrites the variables of t's lists and maps of numbers or durations, so that
-// spaces may part their items too. Text is left alone, since a space can belong to it, as it
-// can to an MQTT filter.
-func separateByCommas(t reflect.Type, prefix string, variables map[string]string) {
+// rewrite puts the variables of t's fields into the forms that the env package reads.
+func rewrite(t reflect.Type, prefix string, variables map[string]string) {
 	if t.Kind() != reflect.Struct {
 		return
 	}
 	for field := range t.Fields() {
-		separateByCommas(field.Type, prefix+field.Tag.Get("envPrefix"), variables)
+		rewrite(field.Type, prefix+field.Tag.Get("envPrefix"), variables)
 		key, options, _ := strings.Cut(field.Tag.Get("env"), ",")
-		value, set := variables[prefix+key]
-		space := map[reflect.Kind]*regexp.Regexp{reflect.Slice: spaceInList, reflect.Map: spaceInMap}[field.Type.Kind()]
-		if !set || space == nil || field.Tag.Get("envSeparator") != "" || strings.Contains(options, "file") {
-			continue
+		switch value, set := variables[prefix+key]; {
+		case !set || strings.Contains(options, "file"):
+		case field.Type == timeType:
+			if date, err := time.Parse(time.DateOnly, value); err == nil {
+				variables[prefix+key] = date.Format(time.RFC3339)
+			}
+		default:
+			variables[prefix+key] = separateByCommas(field, value)
 		}
-		if item := reflect.Zero(field.Type.Elem()); !item.CanInt() && !item.CanFloat() {
-			continue
-		}
-		// Neighbouring matches overlap, so one pass finds only every other one.
-		for range 2 {
-			value = space.ReplaceAllString(value, "$1,$2")
-		}
-		variables[prefix+key] = value
 	}
+}
+
+// separateByCommas lets spaces part the items of a list or a map of numbers or durations too.
+// Text is left alone, since a space can belong to it, as it can to an MQTT filter.
+func separateByCommas(field reflect.StructField, value string) string {
+	space := map[reflect.Kind]*regexp.Regexp{reflect.Slice: spaceInList, reflect.Map: spaceInMap}[field.Type.Kind()]
+	if space == nil || field.Tag.Get("envSeparator") != "" {
+		return value
+	}
+	if item := reflect.Zero(field.Type.Elem()); !item.CanInt() && !item.CanFloat() {
+		return value
+	}
+	// Neighbouring matches overlap, so one pass finds only every other one.
+	for range 2 {
+		value = space.ReplaceAllString(value, "$1,$2")
+	}
+	return value
 }

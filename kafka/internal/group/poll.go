@@ -103,11 +103,11 @@ func (m *member) failed(id cluster.PartitionID, err error) {
 	case fault.Has[*kgo.ErrDataLoss](err) && m.ResetOutOfRange:
 		m.logReset(id, err)
 	case rule.Kind == fault.Offset:
-		remedy := fmt.Sprintf("move the offsets of group %q, or set Subscription.ResetOutOfRange", m.Group)
-		if m.standalone != nil {
-			remedy = "read from another offset, or set Selection.ResetOutOfRange"
+		from := int64(-1)
+		if p := m.lookup(id); p != nil {
+			from = p.tracker.Progress().Head
 		}
-		m.out.Fail(m.history.Mark(fmt.Errorf("kafka: %v: %w; %s (%w)", id, ErrOutOfRange, remedy, err)))
+		m.failOutOfRange(id, from, err)
 	case rule.Fatal, rule.Kind.Denial() && m.history.Last(fault.DeniedBy(failure)).IsZero():
 		m.out.Fail(m.history.Mark(failure))
 	case session:
@@ -117,6 +117,20 @@ func (m *member) failed(id cluster.PartitionID, err error) {
 		m.problems.set(fetchProblem, failure)
 		m.pauseTopic(id.Topic)
 	}
+}
+
+// failOutOfRange ends the subscription for a partition whose position is not in the log. from is
+// its first unfinished offset, or -1 if that is not known.
+func (m *member) failOutOfRange(id cluster.PartitionID, from int64, cause error) {
+	where := id.String()
+	if from >= 0 {
+		where += fmt.Sprintf(", read from offset %d", from)
+	}
+	remedy := fmt.Sprintf("move the offsets of group %q, or set Subscription.ResetOutOfRange", m.Group)
+	if m.standalone != nil {
+		remedy = "read from another offset, or set Selection.ResetOutOfRange"
+	}
+	m.out.Fail(m.history.Mark(fmt.Errorf("kafka: %s: %w; %s (%w)", where, ErrOutOfRange, remedy, cause)))
 }
 
 // pauseTopic stops fetching a topic for a moment. A broker refuses a fetch at once, and franz-go

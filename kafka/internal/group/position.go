@@ -66,7 +66,7 @@ func (m *member) openAt(ctx context.Context, id cluster.PartitionID, commit prog
 	}
 	switch start, resolved := m.starts[id]; {
 	case outOfRange && !m.ResetOutOfRange:
-		m.failed(id, kerr.OffsetOutOfRange)
+		m.failOutOfRange(id, commit.Offset, kerr.OffsetOutOfRange)
 	case commit.Offset >= 0 && !outOfRange:
 		m.open(id, topic, commit, true, false)
 	case commit.Offset < 0 && resolved:

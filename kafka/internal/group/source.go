@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -151,6 +152,10 @@ func (s *source) inspect(ctx context.Context, p *Settings, out *broker.Outlet[*k
 			return found, "", err
 		}
 		s.first.topics = topicsOf(metadata)
+		if patterns := p.unmatched(metadata.Topics); len(patterns) > 0 {
+			out.Log(slog.LevelWarn, "a pattern matches no topic yet; patterns are regular expressions for whole names, so write a.* and not a*",
+				slog.Any("patterns", patterns), slog.String("group", p.Group))
+		}
 	} else if p.Group != "" && p.Bounded {
 		if err := s.dropStaleEnds(p, topicsOf(metadata)); err != nil {
 			return found, "", err
