@@ -31,9 +31,10 @@ const (
 	sliceTail = 100
 	// slicesAhead is how far the input may run ahead of the commits when a slice is added.
 	slicesAhead = 2
-	// patience is how long a run waits for any one sign of progress. A fatal record holds its
-	// partition for five sessions and a control, and faults strike meanwhile.
+	// patience is how long a run waits for any one sign of progress.
 	patience = 4 * time.Minute
+	// fatalPatience is that wait for a fatal record, whose control can last 10 minutes.
+	fatalPatience = 10*time.Minute + patience
 )
 
 var topics = check.Topics{Input: "input", Output: "output", DeadLetters: "dead-letters"}
@@ -136,16 +137,17 @@ func Run(ctx context.Context, c Config) (Result, error) {
 func (r *run) process(ctx context.Context, fail context.CancelCauseFunc) bool {
 	var background sync.WaitGroup
 	defer background.Wait()
-	// step runs f unless the run has failed, and fails the run if f does or takes too long.
-	step := func(what string, f func(context.Context) error) {
+	// stepWithin runs f unless the run has failed, and fails the run if f does or takes too long.
+	stepWithin := func(limit time.Duration, what string, f func(context.Context) error) {
 		if ctx.Err() != nil {
 			return
 		}
-		defer time.AfterFunc(patience, func() { fail(fmt.Errorf("stalled for %v: %s", patience, what)) }).Stop()
+		defer time.AfterFunc(limit, func() { fail(fmt.Errorf("stalled for %v: %s", limit, what)) }).Stop()
 		if err := f(ctx); err != nil {
 			fail(fmt.Errorf("%s: %w", what, err))
 		}
 	}
+	step := func(what string, f func(context.Context) error) { stepWithin(patience, what, f) }
 	step("set up", r.setUp)
 
 	// Each fault has a slice of the input, which is written only when its turn has come, and
@@ -185,7 +187,7 @@ func (r *run) process(ctx context.Context, fail context.CancelCauseFunc) bool {
 		// Each death from outside makes the crash guard's control begin again, and last longer.
 		for fatal := range r.feeder.fatal {
 			if fatal/slice == i {
-				step("wait for a fatal record to be found", func(ctx context.Context) error { return r.awaitCommits(ctx, (i+1)*slice) })
+				stepWithin(fatalPatience, "wait for a fatal record to be found", func(ctx context.Context) error { return r.awaitCommits(ctx, (i+1)*slice) })
 			}
 		}
 	}

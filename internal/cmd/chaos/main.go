@@ -37,7 +37,7 @@ func main() {
 	flag.BoolVar(&c.ExactlyOnce, "exactly-once", false, "make the workers write in transactions, and fail on any duplicate or stale write")
 	flag.BoolVar(&c.Embedded, "embedded", false, "use the embedded cluster, which needs no Java and has no broker faults")
 	flag.BoolVar(&c.EarlyAck, "early-ack", false, "make the workers ack before the work is done, to see the check fail")
-	limit := flag.Duration("timeout", 20*time.Minute, "give up after this long")
+	limit := flag.Duration("timeout", 45*time.Minute, "give up after this long")
 	keep := flag.Bool("keep-logs", false, "keep the logs of a run that passes too")
 	flag.Parse()
 	if flag.NArg() > 0 {
