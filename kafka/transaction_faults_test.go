@@ -146,6 +146,38 @@ func TestTheBrokerFencesAFrozenMember(t *testing.T) {
 	}
 }
 
+// Here the successor has another transactional ID, and the transaction has not timed out.
+func TestTheGroupRefusesTheCommitOfAnExpelledMember(t *testing.T) {
+	virtual(t, func(w *world) {
+		in, out := w.numbered(1, 20, 1), w.topic(1)
+		var wrote, frozen atomic.Bool
+		commit, rejoin := make(chan struct{}), make(chan struct{})
+		zombie := w.with(kgo.RequestTimeoutOverhead(10*time.Minute), kgo.SessionTimeout(10*time.Second)).tapped(func(key kmsg.Key, write func()) bool {
+			switch {
+			case key == kmsg.Produce:
+				wrote.Store(true)
+			case key == kmsg.TxnOffsetCommit && wrote.Load():
+				frozen.Store(true)
+				<-commit
+			case key == kmsg.Heartbeat && frozen.Load():
+				<-rejoin
+			}
+			write()
+			return false
+		})
+		patient := w.exactSubscription(in)
+		patient.CommitInterval = 30 * time.Second
+		start(w, kafka.Send(kafka.Receive(zombie.config, patient), w.sender(), forwardTo(out)))
+		w.await("it is frozen", frozen.Load)
+		start(w, kafka.Send(w.with(kgo.InstanceID("successor")).exactly(in), w.sender(), forwardTo(out)))
+		w.awaitCommit(in, 0, 20)
+		close(commit)
+		time.Sleep(time.Second)
+		close(rejoin)
+		w.requireExact(out, numbers(0, 20))
+	})
+}
+
 func TestMembersComeAndGoWithoutADuplicate(t *testing.T) {
 	eachProtocol(t, func(w *world) {
 		const n = 6000
