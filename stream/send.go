@@ -8,6 +8,9 @@ import (
 // Sender is what [Send] sends through: a broker's sender, or a fake one from package streamtest.
 type Sender[M, R any] = broker.Sender[M, R]
 
+// Address is where a [Sender] sends a message.
+type Address = broker.Address
+
 // Send builds a message from each value and sends it without waiting for the broker. The
 // confirmations come out in each lane's order, and an element is acked only after its own.
 // Programs use it through kafka.Send and mqtt.Send.
