@@ -21,8 +21,9 @@ const (
 // move. A positive delay stamps a due time.
 func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 	m := *f.Source
-	message := clip(f.Err.Error(), maxErrorMessage)
-	reason := clip(kindOf(f.Err)+" in "+f.Step, maxFailureReason)
+	whole := f.Err.Error()
+	message := clip(whole, maxErrorMessage)
+	reason := clip(kindOf(f.Err, whole)+" in "+f.Step, maxFailureReason)
 	w := headerWriter{
 		headers: make([]alo.Header, 0, len(m.Headers)+10),
 		text:    make([]byte, 0, 96+len(topic)+len(m.Topic)+len(m.Group)+len(reason)+len(message)),

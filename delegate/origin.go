@@ -33,8 +33,9 @@ func OriginOf(m alo.Message) Origin {
 	o := Origin{m.Position, m.Timestamp}
 	b := findBlock(m.Headers).at(m.Topic)
 	var first [len(origins)]string
+	from := b.firstHop()
 	for i, pair := range origins {
-		value, _ := b.get(pair[b.firstHop()])
+		value, _ := b.get(pair[from])
 		first[i] = string(value)
 	}
 	if first[1] != "" {

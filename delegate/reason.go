@@ -19,15 +19,15 @@ var variable = regexp.MustCompile(`"(?:[^"\\]|\\.)*"?|\B'[^']*'|[^\s",;:()]*\d[^
 
 // kindOf names the kind of an error, for a letter's reason. That is the type of its innermost cause.
 // A cause from errors.New or fmt.Errorf has no type of its own, so it goes by the start of its text,
-// without the variable parts: `we do not sell *`.
-func kindOf(err error) string {
+// without the variable parts: `we do not sell *`. whole is the text of err.
+func kindOf(err error, whole string) string {
 	cause := innermost(err)
 	if t := reflect.TypeOf(cause); t != plainErrorType {
 		return t.String()
 	}
 	text := cause.Error()
 	// An error that keeps its cause out of its own text may be hiding a payload.
-	if whole := err.Error(); !strings.Contains(whole, text) {
+	if !strings.Contains(whole, text) {
 		text = whole
 	}
 	if text = clip(text, maxErrorMessage); strings.ContainsAny(text, `"'0123456789`) {

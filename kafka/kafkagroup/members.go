@@ -80,15 +80,17 @@ func (g *Group) consumerMembers(ctx context.Context) (members []member, err erro
 	if err != nil {
 		return nil, err
 	}
-	names, err := g.topicNames(ctx)
-	if err != nil {
-		return nil, err
-	}
 	for _, group := range response.Groups {
 		switch err := kerr.ErrorForCode(group.ErrorCode); {
 		case errors.Is(err, kerr.UnsupportedVersion): // the cluster has the protocol turned off
 			return nil, kerr.GroupIDNotFound
 		case err != nil:
+			return nil, err
+		case len(group.Members) == 0:
+			continue
+		}
+		names, err := g.topicNames(ctx)
+		if err != nil {
 			return nil, err
 		}
 		for _, described := range group.Members {

@@ -140,6 +140,9 @@ func (s *Sender) stage(ctx context.Context, c content, direct bool, done broker.
 
 // stageAndWait is stage for a caller that waits for the answer.
 func (s *Sender) stageAndWait(ctx context.Context, c content, direct bool, records ...*kgo.Record) (result Result, staged bool, err error) {
+	if !everTransacted.Load() {
+		return Result{}, false, nil
+	}
 	result, err = broker.SendAndWait(ctx, func(done broker.Promise[Result]) {
 		if staged = s.stage(ctx, c, direct, done, records...); !staged {
 			done.Resolve(Result{}, nil)

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Field is a field of a struct, under the name that a format has for it.
@@ -18,7 +19,24 @@ type Field struct {
 
 // Fields lists a struct's fields by the tag with the given key, as encoding/json does. Those of
 // embedded and inlined structs come after the struct's own, which hide any of the same name.
-func Fields(t reflect.Type, key string) (fields []Field) {
+// The list is shared, and must not be changed.
+func Fields(t reflect.Type, key string) []Field {
+	known, ok := listed.Load(taggedType{t, key})
+	if !ok {
+		known, _ = listed.LoadOrStore(taggedType{t, key}, listFields(t, key))
+	}
+	return known.([]Field)
+}
+
+type taggedType struct {
+	t   reflect.Type
+	key string
+}
+
+// listed has a []Field for each taggedType, since an Avro encoder may ask for every message.
+var listed sync.Map
+
+func listFields(t reflect.Type, key string) (fields []Field) {
 	structs, paths := []reflect.Type{t}, [][]int{nil}
 	for i := 0; i < len(structs); i++ {
 		for f := range structs[i].Fields() {
