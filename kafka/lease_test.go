@@ -99,30 +99,19 @@ func TestAProbeIsNotWrittenWhileTheSessionIsInDoubt(t *testing.T) {
 	})
 }
 
-// stalling is a connection that holds a KIP-848 heartbeat back for 30 s when asked to.
-type stalling struct {
-	net.Conn
-	once *atomic.Bool
-}
-
-func (c stalling) Write(request []byte) (int, error) {
-	if kmsg.Key(request[5]) == kmsg.ConsumerGroupHeartbeat && c.once.Swap(false) {
-		time.Sleep(30 * time.Second)
-	}
-	return c.Conn.Write(request)
-}
-
 func TestMemberThatWasNotExpelledGoesOnWithoutDuplicates(t *testing.T) {
 	virtual(t, func(w *world) {
 		in, out := w.filled(numbers(0, 100)...), w.topic(1)
-		dial := w.client().OptValue(kgo.Dialer).(dialer)
 		var stall atomic.Bool
 		// The broker's session is 45 s, so only the member takes its own to be over.
-		hasty := w.with(kgo.ServerSideBalancer(), kgo.SessionTimeout(10*time.Second), kgo.RequestTimeoutOverhead(time.Minute),
-			kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
-				conn, err := dial(ctx, network, address)
-				return stalling{conn, &stall}, err
-			}))
+		hasty := w.with(kgo.ServerSideBalancer(), kgo.SessionTimeout(10*time.Second), kgo.RequestTimeoutOverhead(time.Minute)).
+			tapped(func(key kmsg.Key, write func()) bool {
+				if key == kmsg.ConsumerGroupHeartbeat && stall.Swap(false) {
+					time.Sleep(30 * time.Second)
+				}
+				write()
+				return false
+			})
 		var seen log
 		start(w, kafka.Send(hasty.receive(in).Consume(seen.add).Consume(taking(time.Second)), w.sender(), forwardTo(out)))
 		w.awaitCount(&seen, 1)

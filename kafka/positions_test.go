@@ -117,7 +117,7 @@ func TestABoundedReadDoesNotTakeAFailedCheckOfItsCommitForAPassedOne(t *testing.
 		topic, fake := w.filled("0", "1"), w.cluster.Fake()
 		w.setCommit(topic, 100, "")
 		// The leader goes away after the start-up checks, for longer than one check waits.
-		joins := fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Observe: true, Count: -1})
+		joins := w.countJoins()
 		outage := fake.Fault(kfake.Fault{
 			Keys: []kmsg.Key{kmsg.ListOffsets}, Err: kerr.LeaderNotAvailable, Count: -1, When: func(kmsg.Request) bool { return joins.Hits() > 0 },
 		})

@@ -3,7 +3,6 @@ package kafka_test
 import (
 	"bytes"
 	"context"
-	"log/slog"
 	"runtime/pprof"
 	"slices"
 	"strings"
@@ -82,7 +81,7 @@ func TestRevocationIsNotAFailure(t *testing.T) {
 		var first, second log
 		var logs lockedBuffer
 		a := start(w, w.impatient(topic).Consume(first.add).Consume(hanging("3")).OnError(delegate.MoveTo(w.sender().Endpoint(dlq))),
-			stream.WithGrace(100*time.Millisecond), stream.WithLogger(slog.New(slog.NewTextHandler(&logs, nil))))
+			stream.WithGrace(100*time.Millisecond), logs.option())
 		w.awaitCount(&first, 8)
 
 		start(w, w.receive(topic).Consume(second.add))

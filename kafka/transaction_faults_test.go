@@ -22,6 +22,7 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
+	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/kafkatest"
 	"github.com/aloestream/aloe/stream"
 )
@@ -51,13 +52,7 @@ func (c tappedConn) Write(request []byte) (n int, err error) {
 
 func (w *world) tapped(tap func(key kmsg.Key, write func()) (cut bool)) *world {
 	dial := w.client().OptValue(kgo.Dialer).(dialer)
-	return w.with(kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return tappedConn{conn, tap}, nil
-	}))
+	return w.with(kgo.Dialer(cluster.WrapConns(dial, func(conn net.Conn) net.Conn { return tappedConn{conn, tap} })))
 }
 
 func TestAnEndOfUnknownOutcomeIsResolvedFromTheCommits(t *testing.T) {

@@ -54,7 +54,6 @@ type inbox struct {
 type receipt struct {
 	*delivery
 	size     int32
-	id       uint16
 	ack      byte // the type of packet, or 0 if none is to be sent
 	finished bool
 }
@@ -97,7 +96,7 @@ func (in *inbox) receive(p session.Packet) error {
 	d.inbox, d.arrival, d.received, in.slab.topic = in, time.Now(), messageOf(publish), publish.Topic
 	d.message, d.packetID = d.copy(in.slab.clone), publish.ID
 	size := len(p.Body) + len(d.message.Payload) + len(d.message.CorrelationData) + session.MessageOverhead
-	r := receipt{delivery: d, size: int32(size), id: publish.ID}
+	r := receipt{delivery: d, size: int32(size)}
 	switch d.received.QoS {
 	case AtLeastOnce:
 		r.ack = packets.PUBACK
@@ -141,7 +140,7 @@ func (in *inbox) admit(r receipt) bool {
 	if r.ack != 0 {
 		in.unacked++
 		in.window.arrived(r.arrival, in.unacked)
-		in.awaitsAck[r.id] = true
+		in.awaitsAck[r.packetID] = true
 	}
 	if in.skips(r.delivery) {
 		in.finishLocked(r.position)
@@ -160,8 +159,8 @@ func (in *inbox) skips(d *delivery) bool { return d.received.Retain && in.subscr
 // not be acked too, or that ack could hit the next message with the same identifier. The contents
 // are compared because Mosquitto can have two messages with one identifier in flight.
 func (in *inbox) retransmitted(r receipt) bool {
-	return r.received.Duplicate && r.ack != 0 && in.awaitsAck[r.id] && slices.ContainsFunc(in.receipts, func(held receipt) bool {
-		return held.id == r.id && held.ack == r.ack &&
+	return r.received.Duplicate && r.ack != 0 && in.awaitsAck[r.packetID] && slices.ContainsFunc(in.receipts, func(held receipt) bool {
+		return held.packetID == r.packetID && held.ack == r.ack &&
 			held.received.Topic == r.received.Topic && bytes.Equal(held.received.Payload, r.received.Payload)
 	})
 }
@@ -208,9 +207,9 @@ func (in *inbox) acknowledge(receipts []receipt) {
 	for _, r := range receipts {
 		in.bytes.Release(int64(r.size))
 		if r.ack != 0 {
-			in.conn.Ack(r.ack, r.id)
+			in.conn.Ack(r.ack, r.packetID)
 			in.unacked--
-			in.awaitsAck[r.id] = false
+			in.awaitsAck[r.packetID] = false
 		}
 	}
 	if in.unacked < unacked {

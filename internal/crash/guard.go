@@ -110,7 +110,7 @@ func (g *Guard) Close() {
 	g.tasks.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.turn != nil && p.turn.suspect.guard == g {
+	if g.hasTurn() {
 		p.endTurn()
 	}
 	g.endCare()
@@ -165,9 +165,15 @@ func (g *Guard) save(stop context.Context) bool {
 	return g.confirmed
 }
 
+// hasTurn reports whether the process's turn is that of one of the guard's suspects.
+func (g *Guard) hasTurn() bool {
+	t := g.process.turn
+	return t != nil && t.suspect.guard == g
+}
+
 func (g *Guard) notesForDeath() Notes {
 	p, notes := g.process, g.notes.clone()
-	if t := p.turn; t != nil && t.noted && t.suspect.guard == g {
+	if t := p.turn; g.hasTurn() && t.noted {
 		s := notes.add(t.suspect.Message)
 		s.Running, s.Decisive = true, t.suspect.decisive() && g.mayConvict()
 		notes.Control = max(notes.Control, t.suspect.nextControl())

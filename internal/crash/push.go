@@ -30,7 +30,7 @@ func (g *Guard) Push(m Message, d *engine.Delivery, origin engine.Origin, push f
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// Only another part of the same message may join a suspect.
-	if !p.await(stop, func() bool { return p.turn == nil || p.turn.suspect.guard != g || p.turn.suspect.ID == m.ID }) || g.released() {
+	if !p.await(stop, func() bool { return !g.hasTurn() || p.turn.suspect.ID == m.ID }) || g.released() {
 		return false
 	}
 	if g.began.IsZero() {

@@ -26,7 +26,7 @@ func (g *Guard) review() {
 	}
 	idle := time.Since(g.lastSuspect)
 	switch {
-	case !g.released() && (g.entering || p.turn != nil && p.turn.suspect.guard == g):
+	case !g.released() && (g.entering || g.hasTurn()):
 	case n.Deaths > 0 && g.lane.Info().Progress().Head >= end:
 		n.forgetDeaths()
 		g.endCare()

@@ -13,7 +13,7 @@ import (
 
 // KafkaMember is a process that reads in a consumer group with another client than franz-go, and with
 // that client's default assignors. It is killed when its test ends.
-type KafkaMember struct{ server server }
+type KafkaMember struct{ server *server }
 
 // NewKcatMember starts a member that uses librdkafka. It needs kcat.
 func NewKcatMember(t testing.TB, brokers []string, group, topic string) *KafkaMember {
@@ -36,15 +36,7 @@ func NewJavaMember(t testing.TB, brokers []string, group, topic string) *KafkaMe
 
 func newKafkaMember(t testing.TB, command ...string) *KafkaMember {
 	t.Helper()
-	m := &KafkaMember{server{name: command[0], command: command, logFile: filepath.Join(t.TempDir(), "log")}}
-	_, err := m.server.launch()
-	require.NoError(t, err)
-	t.Cleanup(func() {
-		if m.server.kill(); t.Failed() {
-			t.Logf("%s's log ends:\n%s", m.server.name, tail(m.server.log()))
-		}
-	})
-	return m
+	return &KafkaMember{startForTest(t, t.TempDir(), filepath.Base(command[0]), "", command...)}
 }
 
 // Leave has the member commit and leave its group, and waits until it has gone.

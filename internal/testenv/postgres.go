@@ -67,7 +67,7 @@ func StartPostgres(ctx context.Context) (_ *Postgres, err error) {
 	}
 	data := filepath.Join(p.dir, "data")
 	initdb := append(user, filepath.Join(p.bin, "initdb"), "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-	if err := runProgram(ctx, initdb...); err != nil {
+	if _, err := run(ctx, initdb...); err != nil {
 		return nil, err
 	}
 	p.server.name, p.server.logFile = "PostgreSQL", filepath.Join(p.dir, "log")
@@ -104,20 +104,14 @@ func unprivileged(dir string) ([]string, error) {
 	return []string{"setpriv", "--reuid", id, "--regid", id, "--clear-groups", "--pdeathsig", "keep"}, os.Chown(dir, nobody, nobody)
 }
 
-func runProgram(ctx context.Context, command ...string) error {
-	if output, err := exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w; its output ends:\n%s", strings.Join(command, " "), err, tail(string(output)))
-	}
-	return nil
-}
-
 func (p *Postgres) port() string { return strings.TrimPrefix(p.Addr, loopback+":") }
 
 // NewDatabase creates an empty database, and returns its URL for the superuser postgres.
 func (p *Postgres) NewDatabase(t testing.TB) string {
 	t.Helper()
 	name := "test_" + strings.ToLower(rand.Text())
-	require.NoError(t, runProgram(t.Context(), filepath.Join(p.bin, "createdb"), "-h", loopback, "-p", p.port(), "-U", "postgres", name))
+	_, err := run(t.Context(), filepath.Join(p.bin, "createdb"), "-h", loopback, "-p", p.port(), "-U", "postgres", name)
+	require.NoError(t, err)
 	return "postgres://postgres@" + p.Addr + "/" + name + "?sslmode=disable"
 }
 

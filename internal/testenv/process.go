@@ -42,7 +42,7 @@ type server struct {
 
 // startForTest runs a program until the test ends, with its log in dir, and waits until it has
 // printed readyText. The end of its output is shown if the test fails.
-func startForTest(t testing.TB, dir, name, readyText string, command ...string) {
+func startForTest(t testing.TB, dir, name, readyText string, command ...string) *server {
 	t.Helper()
 	s := &server{
 		name:    name,
@@ -57,6 +57,7 @@ func startForTest(t testing.TB, dir, name, readyText string, command ...string) 
 			t.Logf("%s's log ends:\n%s", name, tail(s.log()))
 		}
 	})
+	return s
 }
 
 // restart kills the program if it runs, starts it, and waits until it is ready.

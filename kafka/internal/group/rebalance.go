@@ -169,8 +169,8 @@ func (m *member) abandonJoin(closing context.Context) {
 
 // instanceID is nil unless the member is static.
 func (m *member) instanceID() *string {
-	if id, _ := m.client.OptValue(kgo.InstanceID).(string); id != "" {
-		return &id
+	if m.InstanceID != "" {
+		return &m.InstanceID
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ type rehearsalQueue struct {
 	mu      sync.Mutex
 	waiting []*draft
 	untried []*draft               // those that need a rehearsal, in the order in which they get one
-	series  map[*broker.Series]int // how many of those are in each
+	series  map[*broker.Series]int // how many of the waiting are in each
 	running chan struct{}          // closes when the goroutine ends; nil if there is none
 
 	session *session // the goroutine's

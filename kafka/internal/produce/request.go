@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
@@ -14,6 +15,11 @@ import (
 // a batch that has failed since it was put in the request, as those behind a refused one do. Apache
 // Kafka never answers such a request, which stops the connection for 20 s. An empty batch is refused at once.
 type mendingConn struct{ net.Conn }
+
+// mendingDialer wraps the dialer of a client that has the user's options.
+func mendingDialer(plain *kgo.Client) cluster.Dialer {
+	return cluster.WrapConns(plain.OptValue(kgo.Dialer).(cluster.Dialer), func(conn net.Conn) net.Conn { return mendingConn{conn} })
+}
 
 func (c mendingConn) Write(request []byte) (int, error) {
 	return c.Conn.Write(withoutNullBatches(request))

@@ -67,7 +67,7 @@ func NewSender(o *cluster.Options) (*Sender, error) {
 	}
 	defer plain.Close()
 	largest := plain.OptValue(kgo.BrokerMaxWriteBytes).(int32)
-	dial := cluster.WrapConns(plain.OptValue(kgo.Dialer).(cluster.Dialer), func(conn net.Conn) net.Conn { return mendingConn{conn} })
+	dial := mendingDialer(plain)
 	s.recycle = !SeesSentRecords(plain)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.pinned = record.Pin(s.ctx)

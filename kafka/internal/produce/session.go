@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"slices"
 	"sync"
 	"time"
@@ -115,7 +114,7 @@ func (s *session) options() ([]kgo.Opt, error) {
 			return largest
 		}),
 		kgo.DialTLSConfig(nil), // the dialer has it
-		kgo.Dialer(cluster.WrapConns(plain.OptValue(kgo.Dialer).(cluster.Dialer), func(conn net.Conn) net.Conn { return mendingConn{conn} })),
+		kgo.Dialer(mendingDialer(plain)),
 	}), nil
 }
 
