@@ -119,7 +119,7 @@ linters:
         test-brokers:
           files:
             - "!${config-path}/kafka/kafkatest/**"
-            - "!${config-path}/{bench,examples,internal/chaos,internal/cmd,internal/testenv}/**"
+            - "!${config-path}/{bench,examples,internal/chaos,internal/cmd,internal/killtest,internal/testenv}/**"
             - "!$test"
           deny:
             - {pkg: github.com/twmb/franz-go/pkg/kfake, desc: the library links no broker}

@@ -3,10 +3,7 @@
 package mqtt_test
 
 import (
-	"bufio"
 	"context"
-	"os"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -29,7 +26,7 @@ func TestVictim(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	pipe := os.NewFile(3, "handled")
+	pipe := testenv.VictimPipe()
 	byLastDigit := stream.ConcurrentByKey(mqtt.Receive(config, in), 4, func(m *mqtt.Message) byte { return m.Payload[len(m.Payload)-1] })
 	require.NoError(t, byLastDigit.Consume(func(_ context.Context, m *mqtt.Message) error {
 		_, err := pipe.WriteString(string(m.Payload) + "\n")
@@ -44,11 +41,11 @@ func TestSIGKILLLosesNothing(t *testing.T) {
 		publish(t, config, "in", total, 0)
 		handled, deliveries := map[string]bool{}, 0
 		for life := 1; life <= kills+1; life++ {
-			lines, kill := startVictim(t, config)
-			for lines.Scan() { // after the kill, this reads what is left in the pipe
-				handled[lines.Text()] = true
+			victim := startVictim(t, config)
+			for victim.Lines.Scan() {
+				handled[victim.Lines.Text()] = true
 				if deliveries++; len(handled) >= total*life/(kills+1) {
-					kill()
+					victim.Kill()
 				}
 			}
 			require.GreaterOrEqual(t, len(handled), total*life/(kills+1))
@@ -58,17 +55,8 @@ func TestSIGKILLLosesNothing(t *testing.T) {
 	})
 }
 
-func startVictim(t *testing.T, config mqtt.Config) (lines *bufio.Scanner, kill func()) {
-	read, write, err := os.Pipe()
-	require.NoError(t, err)
-	defer write.Close()
+func startVictim(t *testing.T, config mqtt.Config) testenv.Victim {
 	version, _ := config.Version.MarshalText()
-	ctx, kill := context.WithCancel(t.Context())
-	victim := exec.CommandContext(ctx, os.Args[0], "-test.run=^TestVictim$")
-	victim.Env = append(os.Environ(),
+	return testenv.StartVictim(t, "TestVictim",
 		victimPrefix+"URL="+config.URL, victimPrefix+"CLIENT_ID="+config.ClientID, victimPrefix+"VERSION="+string(version))
-	victim.ExtraFiles = []*os.File{write}
-	require.NoError(t, victim.Start())
-	t.Cleanup(func() { _, _ = victim.Wait(), read.Close() })
-	return bufio.NewScanner(read), kill
 }
