@@ -18,19 +18,25 @@ import (
 //
 // A catch-all, which is a policy with no ApplyTo or ApplyWhen, is meant for bad messages:
 //
-//   - For an error that matches [ErrUnavailable], a catch-all Retry, Skip, MoveTo or custom
+//   - For an error that matches [ErrUnavailable], a catch-all Retry, Skip, MoveTo, Requeue or custom
 //     policy holds the element instead, unless a later Hold or a later policy with a matching
 //     rule takes it. After a WithMaxHold that has run out, catch-alls apply again.
 //   - For an error that matches [ErrConfig], no catch-all applies but Stop.
 //
-// An element that has been evicted is not run again. So a retry, a hold,
+// An element that has been evicted is not run again. So a retry, a hold, a requeue,
 // and a move with a limit or a delay are passed over for it.
 type Chain struct{ links []*link }
 
 type link struct {
 	policy specified
 	limit  int
+	// requeues is set for a Requeue.
+	requeues *redeliveries
 }
+
+// redeliveries is the share of a Requeue in the redeliveries of a message: after those of the
+// chain's earlier ones, and before end.
+type redeliveries struct{ first, end int }
 
 // NewChain checks the policies and returns their chain. Its errors wrap [ErrConfig].
 func NewChain(policies ...Policy) (Chain, error) {
@@ -38,9 +44,10 @@ func NewChain(policies ...Policy) (Chain, error) {
 		return Chain{}, fmt.Errorf("%w: OnError needs at least one policy", ErrConfig)
 	}
 	var (
-		c    Chain
-		sum  int
-		last string // the first policy that always applies
+		c        Chain
+		sum      int
+		requeued int    // the sum of the maximums of Requeue alone
+		last     string // the first policy that always applies
 	)
 	for i, policy := range policies {
 		parts, always := []Policy{policy}, ""
@@ -67,7 +74,14 @@ func NewChain(policies ...Policy) (Chain, error) {
 				sum += min(s.max, math.MaxInt-sum)
 				limit = sum
 			}
-			c.links = append(c.links, &link{policy: p, limit: limit})
+			l := &link{policy: p, limit: limit}
+			if requeue, ok := requeueIn(p); ok {
+				if l.requeues = (&redeliveries{requeued, math.MaxInt}); requeue.limited {
+					requeued += min(requeue.max, math.MaxInt-requeued)
+					l.requeues.end = requeued
+				}
+			}
+			c.links = append(c.links, l)
 		}
 		last = cmp.Or(last, always)
 	}
@@ -78,8 +92,8 @@ func NewChain(policies ...Policy) (Chain, error) {
 // Decide, which the embedded spec does not describe.
 func specify(policy Policy) specified {
 	switch policy.(type) {
-	case RetryPolicy, HoldPolicy, MovePolicy, SkipPolicy, StopPolicy, CustomPolicy,
-		*RetryPolicy, *HoldPolicy, *MovePolicy, *SkipPolicy, *StopPolicy, *CustomPolicy:
+	case RetryPolicy, HoldPolicy, MovePolicy, RequeuePolicy, SkipPolicy, StopPolicy, CustomPolicy,
+		*RetryPolicy, *HoldPolicy, *MovePolicy, *RequeuePolicy, *SkipPolicy, *StopPolicy, *CustomPolicy:
 		return policy.(specified)
 	default:
 		return Custom(policy)
@@ -94,6 +108,7 @@ func (c Chain) Decide(ctx context.Context, f *Failure) (Decision, error) {
 		kind       = fault.Of(f.Err)
 		spared     bool // a catch-all has been passed over that would have blamed the message for an outage
 		overBudget string
+		inPlace    Decision // the retry that stands in for a requeue on the last delivery
 	)
 	for _, l := range c.links {
 		if kind == fault.Config || kind == fault.Unavailable && !f.HoldExpired {
@@ -110,13 +125,16 @@ func (c Chain) Decide(ctx context.Context, f *Failure) (Decision, error) {
 		if err != nil {
 			return Decision{}, err
 		}
-		if overBudget = cmp.Or(overBudget, d.OverBudget); d.Action != ActionPass {
+		switch overBudget = cmp.Or(overBudget, d.OverBudget); {
+		case d.Action == ActionRequeue && f.LastDelivery:
+			inPlace = Decision{Action: ActionRetry, Delay: d.Delay}
+		case d.Action != ActionPass:
 			d.OverBudget = overBudget
 			return d, nil
 		}
 	}
 	var (
-		d   Decision
+		d   = inPlace
 		err error
 	)
 	if spared && !f.HoldExpired {
@@ -156,14 +174,21 @@ func (l *link) decide(ctx context.Context, f *Failure) (Decision, error) {
 		}
 	}
 	f.Applied = f.applied[l]
+	if share := l.requeues; share != nil {
+		if final || f.Redeliveries >= share.end {
+			return Decision{}, nil
+		}
+		f.Applied = max(f.Redeliveries-share.first, 0)
+	}
 	d, err := l.policy.Decide(ctx, *f)
 	f.HoldExpired = f.HoldExpired || d.holdExpired
 	switch {
 	case err != nil:
 		return Decision{}, fmt.Errorf("policy %s: %w", l.policy.describe().name, err)
-	case d.Action > ActionSplit:
+	case d.Action > ActionRequeue:
 		return Decision{}, fmt.Errorf("%w: policy %s chose action %d, which does not exist", ErrConfig, l.policy.describe().name, d.Action)
-	case d.Action == ActionMove && f.Source == nil, final && (d.Action == ActionRetry || d.Action == ActionHold):
+	case (d.Action == ActionMove || d.Action == ActionRequeue) && f.Source == nil,
+		final && (d.Action == ActionRetry || d.Action == ActionHold || d.Action == ActionRequeue):
 		return Decision{OverBudget: d.OverBudget}, nil
 	case d.Action == ActionMove && d.Endpoint == nil:
 		return Decision{}, fmt.Errorf("%w: policy %s chose a move without an endpoint", ErrConfig, l.policy.describe().name)

@@ -5,7 +5,8 @@ import (
 	"fmt"
 )
 
-// Check makes sure that every move of the chain has somewhere to go and cannot loop for ever.
+// Check makes sure that every move of the chain has somewhere to go and cannot loop for ever,
+// and that the source can requeue if a policy does.
 func (c Chain) Check(ctx context.Context, from Subscription) error {
 	for _, l := range c.links {
 		if list, ok := listIn(l.policy); ok {
@@ -16,6 +17,10 @@ func (c Chain) Check(ctx context.Context, from Subscription) error {
 			if err != nil {
 				return err
 			}
+		}
+		if l.requeues != nil && !from.Requeues {
+			return fmt.Errorf("%w: Requeue needs a queue broker, and this source cannot take a message back; "+
+				"use Retry, or MoveTo with WithMaxRetries", ErrConfig)
 		}
 		move, ok := moveIn(l.policy)
 		if !ok {

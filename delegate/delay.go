@@ -34,6 +34,17 @@ func (w waiting) withJitter(fraction float64) waiting {
 	return w
 }
 
+// or returns the schedule if one has been set, and otherwise the fallback with any jitter that has been set.
+func (d delay) or(fallback delay) delay {
+	if d.factor != 0 {
+		return d
+	}
+	if d.jittered {
+		fallback.jitter = d.jitter
+	}
+	return fallback
+}
+
 // after returns the wait that follows n earlier ones.
 func (d delay) after(n int) time.Duration {
 	wait := d.max

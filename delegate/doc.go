@@ -4,8 +4,8 @@
 //
 //	OnError(delegate.Production(deadLetters))
 //
-// [Production] is a chain of the built-in policies, which are [Retry], [RetryForever], [Hold],
-// [MoveTo], [Skip] and [Stop]. They are immutable: each method returns a changed copy. [Chain]
+// [Production] is a chain of some of the built-in policies, which are [Retry], [RetryForever], [Hold],
+// [MoveTo], [Requeue], [Skip] and [Stop]. They are immutable: each method returns a changed copy. [Chain]
 // has the rules by which one of several is chosen.
 //
 // [BadData], [Unavailable] and [RetryAfter] mark whose fault an error is. A message is never

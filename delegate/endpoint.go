@@ -74,6 +74,8 @@ type Subscription struct {
 	// Commits is set for an exactly-once subscription. It reports whether what is sent to the
 	// destination commits together with the message that it was sent for.
 	Commits func(Destination) bool
+	// Requeues is set if the broker takes a nacked message back, as [Requeue] needs.
+	Requeues bool
 	// NoHeaders is set if received messages have no headers.
 	NoHeaders bool
 }

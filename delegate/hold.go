@@ -25,14 +25,7 @@ var defaultHoldDelay = delay{initial: time.Second, factor: 2, max: 4 * time.Seco
 
 // Decide implements [Policy].
 func (p HoldPolicy) Decide(ctx context.Context, f Failure) (Decision, error) {
-	schedule := p.delay
-	if schedule.factor == 0 {
-		schedule = defaultHoldDelay
-		if p.delay.jittered {
-			schedule.jitter = p.delay.jitter
-		}
-	}
-	d := Decision{Delay: schedule.after(f.Probes)}
+	d := Decision{Delay: p.delay.or(defaultHoldDelay).after(f.Probes)}
 	if p.lapses() {
 		if d.Timeout = p.longest - f.Held; d.Timeout <= 0 {
 			return Decision{holdExpired: p.matches(f)}, nil

@@ -32,13 +32,18 @@ type Failure struct {
 	// Input is the value that the step was given.
 	Input any
 	// Attempts counts the element's failed attempts at this step, this one included, starting
-	// from its x-failed-attempts header.
+	// from its x-failed-attempts header and its Redeliveries.
 	Attempts int
+	// Redeliveries is how often a queue broker has delivered the message before (for a batch,
+	// the most of any member).
+	Redeliveries int
+	// LastDelivery is set if the broker would destroy the message if it were handed back.
+	LastDelivery bool
 	// Source is the message as it was received (for a batch, the first member's), or nil
 	// if the element did not come from a broker.
 	Source *alo.Message
 	// Applied counts how often the policy now being asked has already been applied to
-	// this element at this step.
+	// this element at this step. For a Requeue, the broker's count stands in for that.
 	Applied int
 	// Held is how long the element has been held, and Probes how many rounds of probes have
 	// failed during the present hold. See [Hold].
@@ -57,19 +62,20 @@ type Action uint8
 
 // The actions, each named after the built-in policy that takes it.
 const (
-	ActionPass  Action = iota // ask the next policy
-	ActionRetry               // call the step again after Delay
-	ActionHold                // stop the step for all lanes, and probe it after Delay
-	ActionSkip                // log the failure and ack
-	ActionMove                // send the source message to Endpoint, then ack
-	ActionStop                // end Run with the error
-	ActionSplit               // try the halves of a divisible batch; only a [Chain] decides this
+	ActionPass    Action = iota // ask the next policy
+	ActionRetry                 // call the step again after Delay
+	ActionHold                  // stop the step for all lanes, and probe it after Delay
+	ActionSkip                  // log the failure and ack
+	ActionMove                  // send the source message to Endpoint, then ack
+	ActionStop                  // end Run with the error
+	ActionSplit                 // try the halves of a divisible batch; only a [Chain] decides this
+	ActionRequeue               // have the broker deliver the source message again after Delay
 )
 
 // Decision is a policy's answer to a [Failure].
 type Decision struct {
 	Action Action
-	// Delay is the wait before a retry or a probe, or until a moved message is due.
+	// Delay is the wait before a retry or a probe, or until a moved or requeued message is due.
 	Delay time.Duration
 	// Timeout, if positive, is how much longer the element may be held before the
 	// policies are asked again.

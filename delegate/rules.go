@@ -96,7 +96,7 @@ func (s spec) matches(f Failure) bool {
 // decide returns d, with the policy's action, if the rules and the budget admit f.
 func (s spec) decide(ctx context.Context, f Failure, d Decision) (Decision, error) {
 	// A batch is split before anything in it is given up, and splitting spends no budget.
-	split := f.Divisible && (s.action == ActionSkip || s.action == ActionMove)
+	split := f.Divisible && (s.action == ActionSkip || s.action == ActionMove || s.action == ActionRequeue)
 	switch {
 	case !s.matches(f):
 		return Decision{}, nil

@@ -107,6 +107,16 @@ func Example_moveToTheEnd() {
 	)
 }
 
+func Example_requeue() {
+	err := orders.Consume(handle).
+		OnError(
+			delegate.Requeue().WithMaxRetries(4).Exclude(codec.IsBadData),
+			delegate.MoveTo(dlq),
+		).
+		Run(ctx)
+	fmt.Println(err)
+}
+
 func Example_transform() {
 	tagged := delegate.MoveTo(dlq).Transform(func(m alo.Message, err error) alo.Message {
 		return m.WithHeaders(alo.Header{Key: "x-invalid", Value: fmt.Append(nil, errors.Is(err, ErrInvalid))})

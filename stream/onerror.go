@@ -38,7 +38,7 @@ func (s Stream[T]) OnErrorEmitUnlessFailure(match func(delegate.Failure) bool) S
 
 // OnErrorDelegate nacks the element on a failure of the steps before it, and goes on. The
 // nack goes to the delegators of [Stream.AddErrorDelegation] and then to the source. A
-// broker's own nack emits the failure.
+// broker's own nack emits the failure, unless the subscription of a queue says otherwise.
 //
 // An outage or a configuration error is not the element's fault, and is emitted instead.
 func (s Stream[T]) OnErrorDelegate() Stream[T] { return s.mode(engine.ActionNack, never) }

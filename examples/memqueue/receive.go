@@ -22,7 +22,7 @@ func Receive(q *Queue) stream.Stream[[]byte] {
 
 func (q *Queue) subscribe(ctx context.Context, out *broker.Outlet[[]byte]) error {
 	reads := func(to delegate.Destination) bool { return to == q.destination() }
-	if err := out.Start(ctx, delegate.Subscription{Reads: reads}); err != nil {
+	if err := out.Start(ctx, delegate.Subscription{Reads: reads, Requeues: true}); err != nil {
 		return err
 	}
 	c := &consumer{queue: q, out: out, lane: out.Open(lane.Info{System: system, Topic: q.name, Partition: -1})}

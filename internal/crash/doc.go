@@ -10,6 +10,8 @@
 //	2       the same for narrow windows, each of which finishes before the next
 //	3       each suspect, which runs while nothing else in the process does (see [turn])
 //
+// A queue has no positions, so there the broker's count of deliveries picks the suspects (see [queue]).
+//
 // A suspect during which the process has died runs again only after a control: a time in which the
 // process shows that it stays alive without that message. A second death soon after convicts it,
 // as long as other messages get through (see [allowance]).

@@ -32,6 +32,7 @@ type Guard struct {
 	process *Process
 	lane    engine.LaneControl
 	store   Store
+	queue   *queue // nil unless the lane is a queue's
 
 	ctx    context.Context // ends at Release
 	cancel context.CancelFunc

@@ -224,4 +224,6 @@ type Message struct {
 	Position int64
 	// ID is the same at each delivery. The parts of one message share it.
 	ID uint64
+	// Redeliveries is the count of a queue broker, whose messages have no position.
+	Redeliveries int
 }

@@ -36,16 +36,20 @@ func (g *Guard) Push(m Message, d *engine.Delivery, origin engine.Origin, push f
 	if g.began.IsZero() {
 		g.begin(m.Position)
 	}
-	g.review()
+	if g.queue != nil && m.Redeliveries == 0 {
+		g.forgetNamesake(m.ID)
+	} else {
+		g.review()
+	}
 	noted := g.notes.suspect(m.ID)
 	switch {
 	case noted != nil && noted.Convicted:
 		g.log(slog.LevelError, "a message has killed the process twice, so it fails without being run", m.Position)
 		p.unlocked(func() { taken = g.lane.PushFailed(d, origin, fault.ErrCrashed) })
 		return taken
-	case g.careful && (m.Position < g.suspectsEnd() || g.inHand[m.ID] != nil):
+	case g.suspects(m):
 		return g.pushSuspect(stop, m, d.Element(), push)
-	case g.notes.Deaths > 0 && m.Position >= g.notes.Until:
+	case g.queue == nil && g.notes.Deaths > 0 && m.Position >= g.notes.Until:
 		g.openWindow(stop, m.Position)
 	case g.ownerUnsaved:
 		g.save(stop)
@@ -56,6 +60,14 @@ func (g *Guard) Push(m Message, d *engine.Delivery, origin engine.Origin, push f
 	return taken
 }
 
+// suspects reports whether the message has to run alone.
+func (g *Guard) suspects(m Message) bool {
+	if g.queue != nil {
+		return g.suspectsByCount(m)
+	}
+	return g.careful && (m.Position < g.suspectsEnd() || g.inHand[m.ID] != nil)
+}
+
 // begin decides how to go about the lane, now that its first message is known.
 func (g *Guard) begin(position int64) {
 	n := &g.notes
@@ -64,7 +76,7 @@ func (g *Guard) begin(position int64) {
 	}
 	n.Owner, g.began, g.ownerUnsaved = g.process.name, time.Now(), true
 	g.review()
-	g.careful = n.Deaths >= carefulDeaths || n.Deaths == carefulDeaths-1 && g.suspectsEnd()-position <= fewSuspects
+	g.careful = g.queue == nil && (n.Deaths >= carefulDeaths || n.Deaths == carefulDeaths-1 && g.suspectsEnd()-position <= fewSuspects)
 	if !g.careful {
 		n.Until = 0
 	}
@@ -73,6 +85,8 @@ func (g *Guard) begin(position int64) {
 	}
 	if deaths := slog.Int("deaths", n.Deaths); g.careful {
 		g.log(slog.LevelWarn, "processes keep dying at one place, so the messages from there run one at a time", position, deaths)
+	} else if n.Deaths > 0 && g.queue != nil {
+		g.log(slog.LevelWarn, "a process has died with messages in hand, so those that keep coming back run one at a time", position, deaths)
 	} else if n.Deaths > 0 {
 		g.log(slog.LevelWarn, "a process has died with messages in hand, so this one notes how far it gets", position, deaths)
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/engine"
 )
 
@@ -20,14 +21,11 @@ func (g *Guard) review() {
 	if g.notes.Convictions > 0 {
 		g.renewAllowance()
 	}
-	p, n, end := g.process, &g.notes, g.store.FirstNew()
-	if !g.began.IsZero() {
-		end = min(end, g.end)
-	}
+	p, n := g.process, &g.notes
 	idle := time.Since(g.lastSuspect)
 	switch {
 	case !g.released() && (g.entering || g.hasTurn()):
-	case n.Deaths > 0 && g.lane.Info().Progress().Head >= end:
+	case n.Deaths > 0 && g.pastSuspects():
 		n.forgetDeaths()
 		g.endCare()
 	case !g.needsTurnstile:
@@ -47,6 +45,18 @@ func (g *Guard) review() {
 	g.setClear()
 }
 
+// pastSuspects reports whether the lane has finished every message that a dead process can have had.
+func (g *Guard) pastSuspects() bool {
+	if g.queue != nil {
+		return g.outlivedSuspicion()
+	}
+	end := g.store.FirstNew()
+	if !g.began.IsZero() {
+		end = min(end, g.end)
+	}
+	return g.lane.Info().Progress().Head >= end
+}
+
 // attempting reports whether one of the lane's suspects is in a step.
 func (g *Guard) attempting() bool {
 	for _, s := range g.inHand {
@@ -57,19 +67,24 @@ func (g *Guard) attempting() bool {
 	return false
 }
 
-// forgetSettled drops the suspects that have left the stream, and acquits those that were acked.
+// forgetSettled drops the suspects that have left the stream, and acquits those that were acked or requeued.
 func (g *Guard) forgetSettled() {
 	maps.DeleteFunc(g.inHand, func(id uint64, s *suspect) bool {
-		acked := false
+		acked, nacked := false, false
 		s.roots = slices.DeleteFunc(s.roots, func(root *engine.Element) bool {
 			outcome := root.Outcome()
+			nacked = nacked || outcome == alo.Nacked
 			if acked = acked || outcome.Acked(); outcome != 0 {
 				delete(g.process.suspects, root)
 			}
 			return outcome != 0
 		})
-		if acked && len(s.roots) == 0 {
+		requeued := nacked && g.queue != nil
+		if (acked || requeued) && len(s.roots) == 0 {
 			g.notes.remove(func(noted Suspect) bool { return noted.ID == id })
+		}
+		if requeued {
+			g.queue.acquit(id)
 		}
 		return len(s.roots) == 0
 	})

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/internal/fault"
 )
 
 // Delegate offers a nacked element to a delegator, and returns the outcome to pass on. While the
@@ -12,6 +13,9 @@ import (
 func Delegate(el *Element, failure error, take func(ctx context.Context, cause error) error) (alo.Outcome, error) {
 	if el.lane.stopping() {
 		return alo.Abandoned, nil
+	}
+	if _, requeued := fault.Requeued(failure); requeued { // a policy has decided already
+		return alo.Nacked, failure
 	}
 	attempt := &attemptContext{Context: el.Context()}
 	refusal := Safely(func() error { return take(attempt, CauseOf(failure)) })

@@ -69,6 +69,25 @@ func (r *retrier) setElement(el *Element, input any) {
 	if m, ok := el.message(); ok {
 		r.failure.Source = new(m)
 	}
+	f := &r.failure
+	f.Redeliveries, f.LastDelivery = 0, false
+	if el.root && f.Source != nil {
+		r.noteDeliveries(el, f.Source.Redeliveries)
+		return
+	}
+	el.roots(func(root *Element) {
+		if !root.lane.info.KeepsNacked { // a log counts none
+			m, _ := root.message()
+			r.noteDeliveries(root, m.Redeliveries)
+		}
+	})
+}
+
+// noteDeliveries adds to the failure what the broker's count says of one of the element's messages.
+func (r *retrier) noteDeliveries(root *Element, redeliveries int) {
+	f, limit := &r.failure, root.lane.info.DeliveryLimit
+	f.Redeliveries = max(f.Redeliveries, redeliveries)
+	f.LastDelivery = f.LastDelivery || limit > 0 && redeliveries >= limit-1
 }
 
 // attempts counts the element's failed attempts at the step.
@@ -219,6 +238,11 @@ func (r *retrier) dispose(d delegate.Decision) {
 	case delegate.ActionSkip:
 		r.log(slog.LevelWarn, "skipped a failed element")
 		r.el.Settle(alo.Skipped, r.failure.Err)
+	case delegate.ActionRequeue:
+		r.log(slog.LevelInfo, "requeued a failed element")
+		err := r.stepError("")
+		err.Err = fault.Requeue(err.Err, d.Delay)
+		r.seq.Settle(r.el, alo.Nacked, err)
 	case delegate.ActionStop:
 		r.emit(fmt.Errorf("%w: %w", ErrStopped, r.stepError("")))
 	case ActionNack:

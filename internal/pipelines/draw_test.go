@@ -76,7 +76,7 @@ func drawPlan(t *rapid.T) *plan {
 	p.deadLetters = p.drawFaults(t)
 	p.deadLetters.poison = 0
 	kinds := []disruptionKind{rebalance, rebalance, rebalance, rewind, rewind, restart, restart, disconnect, pause}
-	if oneIn(t, 3) && !slices.ContainsFunc(p.allStages(), func(st *stage) bool { return st.cutsShort }) {
+	if oneIn(t, 3) && !p.requeues() && !slices.ContainsFunc(p.allStages(), func(st *stage) bool { return st.cutsShort }) {
 		p.checkpoints, kinds = true, append(kinds, checkpoint, checkpoint, checkpoint, abort, abort)
 	}
 	p.timeline = several(t, 0, 6, func(t *rapid.T) disruption {

@@ -57,6 +57,8 @@ type operator struct {
 
 	// stalls is set if poison can stop its lane for good in a pipeline that has it.
 	stalls bool
+	// requeues is set for a policy that needs its sources to be queues.
+	requeues bool
 	// impatient is set for a policy that gives an item up during an outage.
 	impatient bool
 }

@@ -106,6 +106,11 @@ func (p *plan) numbered() *plan {
 	return p
 }
 
+// requeues reports whether the sources have to be queues.
+func (p *plan) requeues() bool {
+	return slices.ContainsFunc(p.allStages(), func(st *stage) bool { return st.requeues })
+}
+
 func (p *plan) has(kind disruptionKind) bool {
 	for _, d := range p.timeline {
 		if d.kind == kind {

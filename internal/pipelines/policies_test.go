@@ -43,12 +43,21 @@ var policies = []*operator{
 	{name: "HoldAWhileThenMoveAnyway", impatient: true, build: func(s items, u *use) items {
 		return s.OnError(hold.ApplyTo(isOutage).WithMaxHold(time.Second), delegate.MoveTo(u.endpoint).ApplyTo(isOutage).ApplyTo(isPoison))
 	}},
+	{name: "RetryRequeueThenMove", requeues: true, nacks: true, build: func(s items, u *use) items {
+		return s.OnError(retry, delegate.Requeue().WithMaxRetries(2), delegate.MoveTo(u.endpoint))
+	}},
+	{name: "RequeuePoisonThenMoveElseHold", requeues: true, nacks: true, build: func(s items, u *use) items {
+		return s.OnError(delegate.Requeue().ApplyTo(isPoison).WithInterval(0).WithMaxRetries(2), delegate.MoveTo(u.endpoint).ApplyTo(isPoison), hold)
+	}},
 	{name: "OnErrorEmitUnlessPoison", build: func(s items, _ *use) items { return s.OnErrorEmitUnless(isPoison) }},
 	{name: "OnErrorDelegateUnlessPoison", nacks: true, build: func(s items, _ *use) items { return s.OnErrorDelegateUnless(isPoison) }},
 
 	{name: "NoPolicy", stalls: true, build: func(s items, _ *use) items { return s }},
 	{name: "Retry", stalls: true, build: func(s items, _ *use) items { return s.OnError(retry) }},
 	{name: "RetryForever", stalls: true, build: func(s items, _ *use) items { return s.OnError(delegate.RetryForever().WithInterval(time.Second)) }},
+	{name: "RequeuePoisonElseHold", requeues: true, nacks: true, stalls: true, build: func(s items, _ *use) items {
+		return s.OnError(delegate.Requeue().ApplyTo(isPoison).WithInterval(4*time.Second), hold)
+	}},
 	{name: "Hold", stalls: true, build: func(s items, _ *use) items { return s.OnError(delegate.Hold()) }},
 	{name: "Stop", stalls: true, build: func(s items, _ *use) items { return s.OnError(delegate.Stop()) }},
 	{name: "OnErrorEmit", stalls: true, build: func(s items, _ *use) items { return s.OnErrorEmit() }},

@@ -73,6 +73,8 @@ func (tr *trial) run() {
 		source := streamtest.NewOpenSource[item]()
 		if tr.plan.checkpoints {
 			source.WithCheckpoints()
+		} else if tr.plan.requeues() {
+			source.AsQueue()
 		}
 		tr.sources, merged = append(tr.sources, source), append(merged, tr.chain(source.Stream(), chain))
 	}

@@ -17,7 +17,7 @@ type CrashStore struct {
 	// Committed returns the position before which no message will be delivered again.
 	Committed func() int64
 	// FirstNew returns the position from which no earlier owner can have had the messages, or
-	// math.MaxInt64 while that is not known. A log knows it from its end, and a queue from the
+	// math.MaxInt64 while that is not known. A log knows it from its end, and MQTT from the
 	// first message that has not been delivered before.
 	FirstNew func() int64
 }
@@ -32,11 +32,16 @@ type CrashGuard[T any] struct {
 // GuardCrashes returns the guard of a lane that has a Progress, given the notes of its last owner.
 // The guard outlasts rewinds, and must be closed.
 func (l *Lane[T]) GuardCrashes(notes CrashNotes, store CrashStore) *CrashGuard[T] {
+	return &CrashGuard[T]{l.process(store.Save != nil).NewGuard(l.engine(), notes, crash.Store(store)), l}
+}
+
+// process returns the process that the lane's guard belongs to.
+func (l *Lane[T]) process(keepsNotes bool) *crash.Process {
 	ctx := l.Context()
-	if _, nested := lane.Of(ctx); nested && store.Save == nil { // a step is running this stream, and waits for it
+	if _, nested := lane.Of(ctx); nested && !keepsNotes { // a step is running this stream, and waits for it
 		ctx = crash.Apart(ctx)
 	}
-	return &CrashGuard[T]{crash.Of(ctx).NewGuard(l.engine(), notes, crash.Store(store)), l}
+	return crash.Of(ctx)
 }
 
 // Active reports whether messages must go through the guard's Push. Once it is false it stays

@@ -8,7 +8,6 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/engine"
-	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/stream/lane"
 )
 
@@ -157,16 +156,12 @@ func (l *Lane[T]) Context() context.Context { return l.engine().Context() }
 type Origin = interface {
 	// Settled is called exactly once, from any goroutine, with what became of the message.
 	// Only an outcome that is Acked may be committed. [alo.Nacked] asks for the broker's own
-	// nack: a log calls [Outlet.Fail], and a queue takes the message back for [NackDelay].
+	// nack: a log calls [Outlet.Fail], and a queue does what [NackMode.For] says.
 	Settled(alo.Outcome, error)
 	// Message returns the message as it was received, whatever the steps have done to the
 	// value. It returns false if there is no message that could be moved.
 	Message() (alo.Message, bool)
 }
-
-// NackDelay returns how long a queue should wait before it delivers a message again that was
-// nacked with err. That is 0 unless the error comes from delegate.RetryAfter.
-func NackDelay(err error) time.Duration { return fault.RetryAfter(err) }
 
 // SharedOrigin is an [Origin] whose message shares its bytes with the value that the steps get.
 type SharedOrigin interface {

@@ -54,4 +54,7 @@ type Info struct {
 	// KeepsNacked is set if a nacked message stays unfinished in the lane, as in a log. A queue
 	// takes it back instead.
 	KeepsNacked bool
+	// DeliveryLimit is set if a queue broker destroys a message after so many deliveries. No policy
+	// then requeues a message on its last.
+	DeliveryLimit int
 }

@@ -1,8 +1,10 @@
 package streamtest
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream/broker"
@@ -47,33 +49,46 @@ func (a *assignment[T]) feed() {
 	s := a.sub.source
 	s.change(func() { a.done, a.next, a.uncovered = a.lane.Done(), a.partition.head, nil })
 	for {
-		var r *record[T]
+		var r, again *record[T]
 		s.await(a.lane.Done(), func() bool {
 			ended := a.revoking || a.sub.draining && a.next >= a.end
 			if !ended && a.next < len(a.partition.records) {
 				r = a.partition.records[a.next]
 			}
-			return ended || r != nil
+			if !ended && s.queue {
+				again = a.partition.due(a.next)
+			}
+			return ended || r != nil || again != nil
 		})
-		if r == nil || !a.push(r) {
+		if r = cmp.Or(again, r); r == nil || !a.push(r, r == again) {
 			return
 		}
-		s.change(func() { a.next++ })
+		var starved bool
+		s.change(func() {
+			if r != again {
+				a.next++
+			}
+			starved = s.queue && s.closed && a.next == len(a.partition.records)
+		})
+		if starved { // The source ends only after its last ack, which an open batch would keep waiting.
+			a.sub.out.Flush()
+		}
 	}
 }
 
-// push delivers a record unless it is acked, and reports whether the lane takes more.
-func (a *assignment[T]) push(r *record[T]) bool {
+// push delivers a record unless it is acked, or is requeued and not due. It reports whether the lane takes more.
+func (a *assignment[T]) push(r *record[T], due bool) bool {
 	s, d := a.sub.source, &delivery[T]{assignment: a, record: r}
 	value := fresh(r.given.Value)
 	d.shared, _ = kafkaMessage(value)
 	s.mu.Lock()
-	acked := r.element().Acked()
-	if !acked {
+	skipped := r.element().Acked() || !r.dueAt.IsZero() && !due
+	if !skipped {
+		r.dueAt, d.redeliveries = time.Time{}, r.requeues
 		r.deliveries, a.uncovered = append(r.deliveries, d), append(a.uncovered, d)
 	}
 	s.mu.Unlock()
-	if acked || a.lane.Push(value, &d.Delivery, d) {
+	if skipped || a.lane.Push(value, &d.Delivery, d) {
 		return true
 	}
 	// The stream has refused the delivery, so it does not count. The lane's next owner may have
@@ -92,12 +107,17 @@ type delivery[T any] struct {
 	record     *record[T]
 	shared     alo.Message // the bytes that the steps were given, if the value is a Kafka record
 
-	outcome     alo.Outcome
-	err         error
-	provisional bool
+	redeliveries int
+	outcome      alo.Outcome
+	err          error
+	provisional  bool
 }
 
-func (d *delivery[T]) Message() (alo.Message, bool) { return d.record.received, true }
+func (d *delivery[T]) Message() (alo.Message, bool) {
+	m := d.record.received
+	m.Redeliveries = d.redeliveries
+	return m, true
+}
 
 // Intact is false, as on Kafka, once a step has written to the bytes of a Kafka record.
 func (d *delivery[T]) Intact() bool {
@@ -107,11 +127,20 @@ func (d *delivery[T]) Intact() bool {
 
 func (d *delivery[T]) Settled(o alo.Outcome, err error) {
 	sub := d.assignment.sub
+	requeued := o == alo.Nacked && sub.source.queue && broker.NackEmit.For(err) == broker.NackRequeue
+	wake := func() { sub.source.change(func() {}) }
 	sub.source.mu.Lock()
+	if r := d.record; requeued {
+		r.requeues, r.dueAt = r.requeues+1, time.Now().Add(broker.NackDelay(err))
+		time.AfterFunc(broker.NackDelay(err), wake)
+	}
 	d.outcome, d.err, d.provisional = o, err, o.Acked() && sub.source.checkpoints
 	d.assignment.partition.advance()
 	sub.source.mu.Unlock()
-	if o == alo.Nacked {
+	if sub.source.queue {
+		wake()
+	}
+	if o == alo.Nacked && !requeued {
 		sub.out.Fail(err)
 	}
 }

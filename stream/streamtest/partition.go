@@ -21,11 +21,23 @@ func (p *partition[T]) advance() {
 	}
 }
 
+// due returns the first requeued record before end whose delay is over, or nil.
+func (p *partition[T]) due(end int) *record[T] {
+	for _, r := range p.records[min(p.head, end):end] {
+		if !r.dueAt.IsZero() && !time.Now().Before(r.dueAt) {
+			return r
+		}
+	}
+	return nil
+}
+
 // record is a message in a partition.
 type record[T any] struct {
 	given      Message[T]
 	received   alo.Message // shares no memory with the value, to which a step may write
 	deliveries []*delivery[T]
+	requeues   int
+	dueAt      time.Time // set from a requeue until the next delivery
 }
 
 func newRecord[T any](m Message[T], offset int64) *record[T] {

@@ -26,6 +26,7 @@ type Source[T any] struct {
 	partitions    map[int32]*partition[T]
 	closed        bool
 	checkpoints   bool // an ack counts only once a checkpoint has covered it
+	queue         bool // it takes a requeued message back
 	subscriptions int
 	current       *subscription[T]
 }
@@ -53,6 +54,16 @@ func NewOpenSource[T any](values ...T) *Source[T] {
 // A finite source ends with a checkpoint of its own.
 func (s *Source[T]) WithCheckpoints() *Source[T] {
 	s.change(func() { s.checkpoints = true })
+	return s
+}
+
+// AsQueue makes s a queue broker, and returns it. Call it before the stream runs, and not together
+// with [Source.WithCheckpoints].
+//
+// A message that delegate.Requeue hands back then comes again after its delay, and its Redeliveries
+// count how often that has happened. A finite source ends once all of its messages are acked.
+func (s *Source[T]) AsQueue() *Source[T] {
+	s.change(func() { s.queue = true })
 	return s
 }
 

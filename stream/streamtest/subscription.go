@@ -28,7 +28,7 @@ func (s *Source[T]) serve(ctx context.Context, out *broker.Outlet[T]) error {
 		return err
 	}
 	defer s.await(nil, sub.leave)
-	if err := out.Start(ctx, delegate.Subscription{}); err != nil {
+	if err := out.Start(ctx, delegate.Subscription{Requeues: s.queue}); err != nil {
 		s.change(func() { sub.draining = true }) // A checkpoint may be waiting for a lane.
 		return err
 	}
@@ -104,5 +104,6 @@ func (sub *subscription[T]) inputEnded() (delivered, finished bool) {
 		delivered = delivered && a.flowing() && a.next == a.end
 		covered = covered && a.partition.head == a.end
 	}
+	delivered = delivered && (covered || !sub.source.queue) // Any message that is not acked may yet be requeued.
 	return delivered, delivered && (covered || !sub.source.checkpoints)
 }
