@@ -1,24 +1,16 @@
 package dlq
 
-import (
-	"bytes"
-	"encoding/json"
-	"fmt"
-	"math"
-	"regexp"
-	"slices"
-	"strconv"
-	"strings"
-	"time"
-
-	"github.com/aloestream/aloe/dlq/internal/stamp"
-)
+import "time"
 
 // Filter selects the letters that meet all of its conditions. The zero Filter selects all.
+// [Filter.Set] fills it in from what a person has typed.
+//
+// Wherever a condition is text, it also matches bytes that [Printable] writes as that text.
 type Filter struct {
-	// Reason and Error are text that the letter's field must contain, in either case.
+	// Reason and Error are text that the letter's field must contain, in either case. Error is also
+	// looked for in the exceptions of a stack trace.
 	Reason, Error string
-	// Source is the topic that the letter first came from.
+	// Source is the topic that the letter first came from, or several with commas between them.
 	Source string
 	// UnknownSource selects the letters that name none.
 	UnknownSource bool
@@ -28,8 +20,18 @@ type Filter struct {
 	// Value is text that the letter's value must contain, in either case. With [Queue.Registry],
 	// a value that has a schema is searched as JSON.
 	Value string
+	// Fields has the fields that the value's JSON must have, by paths such as "customer.id". Each
+	// must have one of its listed values, or any value if none is listed. In a list, a number in the
+	// path picks an item, and without one any item counts.
+	Fields map[string][]string
+	// Headers is like Fields, for the letter's own headers and its failure headers, by their names.
+	Headers map[string][]string
 	// Since and Until bound the letter's Time. Since is included, and Until is not.
 	Since, Until Moment
+	// SourceTime lets Since and Until judge letters that keep the time of their source record, as
+	// those of Kafka Connect and Kafka Streams do. Nothing says when such a letter died, so without
+	// SourceTime a call fails once it meets one that may have died on either side of a bound.
+	SourceTime bool
 	// Partitions are partitions of the dead-letter topic.
 	Partitions []int32
 	// FromOffset and BeforeOffset bound the offset in each of them. FromOffset is included,
@@ -42,26 +44,6 @@ type Filter struct {
 type Moment struct {
 	At  time.Time
 	Ago time.Duration
-}
-
-var days = regexp.MustCompile(`^(\d{1,5})d(.*)$`)
-
-// ParseMoment reads a duration such as "90m", "2h" or "1d12h", a date, or a date and time as
-// in RFC 3339. A time without a zone is in UTC.
-func ParseMoment(text string) (Moment, error) {
-	text = strings.TrimSpace(text)
-	duration := strings.ToLower(text)
-	if match := days.FindStringSubmatch(duration); match != nil {
-		n, _ := strconv.Atoi(match[1])
-		duration = strconv.Itoa(24*n) + "h" + match[2]
-	}
-	if ago, err := time.ParseDuration(duration); err == nil && ago > 0 {
-		return Moment{Ago: ago}, nil
-	}
-	if at, ok := stamp.Parse(text); ok {
-		return Moment{At: at}, nil
-	}
-	return Moment{}, fmt.Errorf("%q is neither an age such as 2h or 7d, nor a time such as 2026-03-01 or 2026-03-01T14:30:00Z", text)
 }
 
 func (m Moment) resolve(now time.Time) time.Time {
@@ -80,94 +62,4 @@ func (m Moment) canonical() string {
 		return ""
 	}
 	return m.At.UTC().Format(time.RFC3339Nano)
-}
-
-// matcher is a Filter that has been checked, with its times resolved.
-type matcher struct {
-	Filter
-	since, until time.Time
-	// decodes is set if a letter's JSON has a say in whether it matches.
-	decodes bool
-}
-
-func (q *Queue) matcher(f Filter) (*matcher, error) {
-	m, err := f.matcher(time.Now())
-	if err == nil {
-		m.decodes = q.Registry != nil && (f.Key != nil || f.Value != "")
-	}
-	return m, err
-}
-
-func (f Filter) matcher(now time.Time) (*matcher, error) {
-	f.Reason, f.Error, f.Value = strings.ToLower(f.Reason), strings.ToLower(f.Error), strings.ToLower(f.Value)
-	f.Partitions = slices.Compact(slices.Sorted(slices.Values(f.Partitions)))
-	m := &matcher{Filter: f, since: f.Since.resolve(now), until: f.Until.resolve(now)}
-	switch {
-	case f.Source != "" && f.UnknownSource:
-		return nil, configError("no letter has both the source %q and an unknown one", f.Source)
-	case f.FromOffset < 0 || f.BeforeOffset < 0:
-		return nil, configError("an offset is negative")
-	case f.FromOffset >= m.endOffset():
-		return nil, configError("the range of offsets ends before it begins")
-	case f.Since.Ago < 0 || f.Until.Ago < 0:
-		return nil, configError("an age is negative")
-	case !m.until.IsZero() && !m.since.Before(m.until):
-		return nil, configError("the range of time ends (%s) before it begins (%s)",
-			m.until.UTC().Format(time.RFC3339), m.since.UTC().Format(time.RFC3339))
-	}
-	return m, nil
-}
-
-func (m *matcher) endOffset() int64 {
-	if m.BeforeOffset == 0 {
-		return math.MaxInt64
-	}
-	return m.BeforeOffset
-}
-
-func (m *matcher) hasPartition(p int32) bool {
-	return len(m.Partitions) == 0 || slices.Contains(m.Partitions, p)
-}
-
-func (m *matcher) matches(l *Letter) bool {
-	return !l.Time.Before(m.since) && !m.tooNew(l) && m.matchesAtAnyTime(l)
-}
-
-func (m *matcher) tooNew(l *Letter) bool { return !m.until.IsZero() && !l.Time.Before(m.until) }
-
-func (m *matcher) matchesAtAnyTime(l *Letter) bool {
-	return m.matchesEnvelope(l) && m.matchesKey(l) && m.matchesValue(l)
-}
-
-func (m *matcher) matchesKey(l *Letter) bool {
-	if m.Key == nil || l.Key != nil && bytes.Equal(l.Key, m.Key) {
-		return true
-	}
-	if l.KeyJSON == nil {
-		return false
-	}
-	var text *string
-	return sameJSON(l.KeyJSON, m.Key) || json.Unmarshal(l.KeyJSON, &text) == nil && text != nil && *text == string(m.Key)
-}
-
-func (m *matcher) matchesValue(l *Letter) bool {
-	if m.Value == "" {
-		return true
-	}
-	if l.ValueJSON != nil {
-		return containsFold(string(l.ValueJSON), m.Value)
-	}
-	return containsFold(string(l.Value), m.Value)
-}
-
-// matchesEnvelope checks what is neither the letter's time, nor its key or value.
-func (m *matcher) matchesEnvelope(l *Letter) bool {
-	return m.hasPartition(l.Partition) && l.Offset >= m.FromOffset && l.Offset < m.endOffset() &&
-		(m.Source == "" || l.Source.Topic == m.Source) &&
-		(!m.UnknownSource || l.Source.Topic == "") &&
-		containsFold(l.Reason, m.Reason) && containsFold(l.Error, m.Error)
-}
-
-func containsFold(text, lower string) bool {
-	return lower == "" || strings.Contains(strings.ToLower(text), lower)
 }

@@ -22,6 +22,9 @@ const (
 	systemMQTT  = "mqtt"
 )
 
+// logAppendTime is the type of a timestamp that the broker has set.
+const logAppendTime = 1
+
 // Letter is a dead letter, with what its headers say of its failure. In JSON it is a line of an export.
 type Letter = letter.Letter
 
@@ -33,10 +36,12 @@ func Parse(r *kafka.Record) Letter {
 	for _, h := range r.Headers {
 		headers = append(headers, alo.Header(h))
 	}
-	return letter.Parse(alo.Message{
+	l := letter.Parse(alo.Message{
 		Position:  alo.Position{System: systemKafka, Topic: r.Topic, Partition: r.Partition, Offset: r.Offset},
 		Timestamp: r.Timestamp, Key: r.Key, Value: r.Value, Headers: headers,
 	})
+	l.BrokerTime = r.Attrs.TimestampType() == logAppendTime
+	return l
 }
 
 // replayHeaders returns the headers that l is sent to the given topic with.

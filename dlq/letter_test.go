@@ -46,11 +46,25 @@ var dialectCases = []struct {
 		"kafka_dlt-original-topic", "hop", "kafka_dlt-original-partition", "\x00\x00\x00\x09", "kafka_dlt-original-consumer-group", "g",
 		"kafka_dlt-exception-fqcn", "Wrapper", "kafka_dlt-exception-cause-fqcn", "Cause", "kafka_dlt-exception-message", "second",
 		"kafka_dlt-exception-stacktrace", "at", "springDeserializerExceptionValue", "\xac\xed"}},
-	{"spring, retry topics", "spring|kafka orders 2 7||E|m|2", []string{
+	{"spring, retry topics", "spring|kafka orders 2 7||E|m|1", []string{
 		"kafka_original-topic", "orders", "kafka_original-partition", int2, "kafka_original-offset", long7, "kafka_exception-fqcn", "E",
 		"kafka_exception-message", "m", "retry_topic-attempts", "\x00\x00\x00\x01", "retry_topic-attempts", int2, "retry_topic-backoff-timestamp", "123456"}},
-	{"spring, old and short", "spring|kafka orders -1 -1||K||3", []string{
+	{"spring, old and short", "spring|kafka orders -1 -1||K||2", []string{
 		"kafka_original-topic", "orders", "kafka_original-partition", "2", "retry_topic-attempts", "\x03", "kafka_key-exception-fqcn", "K"}},
+	{"spring, the listener's own exception", "spring|  -1 -1||java.lang.Oops|no stock; none|0", []string{
+		"kafka_dlt-exception-cause-fqcn", "java.lang.Oops", "kafka_dlt-exception-message", "Listener method 'void L.on(byte[])' threw exception; no stock; none",
+		"kafka_dlt-exception-stacktrace", "Wrapper: Listener\n\tat a\nCaused by: java.lang.Oops: no stock; none\n\t... 9 more\n"}},
+	{"spring, a root cause", "spring|  -1 -1|||billing failed: ConnectException: refused\nby peer|0", []string{
+		"kafka_exception-message", "Listener failed; billing failed", "kafka_exception-stacktrace", "Wrapper\r\n\tat a\r\n" +
+			"Caused by: Oops: billing failed\r\n\tat b\r\nCaused by: java.net.ConnectException: refused\nby peer\r\n\tat c\r\n\tSuppressed: S\r\n\tCaused by: T: t\r\n"}},
+	{"spring, a cause without a message", "spring|  -1 -1|||java.lang.NullPointerException|0", []string{
+		"kafka_exception-message", "Listener failed", "kafka_exception-stacktrace", "Wrapper\nCaused by: java.lang.NullPointerException\n\tat a"}},
+	{"spring, only the wrapper", "spring|  -1 -1|||Listener failed|0", []string{"kafka_exception-message", "Listener failed"}},
+	{"connect, a root cause", "connect|  -1 -1|||cannot convert: Parse: bad token|0", []string{
+		"__connect.errors.exception.message", "cannot convert: ", "__connect.errors.exception.stacktrace", "E\nCaused by: a.Parse: bad token"}},
+	{"smallrye, a cause", "smallrye|  -1 -1|||no stock|0", []string{"dead-letter-reason", "SRMSG00103: thrown by A#b", "dead-letter-cause", "no stock"}},
+	{"smallrye, a cause that says nothing", "smallrye|  -1 -1||C|SRMSG00103: thrown by A#b|0", []string{
+		"dead-letter-reason", "SRMSG00103: thrown by A#b", "dead-letter-cause", "C", "dead-letter-cause-class-name", "C"}},
 	{"connect, with text of four bytes", "connect|kafka orders 1234 7||E|m|0", []string{
 		"__connect.errors.topic", "orders", "__connect.errors.partition", "1234", "__connect.errors.offset", "7", "__connect.errors.stage", "TASK_PUT",
 		"__connect.errors.exception.class.name", "E", "__connect.errors.exception.message", "m", "__connect.errors.task.id", "0"}},
@@ -58,12 +72,12 @@ var dialectCases = []struct {
 		"__streams.errors.exception", "E", "__streams.errors.message", "m", "__streams.errors.topic", "orders",
 		"__streams.errors.partition", "2", "__streams.errors.offset", "7"}},
 	{"streams, class and message", "streams|  -1 -1||E|m: n|0", []string{"__streams.errors.exception", "E: m: n"}},
-	{"watermill", "watermill|kafka orders -1 -1||h|m|2", []string{
+	{"watermill", "watermill|kafka orders -1 -1||h|m|3", []string{
 		"reason_poisoned", "m", "topic_poisoned", "orders", "handler_poisoned", "h", "subscriber_poisoned", "s", "_watermill_requeuer_retries", "2"}},
 	{"smallrye, two hops", "smallrye|kafka orders 2 -1||New|new|0", []string{
 		"dead-letter-reason", "new", "dead-letter-exception-class-name", "New", "dead-letter-topic", "hop", "dead-letter-partition", "9",
 		"dead-letter-reason", "old", "dead-letter-exception-class-name", "Old", "dead-letter-topic", "orders", "dead-letter-partition", "2"}},
-	{"smallrye, retry topics", "smallrye|kafka orders 2 7|||m|3", []string{
+	{"smallrye, retry topics", "smallrye|kafka orders 2 7|||m|4", []string{
 		"delayed-retry-count", "3", "delayed-retry-reason", "m", "delayed-retry-topic", "orders", "delayed-retry-partition", "2", "delayed-retry-offset", "7"}},
 	{"karafka", "karafka|kafka orders 2 7|g|||3", []string{
 		"source_topic", "orders", "source_partition", "2", "source_offset", "7", "source_consumer_group", "g", "source_attempts", "3", "source_trace_id", "x"}},

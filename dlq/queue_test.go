@@ -58,14 +58,14 @@ func TestFilters(t *testing.T) {
 
 func TestParseMoment(t *testing.T) {
 	for text, want := range map[string]string{
-		"2h": "2h0m0s", " 120M ": "2h0m0s", "1d12h": "36h0m0s", "7d": "168h0m0s", "2026-03-01": "2026-03-01T00:00:00Z",
+		"2h": "2h0m0s", " 120m ": "2h0m0s", "1H30M": "1h30m0s", "2w": "336h0m0s", "1.5d": "36h0m0s", "1d12h": "36h0m0s", "7d": "168h0m0s", "2026-03-01": "2026-03-01T00:00:00Z",
 		"2026-03-01T14:30-0100": "2026-03-01T15:30:00Z", "2026-03-01 14:30": "2026-03-01T14:30:00Z", "2026-03-01T14:30:05.5+02:00": "2026-03-01T12:30:05.5Z",
 	} {
 		m, err := ParseMoment(text)
 		require.NoError(t, err, text)
 		assert.Equal(t, want, m.canonical(), text)
 	}
-	for _, text := range []string{"", "2", "0s", "-2h", "1d5", "01/02/2026", "yesterday"} {
+	for _, text := range []string{"", "2", "0s", "-2h", "1d5", "01/02/2026", "yesterday", "1M", "1M2d", "1mo", "1y", "99999999999d", "0001-01-01"} {
 		_, err := ParseMoment(text)
 		assert.Error(t, err, text)
 	}

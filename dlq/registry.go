@@ -1,7 +1,6 @@
 package dlq
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -65,10 +64,11 @@ func (q *Queue) decode(ctx context.Context, l *Letter) error {
 	return nil
 }
 
-// decodeToMatch is decode if the filter looks at keys or values.
+// decodeToMatch is decode if the filter looks at keys or values. It also fails for a letter that
+// the filter cannot judge.
 func (q *Queue) decodeToMatch(ctx context.Context, m *matcher, l *Letter) error {
-	if !m.decodes || !m.matchesEnvelope(l) {
-		return nil
+	if err := m.checkTime(l); err != nil || !m.decodes || !m.matchesEnvelope(l) {
+		return err
 	}
 	return q.decode(ctx, l)
 }
@@ -110,12 +110,7 @@ func (q *Queue) encodeEdit(ctx context.Context, r *kafka.Record, p payload) erro
 
 // sameJSON reports whether two texts differ only in their layout, and in the order of their fields.
 func sameJSON(a, b []byte) bool {
-	var values [2]any
-	for i, text := range [][]byte{a, b} {
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		if decoder.UseNumber(); !json.Valid(text) || decoder.Decode(&values[i]) != nil {
-			return false
-		}
-	}
-	return reflect.DeepEqual(values[0], values[1])
+	first, firstOK := decodeJSON(a)
+	second, secondOK := decodeJSON(b)
+	return firstOK && secondOK && reflect.DeepEqual(first, second)
 }

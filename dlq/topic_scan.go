@@ -34,7 +34,9 @@ func (t *topicStore) spans(ctx context.Context, m *matcher, since time.Time) ([]
 		return nil, err
 	}
 	first := t.admin.ListStartOffsets
+	var earlier int64
 	if since.UnixMilli() > 0 {
+		earlier = lookBack
 		first = func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
 			return t.admin.ListOffsetsAfterMilli(ctx, since.UnixMilli(), topics...)
 		}
@@ -52,7 +54,7 @@ func (t *topicStore) spans(ctx context.Context, m *matcher, since time.Time) ([]
 	for p, last := range ends {
 		if m.hasPartition(p) {
 			end := min(last.Offset, m.endOffset())
-			spans = append(spans, span{p, min(max(starts[p].Offset, m.FromOffset), end), end})
+			spans = append(spans, span{p, min(max(starts[p].Offset-earlier, m.FromOffset), end), end})
 		}
 	}
 	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.partition, b.partition) })

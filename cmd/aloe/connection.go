@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,6 +13,7 @@ import (
 	"github.com/aloestream/aloe/kafka/kafkaprops"
 	"github.com/aloestream/aloe/kafka/schema"
 	"github.com/aloestream/aloe/mqtt"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/streamenv"
 )
 
@@ -40,7 +40,7 @@ var inFlags = strings.NewReplacer(
 	"a Username and a Password", "--sasl-username, and ALOE_SASL_PASSWORD or --sasl-password-file",
 	"a Token or a TokenSource", "ALOE_SASL_TOKEN", "Config.Brokers", "--brokers",
 	"set SASL.TokenSource", "remove it, and set ALOE_SASL_TOKEN", "check Config.URL", "check --registry",
-	"Config.URL", "--mqtt-url", "Queue.Registry", "--registry",
+	"Config.URL", "--mqtt-url", "Queue.Registry", "--registry", "Filter.SourceTime", "--source-time",
 )
 
 func (c *connection) addFlags(cmd *cobra.Command) {
@@ -125,7 +125,7 @@ func (b *brokers) applyFile(name string) error {
 
 // readSecret returns the one line of the named file. Its errors mention the flag and the kind of secret.
 func readSecret(flag, kind, name string) (string, error) {
-	text, err := os.ReadFile(name)
+	text, err := broker.ReadSettings(name)
 	if err == nil {
 		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	}

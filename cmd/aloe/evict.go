@@ -54,8 +54,6 @@ func newEvict() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if !cmd.Flags().Changed("partition") {
 				e.at.Partition, e.at.Offset = -1, -1
-			} else if e.at.Partition < 0 || e.at.Offset < 0 {
-				return errors.New("--partition and --offset must not be negative")
 			}
 			request, err := e.request(cmd.Context(), args[0])
 			if err != nil {

@@ -111,7 +111,7 @@ func TestEvictContactsOnlyTheAddressThatItIsGiven(t *testing.T) {
 		"pricing --topic a --url " + other.Listener.Addr().String():                       "must give the service's address",
 		"pricing --topic a --url " + strings.Replace(other.URL, "//", "//me:hunter2@", 1): "no user, password or query",
 		"pricing --topic a --partition 1 --url " + other.URL:                              "offset",
-		"pricing --topic a --partition -1 --offset 1 --url " + other.URL:                  "must not be negative",
+		"pricing --topic a --partition -1 --offset 1 --url " + other.URL:                  "from 0 up",
 		"pricing --topic a --token sesame --url " + other.URL:                             "unknown flag",
 		".. --topic a --url " + other.URL:                                                 "not the name of a stream",
 	} {

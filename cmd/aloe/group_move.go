@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -34,10 +33,7 @@ record from then on. Without --topic, every topic that has a commit is moved.`,
 		Example: `  aloe group seek pricing --to latest
   aloe group seek pricing --topic orders --to 2026-03-01T14:30:00Z --yes
   aloe group seek pricing --topic orders --partition 1 --to 4000 --yes`,
-		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if cmd.Flags().Changed("topic") && len(s.Topics) == 0 { // as from an unset variable of the shell's
-				return errors.New("--topic is empty")
-			}
+		PreRunE: func(*cobra.Command, []string) (err error) {
 			s.To, err = parseTarget(to)
 			return err
 		},
@@ -52,7 +48,12 @@ record from then on. Without --topic, every topic that has a commit is moved.`,
 	f := cmd.Flags()
 	f.Func("to", "the `target`: earliest, latest, an offset, or a time such as 2h, 7d or 2026-03-01T14:30:00Z", setText(&to))
 	f.StringSliceVar(&s.Topics, "topic", nil, "only these topics: a `list` such as orders,refunds")
-	f.Func("partition", "only these partitions of each topic: a `list` such as 0,2", addPartitions(&s.Partitions))
+	f.Func("partition", "only these partitions of each topic: a `list` such as 0,2", func(text string) error {
+		partitions, err := dlq.ParsePartitions(text)
+		s.Partitions = append(s.Partitions, partitions...)
+		return err
+	})
+	repeatable(f, "partition")
 	f.BoolVar(&s.RepeatFinished, "repeat-finished", false, "deliver the finished ranges again, also where the move is not back")
 	f.BoolVarP(&t.yes, "yes", "y", false, "move the group")
 	_ = cmd.RegisterFlagCompletionFunc("to", cobra.FixedCompletions([]string{"earliest", "latest"}, cobra.ShellCompDirectiveNoFileComp))
@@ -72,7 +73,7 @@ func parseTarget(text string) (kafkagroup.Target, error) {
 	case notOffset == nil:
 		return kafkagroup.Offset(int64(offset)), nil
 	case notMoment != nil:
-		return kafkagroup.Target{}, errors.New("--to takes earliest, latest, an offset, an age such as 2h or 7d, or a time such as 2026-03-01T14:30:00Z")
+		return kafkagroup.Target{}, fmt.Errorf("--to takes earliest, latest, an offset, an age or a time: %w", notMoment)
 	case moment.Ago != 0:
 		return kafkagroup.At(time.Now().Add(-moment.Ago)), nil
 	}
@@ -106,30 +107,14 @@ written; for one, use "aloe evict" on the running service.`,
 	}
 	f := cmd.Flags()
 	f.Func("topic", "the record's `topic`", setText(&topic))
-	f.Func("partition", "the `number` of its partition", setNumber(&partition))
-	f.Func("offset", "its `offset`", setNumber(&offset))
+	f.Int32Var(&partition, "partition", 0, "the `number` of its partition")
+	f.Int64Var(&offset, "offset", 0, "its `offset`")
 	f.BoolVarP(&t.yes, "yes", "y", false, "skip the record")
 	for _, name := range []string{"topic", "partition", "offset"} {
 		_ = cmd.MarkFlagRequired(name)
 	}
 	_ = cmd.RegisterFlagCompletionFunc("topic", t.connection.completeAnyTopic)
 	return cmd
-}
-
-// setNumber takes one decimal number. pflag's own would read 0297 as octal, and let a second value replace the first.
-func setNumber[N int32 | int64](to *N) func(string) error {
-	given := false
-	return func(text string) error {
-		n, err := strconv.ParseUint(strings.TrimSpace(text), 10, 63)
-		switch {
-		case err != nil || uint64(N(n)) != n:
-			return errors.New("write one number, from 0 up")
-		case given && *to != N(n):
-			return errTwice
-		}
-		*to, given = N(n), true
-		return nil
-	}
 }
 
 // carryOut applies the plan if --yes was given, and then prints it.

@@ -134,7 +134,7 @@ func TestGroupCommandsRefuseMistakesAndARunningGroup(t *testing.T) {
 		"seek pricing":                        "--to takes",
 		"seek pricing --to -5":                "--to takes",
 		"seek pricing --to 5":                 "name the topic and the partition",
-		"seek pricing --to latest --topic=":   "--topic is empty",
+		"seek pricing --to latest --topic=":   "it is empty",
 		"skip pricing --offset 5":             "required",
 		"skip pricing --offset 5 --offset 6":  "given two",
 		"skip pricing --partition 4294967296": "one number",

@@ -82,7 +82,7 @@ func (j *job) row(l dlq.Letter) string {
 		attempts = strconv.Itoa(l.Attempts)
 	}
 	return fmt.Sprintf("%d:%d\t%s\t%s\t%s\t%s\t%s", l.Partition, l.Offset, stamp(l.Time), sourceName(l.Source), attempts,
-		shorten(cell(string(readable(l.Key, l.KeyJSON))), 40), cell(cmp.Or(l.Error, l.Reason)))
+		shorten(cell(string(readable(l.Key, l.KeyJSON))), 80), cell(cmp.Or(l.Error, l.Reason)))
 }
 
 // writePage aligns the rows. On a terminal it cuts each error where the line ends, but leaves

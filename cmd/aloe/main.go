@@ -40,6 +40,7 @@ func main() {
 
 // execute runs the command, and returns the exit code.
 func execute(ctx context.Context, root *cobra.Command) int {
+	guardFlags(root)
 	cmd, err := root.ExecuteContextC(ctx)
 	_, ran := errors.AsType[runError](err)
 	switch stderr := root.ErrOrStderr(); {

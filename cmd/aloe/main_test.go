@@ -121,7 +121,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"list --offset 9-5":            "ends before it begins",
 		"list --offset x":              "write 5, 5-9",
 		"list --partition 7":           "has no partition 7",
-		"list --source a --source b":   "given two",
+		"list --since 1h --since 2h":   "given two",
 		"replay --error= --yes":        "it is empty",
 		"replay --to missing":          `topic "missing" does not exist`,
 		"replay --max-replays 0":       "at least 1",
@@ -136,14 +136,6 @@ func TestMistakesAreNamed(t *testing.T) {
 	assert.Contains(t, w.run(exitFailed, "show", "0:0"), "no such dead letter")
 	t.Setenv("ALOE_BROKERS", "")
 	assert.Contains(t, w.run(exitUsage, "list"), "give --brokers")
-}
-
-func TestOffsetRanges(t *testing.T) {
-	for text, want := range map[string][2]int64{"0": {0, 1}, "5": {5, 6}, "5-9": {5, 10}, "5-": {5, 0}, "-9": {0, 10}} {
-		var f dlq.Filter
-		require.NoError(t, setOffsets(&f, text))
-		assert.Equal(t, want, [2]int64{f.FromOffset, f.BeforeOffset}, text)
-	}
 }
 
 func TestTLSAndSASL(t *testing.T) {

@@ -66,6 +66,8 @@ func TestPayloadsWithASchemaAreShownAndSearchedAsJSON(t *testing.T) {
 	}
 	assert.Regexp(t, `^LETTER.*\n0:0 .*\n0:2 .*\n$`, w.run(0, "list", "--value", `"currency":"xxx"`))
 	assert.Contains(t, w.run(0, "summary", "--value", "XXX"), "3 dead letters")
+	assert.Regexp(t, `^LETTER.*\n0:0 .*\n0:2 .*\n0:3 .*\n$`, w.run(0, "list", "--field", "currency=XXX", "--field", "currency=USD"))
+	assert.Regexp(t, `^LETTER.*\n0:0 .*\n$`, w.run(0, "list", "--field", "currency=XXX", "--field", "tags.A=2"))
 
 	t.Setenv("ALOE_REGISTRY_URL", "")
 	assert.Contains(t, w.run(0, "replay", "--value", `"currency":"XXX"`, "--yes"), "Sent 0 dead letters")

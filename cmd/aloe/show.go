@@ -21,9 +21,12 @@ func (t *tool) show() *cobra.Command {
 		Example: `  aloe dlq show orders.dlq 0:17
   aloe dlq show orders.dlq --key order-42 --json`,
 		Args: queueAnd(1),
-		PreRunE: func(_ *cobra.Command, args []string) error {
+		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				return nil
+			}
+			if cmd.Flags().Changed("partition") || cmd.Flags().Changed("offset") {
+				return fmt.Errorf("%q names the letter, so leave out --partition and --offset", args[1])
 			}
 			before, after, _ := strings.Cut(args[1], ":")
 			partition, partitionErr := strconv.ParseUint(before, 10, 31)
@@ -67,7 +70,7 @@ func printLetter(w io.Writer, l dlq.Letter) {
 	}
 	field("Replays", strconv.Itoa(l.Replays))
 	field("Dialect", l.Dialect)
-	field("Key", content(readable(l.Key, l.KeyJSON)))
+	field("Key", escape(content(readable(l.Key, l.KeyJSON))))
 	field("Value", content(readable(l.Value, l.ValueJSON)))
 	printHeaders(w, "Headers", l.Headers)
 	printHeaders(w, "Failure headers", l.FailureHeaders)

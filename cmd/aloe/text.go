@@ -15,24 +15,11 @@ import (
 	"unicode/utf8"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/dlq"
 )
 
-// escape makes text safe for a terminal, and one line long. Whatever does not print as itself
-// is written as in a Go string.
-func escape(text string) string {
-	var b strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
-			b.WriteString(text[:size])
-		} else {
-			quoted := strconv.QuoteToASCII(text[:size])
-			b.WriteString(quoted[1 : len(quoted)-1])
-		}
-		text = text[size:]
-	}
-	return b.String()
-}
+// escape makes text safe for a terminal, and one line long.
+func escape(text string) string { return dlq.Printable(text) }
 
 // escapeLines is escape that keeps line breaks and tabs, and indents each line after the first.
 func escapeLines(text, indent string) string {

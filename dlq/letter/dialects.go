@@ -9,9 +9,19 @@ type dialect struct {
 	// sources are the sets of headers that give a position, the earliest hop first.
 	sources                          []sourceHeaders
 	group, reason, message, attempts []string
+	// trace has a Java stack trace, and cause the message of the error's own cause.
+	trace, cause []string
 	// others say nothing that a Letter has a field for, but go on replay all the same.
 	others []string
 
+	// uncounted is what must be added to the header of attempts: 1 if it counts only the retries,
+	// and -1 if it numbers the next attempt.
+	uncounted int64
+	// wrappers are the starts of messages that only say that the handler failed.
+	wrappers []string
+
+	// keepsTime: the letter has the timestamp of the source record.
+	keepsTime bool
 	// binary: numbers are big-endian, not decimal.
 	binary bool
 	// appends: each hop adds its source after the earlier ones.
@@ -70,34 +80,36 @@ var dialects = []*dialect{
 		reason: names("kafka_", "dlt-exception-cause-fqcn", "exception-cause-fqcn", "dlt-exception-fqcn", "exception-fqcn",
 			"dlt-key-exception-fqcn", "key-exception-fqcn"),
 		message:  names("kafka_", "dlt-exception-message", "exception-message", "dlt-key-exception-message", "key-exception-message"),
-		attempts: []string{"retry_topic-attempts"},
+		attempts: []string{"retry_topic-attempts"}, uncounted: -1,
+		wrappers: []string{"Listener method '", "Listener failed"},
+		trace:    names("kafka_", "dlt-exception-stacktrace", "exception-stacktrace", "dlt-key-exception-stacktrace", "key-exception-stacktrace"),
 		others: append(names("kafka_", "dlt-original-timestamp", "original-timestamp", "dlt-original-timestamp-type",
-			"original-timestamp-type", "dlt-exception-stacktrace", "exception-stacktrace", "dlt-key-exception-stacktrace",
-			"key-exception-stacktrace"),
+			"original-timestamp-type"),
 			"retry_topic-original-timestamp", "retry_topic-backoff-timestamp",
 			"springDeserializerExceptionKey", "springDeserializerExceptionValue"),
 	},
 	{
-		name:    "connect",
+		name: "connect", keepsTime: true,
 		sources: []sourceHeaders{prefixed("__connect.errors.")},
 		reason:  names("__connect.errors.", "exception.class.name", "stage"),
 		message: []string{"__connect.errors.exception.message"},
-		others:  names("__connect.errors.", "connector.name", "task.id", "class.name", "exception.stacktrace"),
+		trace:   []string{"__connect.errors.exception.stacktrace"},
+		others:  names("__connect.errors.", "connector.name", "task.id", "class.name"),
 	},
 	{
-		name:    "streams",
+		name: "streams", keepsTime: true,
 		sources: []sourceHeaders{prefixed("__streams.errors.")},
 		reason:  []string{"__streams.errors.exception"},
 		message: []string{"__streams.errors.message"},
-		others:  []string{"__streams.errors.stacktrace"},
+		trace:   []string{"__streams.errors.stacktrace"},
 	},
 	{
 		name:     "watermill",
 		sources:  []sourceHeaders{{topic: "topic_poisoned"}},
 		reason:   []string{"handler_poisoned"},
 		message:  []string{"reason_poisoned"},
-		attempts: []string{"_watermill_requeuer_retries"},
-		others:   []string{"subscriber_poisoned", "_watermill_delayed_until", "_watermill_delayed_for"},
+		attempts: []string{"_watermill_requeuer_retries"}, uncounted: 1,
+		others: []string{"subscriber_poisoned", "_watermill_delayed_until", "_watermill_delayed_for"},
 	},
 	{
 		name: "smallrye", prepends: true,
@@ -110,7 +122,9 @@ var dialects = []*dialect{
 			"dead-letter-reason", "dead-letter-cause", "delayed-retry-reason", "delayed-retry-cause",
 			"deserialization-failure-reason", "deserialization-failure-cause",
 		},
-		attempts: []string{"delayed-retry-count"},
+		attempts: []string{"delayed-retry-count"}, uncounted: 1,
+		cause:    []string{"dead-letter-cause", "delayed-retry-cause", "deserialization-failure-cause"},
+		wrappers: []string{"SRMSG00103: "},
 		others: []string{
 			"delayed-retry-original-timestamp", "delayed-retry-first-processing-timestamp",
 			smallRyeData, smallRyeIsKey, smallRyeKeyData, smallRyeValueData,
@@ -132,6 +146,15 @@ var dialects = []*dialect{
 	{name: "benthos", message: []string{"fallback_error"}},
 }
 
+func dialectNamed(name string) *dialect {
+	for _, d := range dialects {
+		if d.name == name {
+			return d
+		}
+	}
+	return nil
+}
+
 // dialectOf finds a dialect by one of its headers. A header that two share belongs to the first.
 var dialectOf = func() map[string]*dialect {
 	index := map[string]*dialect{}
@@ -146,7 +169,7 @@ var dialectOf = func() map[string]*dialect {
 		for _, s := range d.sources {
 			add(d, s.topic, s.partition, s.offset, s.system)
 		}
-		for _, keys := range [][]string{d.group, d.reason, d.message, d.attempts, d.others} {
+		for _, keys := range [][]string{d.group, d.reason, d.message, d.attempts, d.trace, d.cause, d.others} {
 			add(d, keys...)
 		}
 	}

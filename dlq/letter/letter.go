@@ -38,6 +38,8 @@ type Letter struct {
 	Partition int32
 	Offset    int64
 	Time      time.Time
+	// BrokerTime is set if the broker stamped Time on arrival. An export does not keep it.
+	BrokerTime bool
 
 	// Dialect names the system whose headers were read, such as "aloe" or "spring".
 	Dialect string
@@ -46,8 +48,10 @@ type Letter struct {
 	Source alo.Position
 	// Group is the consumer group that failed on it.
 	Group string
-	// Reason is the kind of failure, usually an error's type, and Error is its message.
-	Reason, Error     string
+	// Reason is the kind of failure, usually an error's type. Error is its message, without a
+	// framework's wrapping, and followed by its root cause if the headers have one.
+	Reason, Error string
+	// Attempts counts the failed calls of the handler, the first included.
 	Attempts, Replays int
 
 	// Key, Value and Headers are the original message, which a replay sends. Nil is
@@ -92,21 +96,35 @@ func (l *Letter) readFailure(latest *dialect, marked bool) {
 	l.Dialect = latest.name
 	l.Group = h.text(latest.prepends, latest.group...)
 	l.Reason = h.text(latest.prepends, latest.reason...)
-	l.Error = h.text(latest.prepends, latest.message...)
-	l.Attempts = int(max(h.number(latest.prepends, latest.binary, 4, latest.attempts...), 0))
+	l.Error = latest.explain(h)
+	l.Attempts = latest.countAttempts(h)
 	if !l.locate(latest) {
 		// Aloe's marked headers on another system's letter may be those of another service.
 		_ = slices.ContainsFunc(dialects, func(d *dialect) bool { return (d != aloe || !marked) && l.locate(d) })
 	}
 	switch latest.name {
 	case "streams": // some versions write "class: message"
-		class, message, _ := strings.Cut(l.Reason, ": ")
-		l.Reason, l.Error = class, cmp.Or(l.Error, message)
+		l.Reason, _, _ = strings.Cut(l.Reason, ": ")
 	case "karafka":
 		l.restoreKarafka(h)
 	case "smallrye":
 		l.restoreSmallRye(h)
 	}
+}
+
+// countAttempts returns 0 if the headers do not say.
+func (d *dialect) countAttempts(h headers) int {
+	n := h.number(d.prepends, d.binary, 4, d.attempts...)
+	if n < 0 {
+		return 0
+	}
+	return int(min(max(n+d.uncounted, 0), math.MaxInt32))
+}
+
+// KeepsSourceTime reports whether Time is that of the source record, and so not when the letter died.
+func (l *Letter) KeepsSourceTime() bool {
+	d := dialectNamed(l.Dialect)
+	return d != nil && d.keepsTime && !l.BrokerTime
 }
 
 // split divides the headers between the message and the failure, keeping their order.
@@ -215,14 +233,19 @@ func (hs headers) find(first bool, key string) (value []byte) {
 	return value
 }
 
-// text returns the value of the first of keys that has one, as valid UTF-8.
-func (hs headers) text(first bool, keys ...string) string {
+// value returns the value of the first of keys that has one.
+func (hs headers) value(first bool, keys ...string) []byte {
 	for _, key := range keys {
 		if value := hs.find(first, key); len(value) > 0 {
-			return strings.ToValidUTF8(string(value), "\uFFFD")
+			return value
 		}
 	}
-	return ""
+	return nil
+}
+
+// text is value as valid UTF-8.
+func (hs headers) text(first bool, keys ...string) string {
+	return strings.ToValidUTF8(string(hs.value(first, keys...)), "\uFFFD")
 }
 
 // number returns the value of the first of keys that has a natural number of size bytes, or -1.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,6 +12,8 @@ import (
 	"github.com/magiconair/properties"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // file is a properties file that is being turned into a Config.
@@ -39,7 +40,7 @@ var (
 )
 
 func readFile(name string) (*file, error) {
-	data, err := os.ReadFile(name)
+	data, err := broker.ReadSettings(name)
 	if err == nil {
 		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	}

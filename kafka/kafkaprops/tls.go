@@ -6,12 +6,12 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 	"reflect"
 	"strings"
 
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 func (f *file) readTLS() kafka.TLS {
@@ -51,7 +51,7 @@ func (s setting) content() ([]byte, error) {
 	if strings.Contains(s.value, pemBegin) { // The error of ReadFile would print it.
 		return nil, errors.New("takes the name of a file, and not its PEM text")
 	}
-	return os.ReadFile(s.value)
+	return broker.ReadSettings(s.value)
 }
 
 func (f *file) readAuthorities(t *kafka.TLS) {

@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 )
 
 func loadIdentity(certFile, keyFile string) (tls.Certificate, error) {
@@ -40,7 +39,7 @@ func loadAuthorities(file string) (*x509.CertPool, error) {
 // readPEM returns a file's text. If the file has another format that certificates come in, the
 // error says how to convert it.
 func readPEM(file string) ([]byte, error) {
-	data, err := os.ReadFile(file)
+	data, err := ReadSettings(file)
 	if err != nil {
 		return nil, err
 	}
