@@ -2,6 +2,7 @@ package dlq
 
 import (
 	"bytes"
+	"encoding/json"
 	"os"
 	"strings"
 	"testing"
@@ -50,21 +51,36 @@ func TestExportFormat(t *testing.T) {
 	}
 	golden(t, "export-v1.jsonl", text)
 
+	var indented bytes.Buffer
+	for line := range strings.Lines(text) {
+		require.NoError(t, json.Indent(&indented, []byte(line), "", "  "))
+	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	require.NoError(t, err)
 	for name, saved := range map[string]string{
-		"as written":       text,
-		"CRLF":             strings.ReplaceAll(text, "\n", "\r\n"),
-		"blank lines":      "\n" + strings.ReplaceAll(text, "\n", " \n\t\n"),
-		"no final newline": strings.TrimSpace(text),
-		"BOM":              "\uFEFF" + text,
-		"joined files":     strings.ReplaceAll(text, "\n", "\n\uFEFF"),
-		"UTF-16":           utf16,
+		"as written":                  text,
+		"CRLF":                        strings.ReplaceAll(text, "\n", "\r\n"),
+		"blank lines":                 "\n" + strings.ReplaceAll(text, "\n", " \n\t\n"),
+		"no final newline":            strings.TrimSpace(text),
+		"BOM":                         "\uFEFF" + text,
+		"joined files":                strings.ReplaceAll(text, "\n", "\n\uFEFF"),
+		"indented":                    indented.String(),
+		"indented, edited on Windows": strings.TrimSpace(strings.ReplaceAll(indented.String(), "\n", "\r\n\r\n")),
+		"UTF-16":                      utf16,
 	} {
 		file, err := ReadFile(strings.NewReader(saved))
 		require.NoError(t, err, name)
 		assert.Equal(t, exported(), file.Letters, name)
 	}
+}
+
+func TestOnlyALineWithJSONHasVersion2(t *testing.T) {
+	plain := Letter{Key: []byte("\x00k"), Value: []byte("\x00v"), Source: Parse(record("")).Source}
+	key, value := plain, plain
+	key.KeyJSON, value.ValueJSON = []byte(`"k"`), []byte(`{"id":1}`)
+	golden(t, "export-v2.jsonl", string(value.AppendLine(key.AppendLine(plain.AppendLine(nil)))))
+	requireRoundTrip(t, key)
+	requireRoundTrip(t, value)
 }
 
 func TestABadLineIsNamed(t *testing.T) {
@@ -84,7 +100,9 @@ func TestABadLineIsNamed(t *testing.T) {
 		`{"version":1,"value":"x","replays":"0"}`:                       `"replays" must be a whole number`,
 		`{"version":1,"value":"x","replays":-1}`:                        `out of range`,
 		`{"version":1,"value":"x","time":"1/2/26"}`:                     `"time" is "1/2/26"`,
-		`{"version":2,"novel":true}`:                                    `its version is 2`,
+		`{"version":3,"novel":true}`:                                    `its version is 3`,
+		`{"version":3,"value":"x"}`:                                     `its version is 3`,
+		"{\n  \"version\": 1\n}":                                        `"value" is missing`,
 		`{"value":"x"}`:                                                 `it lacks "version": 1`,
 		`{"version":1,"value":"x"}{"version":1,"value":"y"}`:            `one whole JSON object`,
 		`{`:                                     `one whole JSON object`,
@@ -106,6 +124,7 @@ func FuzzReadFile(f *testing.F) {
 		f.Add(line)
 	}
 	f.Add([]byte(`{"version":1,"key":{"base64":"","json":null},"value":{"json":{"a": ["<"], "A": 1.0},"base64":"AAAAAAE="}}`))
+	f.Add([]byte("{\n  \"version\": 2,\n  \"value\": null\n}\n{\n"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		file, err := ReadFile(bytes.NewReader(text))
 		if err != nil {

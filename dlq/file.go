@@ -14,9 +14,8 @@ type File struct {
 	Letters []Letter
 }
 
-// ReadFile reads a whole export: JSON Lines, each a [Letter]. It accepts a byte order mark,
-// CRLF, blank lines and a last line without a break. The error for a bad line names it by its
-// number, and wraps stream.ErrConfig.
+// ReadFile reads a whole export: JSON Lines, each a [Letter]. It accepts the layouts that
+// [letter.Read] does. The error for a bad line names it by its number, and wraps stream.ErrConfig.
 func ReadFile(r io.Reader) (*File, error) {
 	file := new(File)
 	if err := readExport(r, func(l Letter) { file.Letters = append(file.Letters, l) }); err != nil {

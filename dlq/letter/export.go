@@ -17,9 +17,14 @@ import (
 	"github.com/aloestream/aloe/dlq/internal/stamp"
 )
 
-const exportVersion = 1
+// A line has the lowest version that can hold it, so that older programs read all that they can.
+const (
+	versionBytes = 1
+	// versionJSON adds "json" to a key and a value.
+	versionJSON = 2
+)
 
-// line is a letter in an export. It is a stored format: change it only with exportVersion.
+// line is a letter in an export. It is a stored format: change it only with a new version.
 // B stands for bytes, which are written as a blob and read as a json.RawMessage.
 type line[B any] struct {
 	Version        int             `json:"version"`
@@ -69,10 +74,15 @@ func (l Letter) MarshalJSON() ([]byte, error) {
 // AppendLine appends l to text as a line of an export, with its line break.
 func (l Letter) AppendLine(text []byte) []byte {
 	out := line[blob]{
-		Version: exportVersion, Topic: l.Topic, Partition: l.Partition, Offset: l.Offset,
+		Version: versionBytes, Topic: l.Topic, Partition: l.Partition, Offset: l.Offset,
 		Key: toPayload(l.Key, l.KeyJSON), Value: toPayload(l.Value, l.ValueJSON), Headers: toLineHeaders(l.Headers),
 		Reason: l.Reason, Error: l.Error, Attempts: l.Attempts, Replays: l.Replays, Group: l.Group,
 		Dialect: l.Dialect, FailureHeaders: toLineHeaders(l.FailureHeaders),
+	}
+	for _, payload := range []blob{out.Key, out.Value} {
+		if _, decoded := payload.(decodedBlob); decoded {
+			out.Version = versionJSON
+		}
 	}
 	if !l.Time.IsZero() {
 		out.Time = stamp.Writable(l.Time).Format(time.RFC3339Nano)
@@ -99,6 +109,9 @@ func (l *Letter) UnmarshalJSON(text []byte) error {
 	if !utf8.Valid(text) {
 		return errors.New("the text is not UTF-8; save the file as UTF-8")
 	}
+	if bytes.HasPrefix(text, []byte("[")) {
+		return errors.New(`it begins a list, and each line must be one whole JSON object; "jq '.[]'" takes a list apart`)
+	}
 	var in line[json.RawMessage]
 	var out Letter
 	err := json.Unmarshal(text, &in)
@@ -121,16 +134,16 @@ func checkLine(text []byte) error {
 	if err := json.Unmarshal(text, &head); err != nil {
 		return explainJSON(err)
 	}
-	if head.Version > exportVersion {
-		return fmt.Errorf("its version is %d, and this program reads only version %d", head.Version, exportVersion)
+	if head.Version > versionJSON {
+		return fmt.Errorf("its version is %d, and this program reads only up to version %d", head.Version, versionJSON)
 	}
 	return cmp.Or(unmarshalStrictly(text, new(line[json.RawMessage])), checkUnique(json.NewDecoder(bytes.NewReader(text))))
 }
 
 func fromLine(in *line[json.RawMessage]) (Letter, error) {
 	switch {
-	case in.Version != exportVersion:
-		return Letter{}, fmt.Errorf(`it lacks "version": %d`, exportVersion)
+	case in.Version < versionBytes || in.Version > versionJSON:
+		return Letter{}, fmt.Errorf(`it lacks "version": %d`, versionBytes)
 	case min(int64(in.Partition), in.Offset, int64(in.Attempts), int64(in.Replays)) < 0 || in.Offset == math.MaxInt64:
 		return Letter{}, errors.New(`"partition", "offset", "attempts" or "replays" is out of range`)
 	}
@@ -308,7 +321,7 @@ func explainJSON(err error) error {
 			cmp.Or(kinds[mismatch.Type.Kind()], "a whole number"), mismatch.Value)
 	}
 	if err != nil {
-		return errors.New(strings.TrimPrefix(err.Error(), "json: "))
+		return fmt.Errorf("%.100s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return nil
 }
