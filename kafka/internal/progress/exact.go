@@ -11,7 +11,7 @@ const (
 	// spareParts says that one part in so many of the metadata is kept for records that finish in order.
 	// They can make the ranges a little longer, and must never have to wait.
 	spareParts = 8
-	// otherBytes is the most that a commit's metadata takes besides its ranges, before it is made text.
+	// otherBytes is the most that a commit's metadata takes besides its ranges and its excluded offsets, before it is made text.
 	otherBytes = 96
 )
 
@@ -70,7 +70,7 @@ func (t *Tracker) describe(c Commit, saved savedRanges, limit int) (Commit, bool
 		return len(held.ranges) < len(saved.ranges)
 	}
 	if len(saved.ranges) > 0 && leavesOut() { // here the ranges come before the crash notes
-		if c.Metadata = (metadata{topic: t.topic, savedRanges: saved}).encode(c.Offset, limit); leavesOut() {
+		if c.Metadata = (metadata{topic: t.topic, excluded: t.excluded, savedRanges: saved}).encode(c.Offset, limit); leavesOut() {
 			return c, false
 		}
 	}
@@ -128,7 +128,7 @@ func (t *Tracker) Fit(offsets []int64, limit int) int {
 		}
 		return inOrder
 	}
-	s, room := t.exact, metadataEncoding.DecodedLen(limit-limit/spareParts)-otherBytes
+	s, room := t.exact, metadataEncoding.DecodedLen(limit-limit/spareParts)-otherBytes-len(t.excluded.section(c.Offset))
 	switch reach := s.reach; {
 	case ahead > reach:
 		s.reach = min(2*reach+1, math.MaxInt32)

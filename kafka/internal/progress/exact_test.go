@@ -2,6 +2,7 @@ package progress
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/aloestream/aloe/internal/seeded"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // A record is delivered again if, and only if, no commit has covered it: through aborts, rewinds and
@@ -89,4 +91,34 @@ func TestAnExactTrackerRepeatsOnlyWhatWasNotCommitted(t *testing.T) {
 			},
 		})
 	})
+}
+
+func TestAnExactCommitKeepsExclusionsWhenTheNotesGiveWay(t *testing.T) {
+	const limit, records = 600, 8000
+	stored := orders.StartOf(0)
+	for i := range int64(maxExcluded) {
+		stored, _ = stored.Exclude(orders, records+200*i)
+	}
+	tracker := NewExactTracker(orders, stored, true, math.MaxInt64)
+	var notes broker.CrashNotes
+	for i := range int64(12) {
+		notes.Suspects = append(notes.Suspects, broker.Suspect{ID: 1<<63 | uint64(i), Position: i, Deaths: 1})
+	}
+	tracker.SetCrashNotes(notes)
+	var read []*kgo.Record
+	for offset := range int64(records) {
+		read = append(read, &kgo.Record{Offset: offset})
+	}
+	tracker.Admit(new(Entry), read)
+
+	gaps, last := rand.New(rand.NewPCG(1, 2)), stored
+	for offset := int64(1); tracker.Fit([]int64{offset}, limit) == 1; offset += 2 + gaps.Int64N(50) {
+		tracker.Settle(new(Entry), offset, true)
+		var whole bool
+		last, whole = tracker.Pending(limit, false)
+		require.True(t, whole, "what fits can be committed")
+		require.Equal(t, stored.Excluded(), last.Excluded())
+	}
+	require.NotEqual(t, stored, last)
+	require.Zero(t, last.CrashNotes(), "the notes have given way")
 }
