@@ -16,6 +16,7 @@ import (
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/kafka/schema"
+	"github.com/aloestream/aloe/kafka/schema/jsonschema"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/codec"
 )
@@ -109,9 +110,24 @@ func TestAnotherRecordIsNotTakenForAZeroValue(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newServer(t)
 			err := failure[Payment](t, s.client(), s.written(writer.text, writer.value))
-			assert.ErrorIs(t, err, schema.ErrOtherType)
+			assert.NotErrorIs(t, err, schema.ErrOtherType, "only a name proves that")
 			assert.ErrorIs(t, err, delegate.ErrBadData)
 		})
+	}
+}
+
+func TestAPayloadThatMayBeWantedIsNotOfAnotherType(t *testing.T) {
+	s := newServer(t)
+	declared := s.client(jsonschema.Type[Payment](paymentJSON), jsonschema.Type[*Refund](refundJSON))
+	type renamed Payment
+	for name, err := range map[string]error{
+		"a struct named unlike its record": failure[renamed](t, s.client(), s.written(record("Payment", `"id":"string"`, `"cents":"string"`), fields{"id": "a", "cents": "1"})),
+		"the same in a union":              failure[renamed](t, s.client(), s.written(`[`+paymentAvro+`,`+refundAvro+`]`, fields{"shop.Payment": aPayment})),
+		"a JSON Schema without a title":    failure[Event](t, declared, jsonRecord(s.add(sr.TypeJSON, topic+"-value", `{"type":"object"}`), `{}`)),
+		"a format that is not linked":      failure[Event](t, declared, framed(s.add(sr.TypeProtobuf, topic+"-value", `message Payment {}`), 0)),
+	} {
+		assert.ErrorIs(t, err, delegate.ErrBadData, name)
+		assert.NotErrorIs(t, err, schema.ErrOtherType, name)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/aloestream/aloe/delegate"
@@ -15,6 +16,7 @@ import (
 	"github.com/aloestream/aloe/kafka/schema/internal/wire"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/codec"
 )
 
 // Decode decodes the value of each record, as [DecodeValue] does. A failure is an ordinary step
@@ -63,7 +65,8 @@ func decode[T any](ctx context.Context, r *Registry, record *kafka.Record, p par
 	case err == nil:
 		r.writers.Trust()
 	case errors.Is(err, delegate.ErrBadData):
-		err = cmp.Or(r.writers.DoubtSchema(ctx, w.id, record.Topic, w.hasType, !errors.Is(err, ErrOtherType)), err)
+		corrupt := errors.Is(err, codec.ErrMalformed) || errors.Is(err, codec.ErrInvalid)
+		err = cmp.Or(r.writers.DoubtSchema(ctx, w.id, record.Topic, w.hasType, corrupt), err)
 	}
 	return inSchema(w, err)
 }
@@ -115,12 +118,24 @@ func newReader[T any](ctx context.Context, r *Registry, w *writerSchema, m forma
 	case err != nil && m.Is(t):
 		// Programs skip ErrOtherType, so it would lose every event of a type that they want.
 		rd.misfit = client.ConfigError("%v cannot hold this version of %q: %w", t.Go, m.Name(), err)
-	case err != nil:
+	case err != nil && r.isOtherType(typeOf[T](), w, m):
 		rd.misfit = fmt.Errorf("%w than %v: %w", ErrOtherType, reflect.TypeFor[T](), err)
+	case err != nil:
+		rd.misfit = delegate.BadData(fmt.Errorf("%v cannot hold the payload: %w", reflect.TypeFor[T](), err))
 	case t.Go != reflect.TypeFor[T]():
 		rd.concrete = t.Go
 	}
 	return rd, nil
+}
+
+// isOtherType reports whether names prove that a message is not what the program wants. The name of an
+// undeclared Go type proves nothing, unless another message of the writer's schema has it.
+func (r *Registry) isOtherType(wanted format.Type, w *writerSchema, m format.Message) bool {
+	candidates, err := r.candidates(wanted)
+	if err != nil || m.Name() == "" {
+		return false
+	}
+	return candidates[0].Format != nil || slices.ContainsFunc(w.Messages(), func(other format.Message) bool { return other.Is(wanted) })
 }
 
 // typeFor returns the Go type that a message is decoded into, when the program wants the given one.

@@ -13,7 +13,7 @@ import (
 var (
 	// ErrUnknownID marks a payload whose schema the registry has said that it does not have.
 	ErrUnknownID = client.ErrUnknownID
-	// ErrOtherType marks a payload of a type that the program has not asked for. If the payload's type
-	// has the Go type's name and still does not fit it, the error matches stream.ErrConfig instead.
+	// ErrOtherType marks a payload whose type has a name, which is not that of a declared type. It is
+	// safe to skip. A payload that could be of a wanted type, and does not fit it, never has this error.
 	ErrOtherType = delegate.BadData(errors.New("the payload is of another type"))
 )

@@ -39,7 +39,7 @@ func TestTheCacheIsBoundedByText(t *testing.T) {
 	registry := s.client()
 	s.answerWith(status(200, fmt.Sprintf(`{"schemaType":"PROTOBUF","schema":%q}`, strings.Repeat(" ", 12<<20))))
 	for _, id := range []int{1, 2, 3, 3, 1} {
-		assert.ErrorIs(t, failure[Payment](t, registry, framed(id)), schema.ErrOtherType)
+		assert.ErrorContains(t, failure[Payment](t, registry, framed(id)), "no type of that format")
 	}
 	assert.Equal(t, []string{"GET /schemas/ids/1", "GET /schemas/ids/2", "GET /schemas/ids/3", "GET /schemas/ids/1"}, s.asked())
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/sr"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka/schema/internal/avro"
 	"github.com/aloestream/aloe/kafka/schema/internal/cache"
 	"github.com/aloestream/aloe/kafka/schema/internal/client"
@@ -114,7 +115,7 @@ func (r *Registry) parseWriter(ctx context.Context, id wire.ID, s sr.Schema) (w 
 	w = &writerSchema{id: id, kind: s.Type, textBytes: len(s.Schema)}
 	w.readers.Limit = maxReaders
 	if r.formats[s.Type] == nil {
-		w.unreadable = fmt.Errorf("%w: it is %v, and NewRegistry was given no type of that format", ErrOtherType, s.Type)
+		w.unreadable = delegate.BadData(fmt.Errorf("the payload is %v, and NewRegistry was given no type of that format", s.Type))
 		return w, nil
 	}
 	parsed, textBytes, err := r.parse(ctx, "the writer's schema", s)
