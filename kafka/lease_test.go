@@ -131,15 +131,25 @@ func TestMemberExpelledDuringAJoinCommitsNothing(t *testing.T) {
 		w.produce(in, 1, "0")
 		subscription := w.subscription(in)
 		subscription.CommitInterval = time.Hour
+		var expelled atomic.Bool
+		// Crash notes carry progress with them, so the later owners must finish nothing.
+		stuckOnceExpelled := func(ctx context.Context, _ *kafka.Record) error {
+			if expelled.Load() {
+				<-ctx.Done()
+			}
+			return ctx.Err()
+		}
 		var first, second log
-		start(w, kafka.Receive(w.config, subscription).Consume(first.add))
+		start(w, kafka.Receive(w.config, subscription).Consume(first.add).Consume(stuckOnceExpelled))
 		w.awaitCount(&first, 2)
-		w.produce(in, 0, "1") // the commits of the first crash notes cannot have covered these
+		time.Sleep(time.Second) // the first crash notes are committed
+		w.produce(in, 0, "1")
 		w.produce(in, 1, "1")
 		w.awaitCount(&first, 4)
+		time.Sleep(time.Second)
 		before := w.committed(in, 0) + w.committed(in, 1)
+		require.LessOrEqual(w, before, int64(2))
 
-		var expelled atomic.Bool
 		id := w.describeGroup(w.client()).Members[0].MemberID
 		w.cluster.Fake().ControlKey(kmsg.JoinGroup.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
 			if r.(*kmsg.JoinGroupRequest).MemberID != id {
@@ -150,10 +160,10 @@ func TestMemberExpelledDuringAJoinCommitsNothing(t *testing.T) {
 			response.ErrorCode = kerr.UnknownMemberID.Code
 			return response, nil, true
 		})
-		start(w, kafka.Receive(w.config, subscription).Consume(second.add))
+		start(w, kafka.Receive(w.config, subscription).Consume(second.add).Consume(stuckOnceExpelled))
 		time.Sleep(5 * time.Minute)
 		require.True(w, expelled.Load())
-		assert.Contains(w, second.values(), "1")
+		assert.NotZero(w, second.count())
 		assert.Equal(w, before, w.committed(in, 0)+w.committed(in, 1))
 	})
 }
