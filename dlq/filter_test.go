@@ -116,6 +116,14 @@ func TestATimeFilterDoesNotGuessWhenALetterDied(t *testing.T) {
 	assert.Equal(t, []string{"1m0s"}, f.list(Filter{Since: hour, SourceTime: true}))
 	assert.Equal(t, []string{"72h0m0s"}, f.list(Filter{Until: hour, SourceTime: true}))
 
+	for range 2 * lookBack {
+		f.put(0, fromConnect(72*time.Hour))
+	}
+	for _, unknowable := range []Filter{{Since: hour}, {Since: hour, BeforeOffset: 1}} {
+		_, err := f.Summarize(t.Context(), unknowable)
+		assert.ErrorContains(t, err, "is from Kafka Connect")
+	}
+
 	if len(testenv.KafkaBrokers()) == 0 {
 		return // The embedded cluster does not stamp records.
 	}

@@ -54,7 +54,7 @@ func (t *topicStore) spans(ctx context.Context, m *matcher, since time.Time) ([]
 	for p, last := range ends {
 		if m.hasPartition(p) {
 			end := min(last.Offset, m.endOffset())
-			spans = append(spans, span{p, min(max(starts[p].Offset-earlier, m.FromOffset), end), end})
+			spans = append(spans, span{p, min(max(min(starts[p].Offset, end)-earlier, m.FromOffset), end), end})
 		}
 	}
 	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.partition, b.partition) })
