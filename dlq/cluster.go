@@ -24,6 +24,8 @@ const (
 	// patience is how long a request may go on failing, as it does while a leader moves.
 	patience   = 20 * time.Second
 	retryPause = 200 * time.Millisecond
+	// maxTopicBytes is the length of the longest name that Kafka allows.
+	maxTopicBytes = 249
 )
 
 // cluster is a connection to Kafka, for a dead-letter topic or for the destinations of a replay.
@@ -51,7 +53,9 @@ func dial(ctx context.Context, config kafka.Config) (*cluster, error) {
 		return consumer || group
 	})
 	defaults := []kgo.Opt{kgo.ClientID("aloe-dlq"), kgo.DialTimeout(5 * time.Second), kgo.MetadataMinAge(retryPause)}
-	client, err := kgo.NewClient(append(defaults, options...)...)
+	// This client writes only states, to partition 0, and a state that arrives twice does no harm.
+	fixed := []kgo.Opt{kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.DisableIdempotentWrite(), kgo.RequiredAcks(kgo.AllISRAcks())}
+	client, err := kgo.NewClient(slices.Concat(defaults, options, fixed)...)
 	if err != nil {
 		return nil, configError("%w", err)
 	}
@@ -65,7 +69,7 @@ func (c *cluster) describe(ctx context.Context, topic string) (found kmsg.Metada
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = false
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
-	missing := topic == "" || len(topic) > 249
+	missing := topic == "" || len(topic) > maxTopicBytes
 	if !missing {
 		err = persist(ctx, func(ctx context.Context) error {
 			response, err := request.RequestWith(ctx, c.client)
@@ -116,12 +120,27 @@ func persist(ctx context.Context, f func(context.Context) error) error {
 		if limited.Err() == nil || last == nil {
 			last = err
 		}
-		select {
-		case <-time.After(retryPause):
-		case <-limited.Done():
+		if pause(limited, retryPause) != nil {
 			return cmp.Or(ctx.Err(), last)
 		}
 	}
+}
+
+// pause waits for some time, and fails if ctx has ended.
+func pause(ctx context.Context, d time.Duration) error {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+// isDenied reports whether a cluster has refused something for lack of a right.
+func isDenied(err error) bool {
+	return errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.GroupAuthorizationFailed) ||
+		errors.Is(err, kerr.ClusterAuthorizationFailed)
 }
 
 // findReaders fills in the groups that have offsets in each destination, or a member that

@@ -3,30 +3,27 @@ package dlq
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/aloestream/aloe/dlq/internal/segment"
 )
 
-// directoryStore keeps letters in the segments of a directory, and progress in files beside them.
+// directoryStore keeps letters in the segments of a directory, and their states in a file beside them.
 type directoryStore struct{ dir segment.Dir }
 
 func (directoryStore) close() {}
 
-func (d directoryStore) spans(ctx context.Context, m *matcher, _ time.Time) ([]span, error) {
-	_, s, err := d.segments(ctx, m)
-	return []span{s}, err
+func (d directoryStore) identify(context.Context) (name, id string, _ error) {
+	path, err := filepath.Abs(string(d.dir))
+	return filepath.Base(path), "", err
 }
 
-// segments returns the directory's segments, and the span of them that m may select from.
-func (d directoryStore) segments(ctx context.Context, m *matcher) ([]segment.Segment, span, error) {
+func (d directoryStore) spans(ctx context.Context, m *matcher, _ time.Time) ([]span, error) {
 	if i := slices.IndexFunc(m.Partitions, func(p int32) bool { return p != 0 }); i >= 0 {
-		return nil, span{}, configError("a directory has no partition %d; its letters are all in partition 0", m.Partitions[i])
+		return nil, configError("a directory has no partition %d; its letters are all in partition 0", m.Partitions[i])
 	}
 	segments, next, err := d.dir.Segments(ctx)
 	first := next
@@ -34,7 +31,7 @@ func (d directoryStore) segments(ctx context.Context, m *matcher) ([]segment.Seg
 		first = segments[0].First
 	}
 	end := min(next, m.endOffset())
-	return segments, span{start: min(max(first, m.FromOffset), end), end: end}, err
+	return []span{{start: min(max(first, m.FromOffset), end), end: end}}, err
 }
 
 func (d directoryStore) scan(ctx context.Context, spans []span, visit func(chunk) error) error {
@@ -42,15 +39,20 @@ func (d directoryStore) scan(ctx context.Context, spans []span, visit func(chunk
 	if err != nil {
 		return err
 	}
-	all := spans[0]
-	for _, s := range segments {
-		if max(s.First, all.start) < min(s.End, all.end) {
-			if err := scanSegment(ctx, s, all, visit); err != nil {
-				return err
+	for i, within := range spans {
+		visit := func(c chunk) error { c.span = i; return visit(c) }
+		for _, s := range segments {
+			if max(s.First, within.start) < min(s.End, within.end) {
+				if err := scanSegment(ctx, s, within, visit); err != nil {
+					return err
+				}
 			}
 		}
+		if err := visit(chunk{letters: slices.Values([]Letter{}), next: within.end}); err != nil {
+			return err
+		}
 	}
-	return visit(chunk{letters: slices.Values([]Letter{}), next: all.end})
+	return nil
 }
 
 // scanSegment visits the letters of s that are within a span. Those before a damaged line are
@@ -80,41 +82,4 @@ func scanSegment(ctx context.Context, s segment.Segment, within span, visit func
 		}
 	}
 	return flush()
-}
-
-// progressName does not depend on the directory's path, so progress survives a move or a copy.
-func (directoryStore) progressName(m *matcher, r Replay) string {
-	return "replay-" + hashSelection("", m, r) + ".json"
-}
-
-// progressFile is the content of a selection's file. It is a stored format: change it only with progressVersion.
-type progressFile struct {
-	Offset *int64 `json:"offset"`
-	progress
-}
-
-func (d directoryStore) load(_ context.Context, name string) (map[int32]progress, error) {
-	text, err := d.dir.ReadFile(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	var file progressFile
-	if err == nil {
-		if json.Unmarshal(text, &file) != nil || file.Offset == nil || file.Version != progressVersion {
-			err = errNotProgress
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read the progress in %s of %s: %w", name, d.dir, err)
-	}
-	file.Next = *file.Offset
-	return map[int32]progress{0: file.progress}, nil
-}
-
-func (d directoryStore) save(_ context.Context, name string, cursors ...*cursor) error {
-	p := cursors[0].progress()
-	if err := d.dir.WriteFile(name, append(marshal(progressFile{&p.Next, p}), '\n')); err != nil {
-		return fmt.Errorf("save the progress in %s of %s: %w", name, d.dir, err)
-	}
-	return nil
 }

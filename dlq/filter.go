@@ -2,7 +2,7 @@ package dlq
 
 import "time"
 
-// Filter selects the letters that meet all of its conditions. The zero Filter selects all.
+// Filter selects the letters that meet all of its conditions. The zero Filter selects all that are open.
 // [Filter.Set] fills it in from what a person has typed.
 //
 // Wherever a condition is text, it also matches bytes that [Printable] writes as that text.
@@ -37,6 +37,10 @@ type Filter struct {
 	// FromOffset and BeforeOffset bound the offset in each of them. FromOffset is included,
 	// and BeforeOffset is not. Zero is no bound.
 	FromOffset, BeforeOffset int64
+	// IDs, unless empty, are the only letters to select.
+	IDs []ID
+	// State is the letters' state, which is [StateOpen] unless it is set. [AnyState] selects all.
+	State State
 }
 
 // Moment is a time, either absolute or counted back from the start of each call that uses it.

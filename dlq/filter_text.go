@@ -26,6 +26,7 @@ import (
 //	since, until           2h, or a time; see [ParseMoment]
 //	partition              0,2
 //	offset                 5, 5-9, 5- or -9
+//	state                  open, replayed, dismissed or all
 //
 // Each call adds to source, field, header and partition. The others refuse a second, different
 // value. Only a key may be empty. An error says what to write, and leaves f as it was.
@@ -58,6 +59,12 @@ func (f *Filter) Set(name, text string) error {
 		return err
 	case "offset":
 		return f.setOffsets(text)
+	case "state":
+		var state State
+		if err := state.UnmarshalText([]byte(text)); err != nil {
+			return err
+		}
+		return setOnce(&f.State, state)
 	}
 	return fmt.Errorf("there is no filter %q", name)
 }

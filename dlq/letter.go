@@ -10,11 +10,12 @@ import (
 	"github.com/aloestream/aloe/kafka"
 )
 
-// The headers that a replay adds after [delegate.HeaderReplayedFrom], in this order. They stay on
-// the message if it fails again.
+// The headers that a replay adds, in this order, with [delegate.HeaderReplayedFrom] after the first.
+// They stay on the message if it fails again.
 const (
-	HeaderReplayedTo  = letter.HeaderReplayedTo
-	HeaderReplayCount = letter.HeaderReplayCount
+	HeaderReplayedLetter = letter.HeaderReplayedLetter
+	HeaderReplayedTo     = letter.HeaderReplayedTo
+	HeaderReplayCount    = letter.HeaderReplayCount
 )
 
 const (
@@ -44,10 +45,12 @@ func Parse(r *kafka.Record) Letter {
 	return l
 }
 
-// replayHeaders returns the headers that l is sent to the given topic with.
-func replayHeaders(l *Letter, topic string) []alo.Header {
+// replayHeaders returns the headers that l is sent to the given topic with: its own, any that
+// are to come first among the replay's, and the rest of those.
+func replayHeaders(l *Letter, topic string, first ...alo.Header) []alo.Header {
 	count := alo.Header{Key: HeaderReplayCount, Value: strconv.AppendInt(nil, int64(l.Replays)+1, 10)}
 	all := alo.Message{Headers: l.Headers}.WithHeaders(count).Headers
+	all = slices.Insert(all, len(all)-1, first...)
 	all = slices.Insert(all, len(all)-1, alo.Header{Key: HeaderReplayedTo, Value: []byte(topic)})
 	if from := originOf(l); from.Topic != "" && from.Partition >= 0 && from.Offset >= 0 {
 		all = slices.Insert(all, len(all)-2, alo.Header{Key: delegate.HeaderReplayedFrom, Value: []byte(from.String())})

@@ -102,7 +102,7 @@ func TestDialects(t *testing.T) {
 			s := l.Source
 			assert.Equal(t, c.want, fmt.Sprintf("%s|%s %s %d %d|%s|%s|%s|%d",
 				l.Dialect, s.System, s.Topic, s.Partition, s.Offset, l.Group, l.Reason, l.Error, l.Attempts))
-			sent, _ := toRecord(outgoing{letter: l, topic: "to", partition: -1})
+			sent, _ := toRecord(&outgoing{letter: l, destination: destination{topic: "to"}, partition: -1})
 			want := record("v", "a", "1", "_watermill_message_uuid", "u", "a", "2", HeaderReplayedTo, "to", HeaderReplayCount, "1")
 			if s.Partition >= 0 && s.Offset >= 0 {
 				from := sent.Headers[3]
@@ -158,7 +158,7 @@ func TestHeadersPlateauOverMovesAndReplays(t *testing.T) {
 		require.Equal(t, alo.Position{System: "kafka", Topic: "orders", Partition: 2, Offset: int64(i)}, l.Source)
 		require.Equal(t, fmt.Sprint("try ", i), l.Error)
 		requireRoundTrip(t, l)
-		r, _ = toRecord(outgoing{letter: l, topic: "orders", partition: -1})
+		r, _ = toRecord(&outgoing{letter: l, destination: destination{topic: "orders"}, partition: -1})
 		require.Equal(t, record("v", append(own, delegate.HeaderReplayedFrom, "orders/2:0", HeaderReplayedTo, "orders", HeaderReplayCount, fmt.Sprint(i+1))...).Headers, r.Headers)
 	}
 }
@@ -171,7 +171,7 @@ func TestReplaysCountOnlyWhereTheyWent(t *testing.T) {
 
 	relayed := Parse(deadIn("receipts", 0, "v", replayed...))
 	assert.Zero(t, relayed.Replays)
-	sent, _ := toRecord(outgoing{letter: relayed, topic: "receipts", partition: -1})
+	sent, _ := toRecord(&outgoing{letter: relayed, destination: destination{topic: "receipts"}, partition: -1})
 	assert.Equal(t, record("v", "x-replayed-to", "receipts", "x-replay-count", "1").Headers, sent.Headers)
 }
 

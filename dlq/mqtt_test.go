@@ -48,6 +48,7 @@ func TestLettersFromMQTTGoBackThere(t *testing.T) {
 		assert.Equal(t, NeedsMQTT, f.send(Replay{}).Skipped[0].Cause)
 		assert.Equal(t, []Destination{{System: "mqtt", Topic: "sensors/7", Letters: 1}}, f.send(Replay{MQTT: broker}).Destinations)
 		original.UserProperties = append(original.UserProperties,
+			mqtt.UserProperty{Key: HeaderReplayedLetter, Value: f.topic + "/" + IDOf(f.letters(Filter{State: AnyState})[0]).String()},
 			mqtt.UserProperty{Key: HeaderReplayedTo, Value: "sensors/7"}, mqtt.UserProperty{Key: HeaderReplayCount, Value: "1"})
 		assert.Equal(t, original, failOne())
 

@@ -1,36 +1,47 @@
 package dlq
 
 import (
+	"bytes"
 	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"maps"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 )
+
+// This file reads the replay progress of version 1, which was kept for each selection: a queue, a
+// filter, a destination and a file. Nothing writes it any more.
 
 const (
-	progressVersion = 1
-	// maxNoteBytes is below the 4,096 bytes of metadata that Kafka takes with an offset.
-	maxNoteBytes = 3500
-	maxHeld      = 100
-	maxWindows   = 8
+	// groupPrefix begins the name of every consumer group that holds progress.
+	groupPrefix = "aloe-replay-"
+	// maxWindows is how many windows were kept. The first of so many may have been widened.
+	maxWindows = 8
 )
 
+// storedProgress reads one selection's progress in each partition that has any.
+type storedProgress func(context.Context) (map[int32]progress, error)
+
 // progress is what a selection has done in one partition. Every selected letter before Next has
-// been sent, apart from the exceptions in its other fields. It is stored as a committed offset,
-// Next, with the rest as its metadata: change that only with progressVersion.
+// been sent, apart from the exceptions in its other fields.
 type progress struct {
-	Next    int64 `json:"-"`
+	Next    int64 `json:"offset"`
 	Version int   `json:"aloe_replay"`
 	// Held has, for each class of letters that was skipped, the offset from which it is unsent.
-	Held map[string]int64 `json:"held,omitempty"`
-	// Young says that from its offset on, letters at or after its time are unsent. They were
-	// too new for a relative Until.
-	Young *mark `json:"young,omitempty"`
-	// Windows keep the time that a relative Since meant to an earlier run, for the letters
-	// before that run's end. They are in the order of their offsets.
-	Windows []mark `json:"windows,omitempty"`
+	Held map[string]int64 `json:"held"`
+	// Young says that from its offset on, letters at or after its time were too new for a relative Until.
+	Young *mark `json:"young"`
+	// Windows have the time that a relative Since meant, for the letters before each offset.
+	Windows []mark `json:"windows"`
 }
 
 type mark struct {
@@ -38,130 +49,169 @@ type mark struct {
 	Millis int64 `json:"time"`
 }
 
-func (m mark) time() time.Time { return time.UnixMilli(m.Millis) }
-
-var errNotProgress = configError("it is not replay progress of version %d; use the program that wrote it, or start over", progressVersion)
-
-func parseProgress(offset int64, metadata string) (progress, error) {
-	p := progress{Next: offset}
-	if err := json.Unmarshal([]byte(metadata), &p); err != nil || p.Version != progressVersion {
-		return p, errNotProgress
+func parseProgress(text []byte) (p progress, _ error) {
+	if err := json.Unmarshal(text, &p); err != nil || p.Version != 1 {
+		return p, configError("it is not replay progress of version 1; delete it")
 	}
 	return p, nil
 }
 
-// first returns the first offset that may hold an unsent letter.
-func (p progress) first() int64 {
-	first := p.Next
-	for _, offset := range p.Held {
-		first = min(first, offset)
+// passed reports whether the replays have got past l, without skipping it.
+func (p progress) passed(l *Letter, offset int64) bool {
+	if offset >= p.Next || len(p.Held) == 0 {
+		return offset < p.Next
 	}
-	if p.Young != nil {
-		first = min(first, p.Young.Offset)
-	}
-	return first
-}
-
-func (p progress) unsent(l *Letter, offset int64) bool {
-	if offset >= p.Next || p.Young != nil && offset >= p.Young.Offset && !l.Time.Before(p.Young.time()) {
-		return true
-	}
-	from, held := p.Held[class(l)]
-	return held && offset >= from
-}
-
-// class names the letters that any one run either can send, or skips, all alike.
-func class(l *Letter) string {
 	topic := ""
 	if l.Source.System == systemKafka {
 		topic = clip(l.Source.Topic, 250)
 	}
-	return fmt.Sprintf("%s:%s:%d", clip(l.Source.System, 50), topic, l.Replays)
+	from, held := p.Held[fmt.Sprintf("%s:%s:%d", clip(l.Source.System, 50), topic, l.Replays)]
+	return !held || offset < from
 }
 
-// cursor follows one run through one partition.
-type cursor struct {
-	span
-	old progress
-	// at is the offset before which every letter has been sent, skipped or passed over.
-	at      int64
-	held    map[string]int64
-	young   *mark
-	windows []mark
+// selection is what the progress was kept for. Its hash and its way of matching are those of
+// version 1, and must not follow [Filter]: a letter that it did not select then was not sent.
+type selection struct {
+	Topic         string  `json:"topic"`
+	Reason        string  `json:"reason,omitempty"`
+	Error         string  `json:"error,omitempty"`
+	Source        string  `json:"source,omitempty"`
+	UnknownSource bool    `json:"unknown_source,omitempty"`
+	Key           []byte  `json:"key,omitzero"`
+	Since         string  `json:"since,omitempty"`
+	Until         string  `json:"until,omitempty"`
+	Partitions    []int32 `json:"partitions,omitempty"`
+	FromOffset    int64   `json:"from_offset,omitempty"`
+	BeforeOffset  int64   `json:"before_offset,omitempty"`
+	To            string  `json:"to,omitempty"`
+	File          string  `json:"file,omitempty"`
+	ToMQTT        string  `json:"to_mqtt,omitempty"`
+	Value         string  `json:"value,omitempty"`
+
+	since, until Moment
 }
 
-func newCursor(s span, old progress, m *matcher) *cursor {
-	s.start = min(max(s.start, old.first()), s.end)
-	c := &cursor{span: s, old: old, at: s.start, held: map[string]int64{}}
-	if m.Since.Ago != 0 {
-		c.windows = slices.DeleteFunc(slices.Clone(old.Windows), func(w mark) bool { return w.Offset <= s.start })
-		if n := len(c.windows); n == 0 || c.windows[n-1].Offset < s.end {
-			c.windows = append(c.windows, mark{s.end, m.since.UnixMilli()})
+// newSelection returns the selection of a replay from a topic, or from a directory if that is "".
+func newSelection(topic string, r Replay) *selection {
+	f := r.Filter
+	s := &selection{
+		topic, strings.ToLower(f.Reason), strings.ToLower(f.Error), f.Source, f.UnknownSource, f.Key, f.Since.canonical(), f.Until.canonical(),
+		slices.Compact(slices.Sorted(slices.Values(f.Partitions))), f.FromOffset, f.BeforeOffset, r.To, "", r.ToMQTT, strings.ToLower(f.Value),
+		f.Since, f.Until,
+	}
+	if r.From != nil {
+		s.File = r.From.digest()
+	}
+	return s
+}
+
+func (s *selection) hash() string {
+	sum := sha256.Sum256(marshal(s))
+	return hex.EncodeToString(sum[:8])
+}
+
+// selects checks all but the letter's time.
+func (s *selection) selects(l *Letter) bool {
+	contains := func(text, lower string) bool { return lower == "" || strings.Contains(strings.ToLower(text), lower) }
+	message := l.Error
+	if s.Error != "" && s.Topic != "" && s.File == "" { // A line keeps its error as that was read then.
+		message = l.ReportedError()
+	}
+	return (len(s.Partitions) == 0 || slices.Contains(s.Partitions, l.Partition)) &&
+		l.Offset >= s.FromOffset && (s.BeforeOffset == 0 || l.Offset < s.BeforeOffset) &&
+		(s.Source == "" || l.Source.Topic == s.Source) && (!s.UnknownSource || l.Source.Topic == "") &&
+		(s.Key == nil || sameBytes(l.Key, s.Key)) && (s.Value == "" || contains(string(l.Value), s.Value)) &&
+		contains(l.Reason, s.Reason) && contains(message, s.Error)
+}
+
+// inTime reports whether l is known to have been within the selection's times when a replay passed it.
+func (p progress) inTime(l *Letter, offset int64, s *selection) bool {
+	since := s.since.At
+	if s.since.Ago != 0 {
+		i := slices.IndexFunc(p.Windows, func(w mark) bool { return offset < w.Offset })
+		if i < 0 {
+			return false
 		}
-		if len(c.windows) > maxWindows { // the oldest widens to take in the next
-			c.windows[1].Millis = min(c.windows[0].Millis, c.windows[1].Millis)
-			c.windows = c.windows[1:]
+		if len(p.Windows) == maxWindows {
+			i = max(i, 1)
 		}
+		since = time.UnixMilli(p.Windows[i].Millis)
 	}
-	return c
+	young := p.Young != nil && offset >= p.Young.Offset && l.Time.UnixMilli() >= p.Young.Millis
+	return !young && !l.Time.Before(since) && (s.until.Ago != 0 || s.until.At.IsZero() || l.Time.Before(s.until.At))
 }
 
-// selects reports whether l is for this run to send, and notes it if it is for a later one.
-func (c *cursor) selects(l *Letter, offset int64, m *matcher) bool {
-	since := m.since
-	if i := slices.IndexFunc(c.windows, func(w mark) bool { return offset < w.Offset }); i >= 0 {
-		since = c.windows[i].time()
-	}
-	if l.Time.Before(since) || !m.matchesAtAnyTime(l) || !c.old.unsent(l, offset) {
-		return false
-	}
-	if !m.tooNew(l) {
-		return true
-	}
-	if m.Until.Ago != 0 && c.young == nil {
-		c.young = &mark{offset, m.until.UnixMilli()}
-	}
-	return false
+// marshal is for values that cannot fail to encode. It leaves <, > and & readable.
+func marshal(v any) []byte {
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(v)
+	return bytes.TrimSuffix(b.Bytes(), []byte("\n"))
 }
 
-// hold notes that l was skipped. One class past the limit is enough to show where to stop.
-func (c *cursor) hold(l *Letter, offset int64) {
-	name := class(l)
-	if _, ok := c.held[name]; !ok && len(c.held) <= maxHeld {
-		c.held[name] = offset
-	}
-}
-
-// progress returns what has been done so far, by this run and the earlier ones.
-func (c *cursor) progress() progress {
-	p := progress{Version: progressVersion, Next: max(c.old.Next, c.at), Held: maps.Clone(c.held), Young: c.young, Windows: c.windows}
-	// The old exceptions stand in the part that this run has not reached.
-	if c.at < c.old.Next {
-		for name, from := range c.old.Held {
-			from = max(from, c.at)
-			if offset, ok := p.Held[name]; !ok || from < offset {
-				p.Held[name] = from
+// findHashes returns the progress under those names that are a prefix, a hash and a suffix.
+func findHashes(names []string, prefix, suffix string, load func(ctx context.Context, name string) (map[int32]progress, error)) map[string]storedProgress {
+	pattern := regexp.MustCompile("^" + regexp.QuoteMeta(prefix) + "([0-9a-f]{16})" + regexp.QuoteMeta(suffix) + "$")
+	found := map[string]storedProgress{}
+	for _, name := range names {
+		if match := pattern.FindStringSubmatch(name); match != nil {
+			found[match[1]] = func(ctx context.Context) (map[int32]progress, error) {
+				partitions, err := load(ctx, name)
+				if err != nil {
+					return nil, fmt.Errorf("read the progress in %s: %w", name, err)
+				}
+				return partitions, nil
 			}
 		}
-		if old := c.old.Young; old != nil {
-			young := mark{max(old.Offset, c.at), old.Millis}
-			if p.Young != nil {
-				young = mark{min(young.Offset, p.Young.Offset), min(young.Millis, p.Young.Millis)}
-			}
-			p.Young = &young
+	}
+	return found
+}
+
+// progress finds the groups that this client may describe. Each has Next as its offsets, and the
+// other fields as their metadata.
+func (t *topicStore) progress(ctx context.Context) (map[string]storedProgress, error) {
+	var groups kadm.ListedGroups
+	err := persist(ctx, func(ctx context.Context) (err error) {
+		groups, err = t.admin.ListGroups(ctx)
+		return err
+	})
+	if err != nil && !isDenied(err) {
+		return nil, fmt.Errorf("look for the progress of earlier replays: %w", err)
+	}
+	return findHashes(groups.Groups(), groupPrefix+clip(t.topic, 200)+"-", "", t.loadProgress), nil
+}
+
+func (t *topicStore) loadProgress(ctx context.Context, group string) (map[int32]progress, error) {
+	var commits kadm.OffsetResponses
+	err := persist(ctx, func(ctx context.Context) (err error) {
+		commits, err = t.admin.FetchOffsets(ctx, group)
+		return cmp.Or(err, commits.Error())
+	})
+	if errors.Is(err, kerr.GroupIDNotFound) || isDenied(err) {
+		return nil, nil
+	}
+	partitions := map[int32]progress{}
+	for partition, commit := range commits[t.topic] {
+		if err == nil && commit.At >= 0 {
+			var p progress
+			p, err = parseProgress([]byte(commit.Metadata))
+			p.Next = commit.At
+			partitions[partition] = p
 		}
 	}
-	// If the exceptions do not fit, Next falls back to the first that is left out.
-	classes := slices.SortedFunc(maps.Keys(p.Held), func(a, b string) int { return cmp.Compare(p.Held[a], p.Held[b]) })
-	for _, name := range slices.Backward(classes) {
-		if p.Held[name] < p.Next && len(p.Held) <= maxHeld && len(marshal(p)) <= maxNoteBytes {
-			break
+	return partitions, err
+}
+
+// progress finds the files replay-HASH.json.
+func (d directoryStore) progress(context.Context) (map[string]storedProgress, error) {
+	names, err := d.dir.Names()
+	return findHashes(names, "replay-", ".json", func(_ context.Context, name string) (map[int32]progress, error) {
+		text, err := d.dir.ReadFile(name)
+		if err != nil {
+			return nil, err
 		}
-		p.Next = min(p.Next, p.Held[name])
-		delete(p.Held, name)
-	}
-	if p.Young != nil && p.Young.Offset >= p.Next {
-		p.Young = nil
-	}
-	return p
+		p, err := parseProgress(text)
+		return map[int32]progress{0: p}, err
+	}), err
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"io"
-	"slices"
 
 	"github.com/aloestream/aloe/dlq/internal/segment"
 )
@@ -13,12 +12,13 @@ import (
 // Purge says which letters of a directory may be removed for good. A file goes only if all of its
 // letters may, so no file is rewritten and a full disk is no obstacle.
 type Purge struct {
+	// Filter selects the letters. Unless its State is set, it selects them in all the states.
 	Filter Filter
 	// Unreplayed allows the removal of any selected letter. By default a letter must also have been
-	// sent to its source, by a replay with no filter or with the same Filter.
+	// replayed or dismissed.
 	Unreplayed bool
 	// Exported, if set, reads an export of the directory. A letter that it has, unchanged, may go
-	// without having been replayed.
+	// although it is open.
 	Exported io.Reader
 }
 
@@ -28,7 +28,7 @@ type PurgeReport struct {
 	Letters int64 `json:"letters"`
 	Files   int64 `json:"files"`
 	Bytes   int64 `json:"bytes"`
-	// Unreplayed counts the selected letters that no replay is known to have sent, and that are not in
+	// Unreplayed counts the selected letters that are open, and are not in
 	// [Purge.Exported]. They are among those removed only with [Purge.Unreplayed].
 	Unreplayed int64 `json:"unreplayed"`
 	// SharingFiles counts the letters that could go, but share a file with one that must stay.
@@ -51,18 +51,15 @@ func (q *Queue) purge(ctx context.Context, p Purge, dry bool) (report PurgeRepor
 	if !ok {
 		return report, configError("only a directory can be purged; a topic's retention removes its letters")
 	}
-	m, err := q.matcher(p.Filter)
+	v, err := q.view(ctx, p.Filter)
 	if err != nil {
 		return report, err
 	}
-	segments, selected, err := d.segments(ctx, m)
-	if err != nil {
+	segments, _, err := d.dir.Segments(ctx)
+	if err != nil || len(v.spans) == 0 {
 		return report, err
 	}
-	replayed, err := d.replayed(ctx, m)
-	if err != nil {
-		return report, err
-	}
+	selected := v.spans[0]
 	exported, err := p.exported()
 	if err != nil {
 		return report, fmt.Errorf("read the export: %w", err)
@@ -75,13 +72,16 @@ func (q *Queue) purge(ctx context.Context, p Purge, dry bool) (report PurgeRepor
 		var all, removable, unreplayed int64
 		err := scanSegment(ctx, s, span{start: s.First, end: s.End}, func(c chunk) error {
 			for l := range c.letters {
-				if err := q.decodeToMatch(ctx, m, &l); err != nil {
+				all++
+				if ok, err := v.selects(ctx, &l); err != nil {
 					return err
-				}
-				if all++; !m.matches(&l) {
+				} else if !ok {
 					continue
 				}
-				sent := replayed(&l) || exported(&l)
+				if v.states.fill(&l); p.Filter.State != StateOpen && !p.Filter.State.Includes(l.Status.State) {
+					continue
+				}
+				sent := l.Status.State != StateOpen || exported(&l)
 				if !sent {
 					unreplayed++
 				}
@@ -111,7 +111,7 @@ func (p Purge) exported() (func(*Letter) bool, error) {
 	var line []byte
 	hash := func(l *Letter) uint64 {
 		bare := *l // An export keeps the bytes beside their JSON.
-		bare.KeyJSON, bare.ValueJSON = nil, nil
+		bare.KeyJSON, bare.ValueJSON, bare.Status = nil, nil, Status{}
 		line = bare.AppendLine(line[:0])
 		return maphash.Bytes(seed, line)
 	}
@@ -131,24 +131,4 @@ func (r *PurgeReport) add(s segment.Segment, removable int64, removed bool) {
 	} else {
 		r.SharingFiles += removable
 	}
-}
-
-// replayed returns a function that reports whether a letter that m selects is known to have been sent.
-func (d directoryStore) replayed(ctx context.Context, m *matcher) (func(*Letter) bool, error) {
-	selections := []*matcher{{}}
-	// Progress does not show what a relative Since or Until meant to each earlier run.
-	if m.Since.Ago == 0 && m.Until.Ago == 0 {
-		selections = append(selections, m)
-	}
-	var known []progress
-	for _, selection := range selections {
-		stored, err := d.load(ctx, d.progressName(selection, Replay{}))
-		if err != nil {
-			return nil, err
-		}
-		known = append(known, stored[0])
-	}
-	return func(l *Letter) bool {
-		return slices.ContainsFunc(known, func(p progress) bool { return !p.unsent(l, l.Offset) })
-	}, nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"log/slog"
 
 	"github.com/aloestream/aloe/dlq/internal/segment"
 	"github.com/aloestream/aloe/kafka"
@@ -13,10 +14,18 @@ import (
 
 // Queue is an open dead-letter topic or directory. Each call reads committed letters, partition by
 // partition, and ends at the offsets that it saw at its start.
+//
+// Calls may run at once. For callbacks of its own, a call can be made on a copy of the Queue,
+// which shares the connection and is not to be closed.
 type Queue struct {
 	// OnProgress, if set, is told now and then how many of its offsets a call has passed.
 	// It runs on the caller's goroutine.
 	OnProgress func(done, total int64)
+	// OnClosed, if set, is told after each batch how many letters a replay or a dismissal has closed.
+	OnClosed func(letters int64)
+	// OnWarning is told why a result may not be what it seems, as when the letters' states may
+	// not be read. By default that is logged with slog.
+	OnWarning func(error)
 	// Registry, if set, gives the letters the JSON of their keys and values. Filters then search
 	// that, and a replay encodes the JSON of a file's letters.
 	Registry Registry
@@ -74,30 +83,24 @@ var errEnough = errors.New("the caller wants no more letters")
 
 // each calls visit with the letters that f selects. It must not keep the pointer.
 func (q *Queue) each(ctx context.Context, f Filter, visit func(*Letter) error) error {
-	m, err := q.matcher(f)
+	v, err := q.view(ctx, f)
 	if err != nil {
 		return err
 	}
-	spans, err := q.store.spans(ctx, m, m.since)
-	if err != nil {
-		return err
-	}
-	meter := q.meter(spans)
-	var l Letter
-	return q.store.scan(ctx, spans, func(c chunk) error {
-		for l = range c.letters {
-			if err := q.decodeToMatch(ctx, m, &l); err != nil {
-				return err
-			}
-			if m.matches(&l) {
-				if err := visit(&l); err != nil {
-					return err
-				}
-			}
+	return v.each(ctx, v.spans, func(l *Letter) error {
+		if !f.State.Includes(l.Status.State) {
+			return nil
 		}
-		meter(c.span, c.next)
-		return nil
+		return visit(l)
 	})
+}
+
+func (q *Queue) warn(err error) {
+	if q.OnWarning == nil {
+		slog.Warn("dead-letter queue", "warning", err)
+		return
+	}
+	q.OnWarning(err)
 }
 
 // meter returns a function that reports how far a pass over the spans has come.

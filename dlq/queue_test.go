@@ -138,14 +138,17 @@ func TestReadingAndPlanningWriteNothing(t *testing.T) {
 	f := fixtureOn(t, cluster)
 	f.put(0, deadIn(f.newTopic(1), 0, "a"), deadIn("gone", 0, "b"))
 	writes := cluster.Fake().Fault(kfake.Fault{Observe: true, Count: -1, Keys: []kmsg.Key{
-		kmsg.Produce, kmsg.OffsetCommit, kmsg.OffsetDelete, kmsg.JoinGroup, kmsg.ConsumerGroupHeartbeat, kmsg.InitProducerID,
+		kmsg.Produce, kmsg.OffsetCommit, kmsg.OffsetDelete, kmsg.JoinGroup, kmsg.ConsumerGroupHeartbeat, kmsg.InitProducerID, kmsg.CreateTopics,
 	}})
 	assert.Len(t, f.list(Filter{}), 2)
 	for range 2 {
-		plan, err := f.Plan(t.Context(), Replay{Restart: true})
+		plan, err := f.Plan(t.Context(), Replay{Again: time.Now()})
 		require.NoError(t, err)
 		assert.EqualValues(t, 1, plan.Letters, "and the missing topic is not created")
 	}
+	dismissal, err := f.PlanDismiss(t.Context(), Dismissal{})
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, dismissal.Letters)
 	assert.Zero(t, writes.Hits())
 	f.send(Replay{})
 	assert.NotZero(t, writes.Hits())

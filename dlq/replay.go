@@ -3,12 +3,12 @@ package dlq
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/aloestream/aloe/dlq/internal/ledger"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/mqtt"
 )
@@ -19,21 +19,20 @@ const (
 	DefaultMaxReplays = 3
 )
 
-// Letters are sent in batches, and progress is saved after each. These bound a batch, and so
-// what a kill can cause to be sent twice.
+// Letters are sent in batches, and their states are stored after each. These bound a batch, and
+// so what a kill can cause to be sent twice.
 const (
 	batchLetters = 2000
 	batchBytes   = 8 << 20
 	batchTime    = 100 * time.Millisecond
-	// stopGrace is how long the batch on its way may take once the context has ended.
-	stopGrace = 5 * time.Second
 )
 
-// Replay says which letters to send, and where. The queue, Filter, From, To and ToMQTT make up
-// its selection, which is what progress is kept for.
+// Replay says which letters to send, and where.
 type Replay struct {
+	// Filter selects the letters. Dismissed ones are sent only if its State asks for them.
 	Filter Filter
-	// From, if set, has the letters to send in place of the queue's own.
+	// From, if set, has the letters to send in place of the queue's own. One that was exported
+	// from the queue shares the state of the queue's letter, however it has been edited.
 	From *File
 	// To is a Kafka topic for all the letters, in which their keys pick the partitions.
 	// By default each goes to its first source.
@@ -50,68 +49,75 @@ type Replay struct {
 	Rate float64
 	// MaxReplays skips a letter that has been replayed this often. The default is [DefaultMaxReplays].
 	MaxReplays int
-	// Restart forgets the selection's progress, so that every letter is sent again.
-	Restart bool
+	// Again, unless zero, also sends the letters that were last replayed at or before this time,
+	// which is usually now. A replay with the same time goes on where this one stopped.
+	Again time.Time
+	// Note is kept with the letters' states.
+	Note string
 }
 
-// Plan returns what [Queue.Replay] would do now. It writes nothing.
+// Plan returns what [Queue.Replay] would do now. It writes nothing, and needs only the right to read.
 func (q *Queue) Plan(ctx context.Context, r Replay) (Report, error) {
-	report, err := q.replay(ctx, r, true)
+	report, err := q.replay(ctx, r, toPlan)
 	return report, cmp.Or(err, ctx.Err())
 }
 
-// Replay sends the selected letters that earlier runs of the selection have not, without their
-// failure headers and with [HeaderReplayedTo] set and [HeaderReplayCount] raised by one. Those of
-// one partition keep their order. They stay in the queue.
+// Replay sends the selected letters that are open, without their failure headers and with
+// [HeaderReplayedTo] set and [HeaderReplayCount] raised by one. Those of one partition keep their
+// order. Of several letters that hold one source message, only the first is sent.
 //
-// Progress is kept beside the letters, and never passes one that was not confirmed. When ctx
-// ends, the letters on their way are finished first. A letter that is refused ends the replay.
-// With an error, the report still says what was done.
-func (q *Queue) Replay(ctx context.Context, r Replay) (Report, error) { return q.replay(ctx, r, false) }
+// A letter becomes replayed once it is confirmed, and stays in the queue. Replays that run at once
+// take turns, and send no letter twice. When ctx ends, the letters on their way are finished first.
+// A letter that is refused ends the replay. With an error, the report still says what was done.
+func (q *Queue) Replay(ctx context.Context, r Replay) (Report, error) {
+	return q.replay(ctx, r, toWrite)
+}
 
 // run is one pass of a replay or a plan.
 type run struct {
-	*Queue
+	*view
 	tally
-	dry          bool
-	progressName string
-	matcher      *matcher
-	dispatcher   *dispatcher
-	limiter      *rate.Limiter
-	cursors      []*cursor
-	meter        func(span int, next int64)
+	replay  Replay
+	to      destination
+	targets targets
+	limiter *rate.Limiter
 
-	batch []outgoing // of one cursor
+	batch []*outgoing
 	bytes int
-	saved time.Time
+	began time.Time // when the batch got its first letter
 }
 
-func (q *Queue) replay(ctx context.Context, r Replay, dry bool) (report Report, err error) {
-	n := &run{Queue: q, dry: dry, tally: tally{destinations: map[[2]string]*Destination{}, skips: map[[2]string]*Skip{}}}
+func (q *Queue) replay(ctx context.Context, r Replay, purpose purpose) (_ Report, err error) {
+	n := &run{replay: r, tally: newTally()}
 	if n.limiter, err = r.check(); err != nil {
-		return report, err
+		return Report{}, err
 	}
-	if n.matcher, err = q.matcher(r.Filter); err != nil {
-		return report, err
+	if n.to, err = r.destination(); err != nil {
+		return Report{}, err
 	}
 	file, err := q.encodeEdits(ctx, r.From)
 	if err != nil {
-		return report, err
+		return Report{}, err
 	}
-	if n.dispatcher, err = newDispatcher(q.store, r); err != nil {
-		return report, err
+	if n.targets, err = q.newTargets(r, purpose); err != nil {
+		return Report{}, err
 	}
-	defer n.dispatcher.close()
-	if err := n.dispatcher.checkDestination(ctx); err != nil {
-		return report, err
+	defer n.targets.close()
+	if n.to.topic != "" {
+		if err := n.targets[n.to.system].check(ctx, n.to.topic); err != nil {
+			return Report{}, err
+		}
 	}
-	n.progressName = q.store.progressName(n.matcher, r)
-	report.ProgressGroup = n.progressName
-	if report.Resumed, err = n.open(ctx, r); err == nil {
-		err = n.pass(ctx, file)
+	if n.view, err = q.viewToChange(ctx, r, &states{purpose: purpose, sent: fingerprints{}, again: r.Again}); err != nil {
+		return Report{}, err
 	}
-	report.Letters, report.Destinations, report.Skipped = n.letters, sortedRows(n.destinations), sortedRows(n.skips)
-	if c := n.dispatcher.cluster; dry && err == nil && c != nil {
+	if file != nil {
+		err = n.passFile(ctx, file)
+	} else {
+		err = n.passQueue(ctx)
+	}
+	report := n.report()
+	if c := n.targets[systemKafka].(*kafkaTarget).cluster; purpose == toPlan && err == nil && c != nil {
 		if err := c.findReaders(ctx, report.Destinations); err != nil {
 			report.GroupsError = err.Error()
 		}
@@ -126,151 +132,174 @@ func (r Replay) check() (*rate.Limiter, error) {
 		return nil, configError("the rate %v is not positive", r.Rate)
 	case r.MaxReplays < 0:
 		return nil, configError("the cap of %d replays is negative", r.MaxReplays)
-	case r.To != "" && r.ToMQTT != "":
-		return nil, configError("the letters can go to a Kafka topic or to an MQTT topic, not to both")
 	}
 	// The burst is also the size of a batch, so that a slow replay holds no letter back.
 	burst := max(min(perSecond*batchTime.Seconds(), batchLetters), 1)
-	return rate.NewLimiter(rate.Limit(min(perSecond, float64(rate.Inf))), int(burst)), nil
+	return rate.NewLimiter(rate.Limit(min(perSecond, float64(rate.Inf))), int(burst)), checkNote(r.Note)
 }
 
-// open makes a cursor for each partition. A file counts as partition 0, with its letters
-// numbered from 0.
-func (n *run) open(ctx context.Context, r Replay) (resumed bool, err error) {
-	var stored map[int32]progress
-	if !r.Restart {
-		if stored, err = n.store.load(ctx, n.progressName); err != nil {
-			return false, err
-		}
-	}
-	since := n.matcher.since
-	for _, p := range stored {
-		for _, w := range p.Windows {
-			if w.time().Before(since) {
-				since = w.time()
-			}
-		}
-	}
-	var spans []span
-	if r.From != nil {
-		spans = []span{{end: int64(len(r.From.Letters))}}
-	} else if spans, err = n.store.spans(ctx, n.matcher, since); err != nil {
-		return false, err
-	}
-	for _, s := range spans {
-		old := stored[s.partition]
-		if old.Next > s.end { // the log was cut back or made anew, so these are other letters
-			old = progress{}
-		}
-		resumed = resumed || old.Next > 0
-		n.cursors = append(n.cursors, newCursor(s, old, n.matcher))
-	}
-	return resumed, nil
-}
-
-func (n *run) pass(ctx context.Context, file *File) error {
-	spans := make([]span, len(n.cursors))
-	for i, c := range n.cursors {
-		spans[i] = c.span
-	}
-	n.meter = n.Queue.meter(spans)
-	// This shows that progress can be saved before anything is sent, and fixes relative times.
-	if !n.dry {
-		if err := n.store.save(ctx, n.progressName, n.cursors...); err != nil {
-			return err
-		}
-	}
-	n.saved = time.Now()
-	if file != nil {
-		for i := spans[0].start; i < spans[0].end; i++ {
-			if err := n.take(ctx, 0, file.Letters[i], i); err != nil {
+func (n *run) passQueue(ctx context.Context) error {
+	meter := n.meter(n.spans)
+	var l Letter
+	err := n.store.scan(ctx, n.spans, func(c chunk) error {
+		for l = range c.letters {
+			if ok, err := n.selects(ctx, &l); err != nil {
 				return err
+			} else if !ok {
+				continue
 			}
-		}
-		return n.advance(ctx, 0, spans[0].end)
-	}
-	return n.store.scan(ctx, spans, func(c chunk) error {
-		for l := range c.letters {
-			if err := n.take(ctx, c.span, l, l.Offset); err != nil {
+			if sent, err := n.take(ctx, fromQueue(&l)); err != nil {
 				return err
+			} else if sent {
+				meter(c.span, l.Offset+1)
 			}
 		}
-		return n.advance(ctx, c.span, c.next)
+		meter(c.span, c.next)
+		if time.Since(n.began) < batchTime && c.next < n.spans[c.span].end {
+			return ctx.Err()
+		}
+		return n.flush(ctx)
 	})
-}
-
-// take deals with the next letter of a cursor.
-func (n *run) take(ctx context.Context, cursor int, l Letter, offset int64) error {
-	c := n.cursors[cursor]
-	if err := n.decodeToMatch(ctx, n.matcher, &l); err != nil {
-		return err
+	if err != nil && ctx.Err() == nil && len(n.batch) > 0 { // The letters before a damaged line still go.
+		return cmp.Or(n.flush(ctx), err)
 	}
-	if !c.selects(&l, offset, n.matcher) {
-		return nil
-	}
-	p := outgoing{letter: l, offset: offset}
-	switch cause, err := n.dispatcher.address(ctx, &p); {
-	case err != nil:
-		return err
-	case cause != "":
-		c.hold(&l, offset)
-		n.skipped(&l, cause)
-		return nil
-	case n.dry:
-		n.sent(&p)
-		return nil
-	}
-	if err := n.pace(ctx); err != nil {
-		return err
-	}
-	n.batch, n.bytes = append(n.batch, p), n.bytes+len(l.Key)+len(l.Value)
-	if len(n.batch) < n.limiter.Burst() && n.bytes < batchBytes && time.Since(n.saved) < batchTime {
-		return nil
-	}
-	return n.advance(ctx, cursor, offset+1)
-}
-
-// pace waits for the next letter's turn. The limiter's own Wait would fail ahead of a deadline.
-func (n *run) pace(ctx context.Context) error {
-	if delay := n.limiter.Reserve().Delay(); delay > 0 {
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
-}
-
-// advance sends the batch, and saves that the cursor has come to next, or to the first letter
-// that was not confirmed.
-func (n *run) advance(ctx context.Context, cursor int, next int64) error {
-	c := n.cursors[cursor]
-	if err := ctx.Err(); err != nil || n.dry || len(n.batch) == 0 && next < c.end && time.Since(n.saved) < batchTime {
-		n.meter(cursor, next)
-		return err
-	}
-	sending, cancel := outlast(ctx)
-	defer cancel()
-	confirmed, err := n.dispatcher.deliver(sending, n.batch)
-	for i := range confirmed {
-		n.sent(&n.batch[i])
-	}
-	if c.at = next; err != nil {
-		c.at = n.batch[confirmed].offset
-	}
-	clear(n.batch)
-	n.batch, n.bytes = n.batch[:0], 0
-	saving, cancel := outlast(ctx)
-	defer cancel()
-	err = errors.Join(err, n.store.save(saving, n.progressName, c))
-	n.saved = time.Now()
-	n.meter(cursor, c.at)
 	return err
 }
 
-// outlast returns a context that ends stopGrace after ctx does.
-func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })
-	return longer, func() { stop(); cancel() }
+func (n *run) passFile(ctx context.Context, file *File) error {
+	letters, err := n.fromFile(ctx, file)
+	if err == nil {
+		err = n.migrateFile(ctx, letters)
+	}
+	if err != nil {
+		return err
+	}
+	meter := n.meter([]span{{end: int64(len(letters))}})
+	for i, p := range letters {
+		if ok, err := n.selects(ctx, &p.letter); err != nil {
+			return err
+		} else if !ok {
+			continue
+		}
+		if sent, err := n.take(ctx, p); err != nil {
+			return err
+		} else if sent {
+			meter(0, int64(i+1))
+		}
+	}
+	if err := n.flush(ctx); err != nil {
+		return err
+	}
+	meter(0, int64(len(letters)))
+	return nil
+}
+
+// take adds a selected letter to the batch if it is to be sent, and reports whether it then sent the batch.
+func (n *run) take(ctx context.Context, p *outgoing) (sent bool, _ error) {
+	if !n.wants(p) {
+		return false, nil
+	}
+	switch cause, err := n.address(ctx, p); {
+	case err != nil:
+		return false, err
+	case cause != "":
+		n.skipped(&p.letter, cause)
+		return false, nil
+	}
+	if len(n.batch) == 0 {
+		n.began = time.Now()
+	}
+	if n.states.purpose == toWrite {
+		if err := pause(ctx, n.limiter.Reserve().Delay()); err != nil { // The limiter's own Wait would fail ahead of a deadline.
+			return false, err
+		}
+	}
+	n.batch, n.bytes = append(n.batch, p), n.bytes+len(p.letter.Key)+len(p.letter.Value)
+	if len(n.batch) < n.limiter.Burst() && n.bytes < batchBytes && time.Since(n.began) < batchTime {
+		return false, nil
+	}
+	return true, n.flush(ctx)
+}
+
+// wants reports whether the letter's state lets it be sent, and counts a closed letter that stays unsent.
+func (n *run) wants(p *outgoing) bool {
+	status, selected, again := p.status(n.states), n.matcher.State, n.replay.Again
+	switch {
+	case p.repeated:
+		n.duplicates++
+	case status.State == StateOpen || status.State == StateDismissed && selected.Includes(StateDismissed):
+		return selected.Includes(status.State)
+	case status.State == StateDismissed:
+		n.dismissed++
+	case !again.IsZero() && !status.Time.After(again) && selected != StateDismissed:
+		return true
+	default:
+		n.replayed++
+	}
+	return false
+}
+
+// address fills in where p goes, or says why it goes nowhere.
+func (n *run) address(ctx context.Context, p *outgoing) (Cause, error) {
+	switch p.aim(n.to); {
+	case p.letter.Replays >= cmp.Or(n.replay.MaxReplays, DefaultMaxReplays):
+		return ReplayCap, nil
+	case n.to.topic != "":
+		return "", nil
+	}
+	return n.targets.route(ctx, p)
+}
+
+// flush sends the letters of the batch that nobody has closed meanwhile, and stores their states.
+func (n *run) flush(ctx context.Context) error {
+	if len(n.batch) == 0 || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	batch := n.batch
+	n.batch, n.bytes = nil, 0
+	err := n.states.update(ctx, func(changes *ledger.Changes) error {
+		var send, duplicates []*outgoing
+		inBatch := fingerprints{}
+		for _, p := range batch {
+			if !n.wants(p) {
+				continue
+			}
+			if p.duplicate = n.states.sent.hasAny(p.messages...) || inBatch.hasAny(p.messages...); p.duplicate {
+				duplicates = append(duplicates, p)
+			} else {
+				send = append(send, p)
+				inBatch.add(p.messages...)
+			}
+		}
+		err := n.send(ctx, send)
+		status := Status{State: StateReplayed, Time: changeTime(), Note: n.replay.Note}
+		for _, p := range send {
+			if p.confirmed {
+				n.states.sent.add(p.messages...)
+				p.record(changes, status)
+				n.sent(p)
+			}
+		}
+		for _, p := range duplicates {
+			if n.states.sent.hasAny(p.messages...) { // Otherwise its twin has failed, and it stays open.
+				p.record(changes, status)
+				n.duplicates++
+			}
+		}
+		return err
+	})
+	n.closed(n.letters + n.duplicates)
+	return err
+}
+
+func (n *run) send(ctx context.Context, batch []*outgoing) error {
+	if n.states.purpose == toPlan {
+		for _, p := range batch {
+			p.confirmed = true
+		}
+		return nil
+	}
+	sending, cancel := outlast(ctx)
+	defer cancel()
+	return n.targets.send(sending, batch)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -40,29 +41,18 @@ func TestReplayRestoresTheMessage(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{
-		`2 "k" "\xff" false [{"a" "1"} {"a" ""} {"x-replayed-to" "` + source + `"} {"x-replay-count" "2"}]`,
-		`2 "" "" true [{"x-replayed-to" "` + source + `"} {"x-replay-count" "1"}]`,
+		`2 "k" "\xff" false [{"a" "1"} {"a" ""} {"x-replayed-letter" "` + f.topic + `/0:0"} {"x-replayed-to" "` + source + `"} {"x-replay-count" "2"}]`,
+		`2 "" "" true [{"x-replayed-letter" "` + f.topic + `/0:1"} {"x-replayed-to" "` + source + `"} {"x-replay-count" "1"}]`,
 	}, got)
 	assert.Len(t, f.records(source), 4)
 }
 
-func TestProgressIsForEachSelection(t *testing.T) {
+func TestAWrongReplayIsRefused(t *testing.T) {
 	f := newFixture(t)
-	source, other := f.newTopic(1), f.newTopic(1)
-	f.put(0, deadIn(source, 0, "a", "x-error-message", "red"), deadIn(source, 0, "b", "x-error-message", "blue"))
-	red := Replay{Filter: Filter{Error: "red"}}
-	assert.False(t, f.send(red).Resumed)
-	assert.True(t, f.send(Replay{Filter: Filter{Error: "RED"}, Rate: 5}).Resumed)
-	f.put(1, deadIn(source, 0, "c", "x-error-message", "red"))
-	f.send(red)
-	f.send(Replay{Filter: Filter{Error: "blue"}})
-	assert.Equal(t, []string{"a", "c", "b"}, f.values(source))
-
-	f.send(Replay{Filter: red.Filter, To: other})
-	f.send(Replay{Filter: red.Filter, To: other, Restart: true})
-	assert.Equal(t, []string{"a", "c", "a", "c"}, f.values(other))
-
-	for _, wrong := range []Replay{{To: "missing"}, {To: f.topic}, {Rate: -1}, {MaxReplays: -1}} {
+	for _, wrong := range []Replay{
+		{To: "missing"}, {To: f.topic}, {Rate: -1}, {MaxReplays: -1},
+		{To: stateTopic(f.topic)}, {Note: strings.Repeat("x", MaxNoteBytes+1)}, {Filter: Filter{State: 9}},
+	} {
 		_, err := f.Replay(t.Context(), wrong)
 		assert.ErrorIs(t, err, stream.ErrConfig)
 	}
@@ -90,45 +80,22 @@ func TestSkippedLettersWaitForALaterRun(t *testing.T) {
 	assert.Equal(t, []string{"unknown"}, f.values(rescue))
 }
 
-func TestProgressStopsAtARefusedLetter(t *testing.T) {
+func TestARefusedLetterStaysOpen(t *testing.T) {
 	f := newFixture(t)
 	source, small := f.newTopic(1), testenv.Name(t, "small")
 	require.NoError(t, f.cluster.CreateTopic(small, 1, map[string]string{"max.message.bytes": "1024"}))
-	var large strings.Builder
-	for i := range 3000 {
-		fmt.Fprint(&large, i*7919)
-	}
-	f.put(0, deadIn(source, 0, "a"), deadIn(small, 0, large.String()), deadIn(source, 0, "b"))
-	for _, want := range []int64{1, 0} {
-		report, err := f.Replay(t.Context(), Replay{})
+	large := incompressible(20_000)
+	f.put(0, deadIn(source, 0, "a"), deadIn(small, 0, large), deadIn(source, 0, "b"))
+	for range 2 {
+		_, err := f.Replay(t.Context(), Replay{})
 		assert.ErrorContains(t, err, "the letter at 0:1")
 		assert.ErrorIs(t, err, kerr.MessageTooLarge)
-		assert.Equal(t, want, report.Letters)
-		commits, err := f.cluster.Committed(report.ProgressGroup, f.topic)
-		require.NoError(t, err)
-		assert.EqualValues(t, 1, commits[0].Offset)
+		assert.Equal(t, large, f.list(Filter{})[0])
+		assert.Equal(t, []string{"a"}, f.list(Filter{State: StateReplayed, BeforeOffset: 2}))
 	}
-}
-
-func TestNothingIsSentIfProgressCannotBeSaved(t *testing.T) {
-	f := fixtureOn(t, kafkatest.New(t))
-	source := f.newTopic(1)
-	f.put(0, deadIn(source, 0, "a"))
-	f.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.GroupAuthorizationFailed, Count: -1})
-	_, err := f.Replay(t.Context(), Replay{})
-	assert.ErrorContains(t, err, "save the progress in group \""+groupPrefix)
-	assert.Empty(t, f.values(source))
-}
-
-func TestProgressOfAnotherVersionIsRefused(t *testing.T) {
-	f := newFixture(t)
-	var offsets kadm.Offsets
-	offsets.Add(kadm.Offset{Topic: f.topic, LeaderEpoch: -1, Metadata: `{"aloe_replay":2}`})
-	require.NoError(t, f.admin.CommitAllOffsets(t.Context(), f.send(Replay{}).ProgressGroup, offsets))
-	_, err := f.Replay(t.Context(), Replay{})
-	assert.ErrorContains(t, err, "not replay progress of version 1")
-	f.send(Replay{Restart: true})
+	f.dismiss(Dismissal{Filter: Filter{IDs: []ID{{0, 1}}}})
 	f.send(Replay{})
+	assert.Equal(t, []string{"a", "b"}, slices.Compact(f.values(source)))
 }
 
 func TestPlanNamesOtherGroups(t *testing.T) {
@@ -150,20 +117,6 @@ func TestPlanNamesOtherGroups(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, plan.GroupsError)
 	assert.Equal(t, []Destination{{"kafka", source, 1, 0, []string{failed}, []string{idle, live}}}, plan.Destinations)
-}
-
-func TestReplayFromAFile(t *testing.T) {
-	f := newFixture(t)
-	source := f.newTopic(1)
-	f.put(0, deadIn(source, 0, "not in the file"))
-	assert.Zero(t, f.send(Replay{From: &File{}}).Letters)
-	file := &File{Letters: []Letter{Parse(deadIn(source, 0, "a")), Parse(record("unknown")), Parse(deadIn(source, 0, "b"))}}
-	for range 2 {
-		assert.Len(t, f.send(Replay{From: file}).Skipped, 1)
-	}
-	file.Letters = file.Letters[2:]
-	f.send(Replay{From: file})
-	assert.Equal(t, []string{"a", "b", "b"}, f.values(source))
 }
 
 func inVirtualTime(t *testing.T, test func(f *fixture, source string)) {
@@ -197,25 +150,6 @@ func TestRateLimitAndCleanStop(t *testing.T) {
 	})
 }
 
-func TestARelativeSinceMissesNothing(t *testing.T) {
-	inVirtualTime(t, func(f *fixture, source string) {
-		f.put(0, deadIn(source, 0, "before the window"))
-		time.Sleep(3 * time.Hour)
-		want := f.putNumbered(source, 10)
-		r := Replay{Filter: Filter{Since: Moment{Ago: 2 * time.Hour}}, Rate: 1}
-		ctx, cancel := context.WithTimeout(f.t.Context(), 4500*time.Millisecond)
-		defer cancel()
-		_, err := f.Replay(ctx, r)
-		require.Error(f.t, err)
-
-		f.put(0, deadIn(source, 0, "between the windows"))
-		time.Sleep(3 * time.Hour)
-		f.put(0, deadIn(source, 0, "new"))
-		assert.True(f.t, f.send(r).Resumed)
-		assert.Equal(f.t, append(want, "new"), f.values(source))
-	})
-}
-
 func TestARelativeUntilMissesNothing(t *testing.T) {
 	inVirtualTime(t, func(f *fixture, source string) {
 		old := deadIn(source, 0, "old")
@@ -232,7 +166,7 @@ func TestARelativeUntilMissesNothing(t *testing.T) {
 func TestAnOutageEndsTheReplayAndLosesNothing(t *testing.T) {
 	inVirtualTime(t, func(f *fixture, source string) {
 		want := f.putNumbered(source, 10)
-		fault := f.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.NotEnoughReplicas, Count: -1})
+		fault := f.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: source, Err: kerr.NotEnoughReplicas, Count: -1})
 		report, err := f.Replay(f.t.Context(), Replay{})
 		require.ErrorContains(f.t, err, "the letter at 0:0")
 		assert.Zero(f.t, report.Letters)

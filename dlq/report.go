@@ -16,13 +16,15 @@ type Report struct {
 	// Letters counts those that were confirmed, or would be sent.
 	Letters      int64         `json:"letters"`
 	Destinations []Destination `json:"destinations"`
-	// Skipped are selected letters that were not sent. Each later run looks at them again.
+	// Skipped are selected letters that could not be sent. They keep their states.
 	Skipped []Skip `json:"skipped"`
-	// ProgressGroup is the consumer group whose offsets hold the selection's progress. For a
-	// directory it is the file that does, relative to the directory.
-	ProgressGroup string `json:"progress_group"`
-	// Resumed is set if an earlier run had left progress there.
-	Resumed bool `json:"resumed"`
+	// Duplicates counts the letters that were closed without being sent, because another letter
+	// of the same source message was.
+	Duplicates int64 `json:"duplicates"`
+	// Replayed and Dismissed count the letters that meet the rest of the filter, and were left
+	// alone for their states.
+	Replayed  int64 `json:"replayed"`
+	Dismissed int64 `json:"dismissed"`
 	// GroupsError says why a plan may lack some of the OtherGroups.
 	GroupsError string `json:"groups_error,omitempty"`
 }
@@ -66,9 +68,21 @@ const (
 
 // tally builds the rows of a report.
 type tally struct {
-	letters      int64
+	letters, duplicates, replayed, dismissed int64
+
 	destinations map[[2]string]*Destination
 	skips        map[[2]string]*Skip
+}
+
+func newTally() tally {
+	return tally{destinations: map[[2]string]*Destination{}, skips: map[[2]string]*Skip{}}
+}
+
+func (t *tally) report() Report {
+	return Report{
+		Letters: t.letters, Destinations: sortedRows(t.destinations), Skipped: sortedRows(t.skips),
+		Duplicates: t.duplicates, Replayed: t.replayed, Dismissed: t.dismissed,
+	}
 }
 
 // row returns the row for a kind and a topic, which create makes if it is new.

@@ -19,12 +19,32 @@ const (
 // Summary says why the letters of a topic died, and when.
 type Summary struct {
 	Letters int64 `json:"letters"`
+	// States counts the letters that meet all of the filter but its State.
+	States StateCounts `json:"states"`
 	// Groups are ordered by size, the largest first.
 	Groups []Group `json:"groups"`
 	// Ungrouped counts the letters that are in no group, since there were too many groups.
 	Ungrouped int64 `json:"ungrouped"`
 	// Histogram has at most 24 buckets of equal length, from the first letter to the last.
 	Histogram []Bucket `json:"histogram"`
+}
+
+// StateCounts counts letters by their states.
+type StateCounts struct {
+	Open      int64 `json:"open"`
+	Replayed  int64 `json:"replayed"`
+	Dismissed int64 `json:"dismissed"`
+}
+
+func (c *StateCounts) add(s State) {
+	switch s {
+	case StateReplayed:
+		c.Replayed++
+	case StateDismissed:
+		c.Dismissed++
+	default:
+		c.Open++
+	}
 }
 
 // Group is the letters with one reason and source whose errors differ only in ids and numbers.
@@ -42,10 +62,19 @@ type Group struct {
 	Last  time.Time `json:"last"`
 }
 
-// Summarize reads the letters that f selects, in memory that does not grow with their number.
+// Summarize reads the letters that f selects. Its memory grows only by about a byte for each
+// letter that is closed.
 func (q *Queue) Summarize(ctx context.Context, f Filter) (Summary, error) {
 	s := summarizer{groups: map[string]*Group{}}
-	if err := q.each(ctx, f, s.add); err != nil {
+	wanted := f.State
+	f.State = max(f.State, AnyState)
+	err := q.each(ctx, f, func(l *Letter) error {
+		if s.States.add(l.Status.State); !wanted.Includes(l.Status.State) {
+			return nil
+		}
+		return s.add(l)
+	})
+	if err != nil {
 		return Summary{}, err
 	}
 	return s.finish(), nil

@@ -3,6 +3,7 @@ package dlq
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"iter"
@@ -22,10 +23,18 @@ const (
 	recordBytes   = 512 // a decoded record and its list of headers, without their bytes
 )
 
-// topicStore keeps letters in a Kafka topic, and progress in consumer groups.
+// topicStore keeps letters in a Kafka topic, and their states in another.
 type topicStore struct {
 	*cluster
 	topic string
+}
+
+func (t *topicStore) identify(ctx context.Context) (name, id string, _ error) {
+	metadata, err := t.describe(ctx, t.topic)
+	if metadata.TopicID != [16]byte{} {
+		id = base64.RawURLEncoding.EncodeToString(metadata.TopicID[:]) // as Kafka's own tools print it
+	}
+	return t.topic, id, err
 }
 
 func (t *topicStore) spans(ctx context.Context, m *matcher, since time.Time) ([]span, error) {
@@ -105,20 +114,11 @@ type fetcher struct {
 func (f *fetcher) run(ctx context.Context, spans []span, chunks chan<- chunk) error {
 	for i, s := range spans {
 		for offset := s.start; offset < s.end; {
-			c := chunk{span: i}
-			var records []*kgo.Record
-			err := persist(ctx, func(ctx context.Context) (err error) {
-				if records, c.next, err = f.fetch(ctx, s.partition, offset); err != nil {
-					f.metadata.Partitions = nil
-				}
-				return err
-			})
+			records, next, err := f.fetchBefore(ctx, s.partition, offset, s.end)
 			if err != nil {
-				return fmt.Errorf("read topic %q partition %d offset %d: %w", f.topic, s.partition, offset, err)
+				return err
 			}
-			records = slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Offset >= s.end })
-			c.letters = parseAll(records)
-			c.next = min(c.next, s.end)
+			c := chunk{span: i, letters: parseAll(records), next: next}
 			select {
 			case chunks <- c:
 				offset = c.next
@@ -128,6 +128,20 @@ func (f *fetcher) run(ctx context.Context, spans []span, chunks chan<- chunk) er
 		}
 	}
 	return nil
+}
+
+// fetchBefore is fetch that outlasts passing failures, and returns nothing from the offset end on.
+func (f *fetcher) fetchBefore(ctx context.Context, partition int32, offset, end int64) (records []*kgo.Record, next int64, _ error) {
+	err := persist(ctx, func(ctx context.Context) (err error) {
+		if records, next, err = f.fetch(ctx, partition, offset); err != nil {
+			f.metadata.Partitions = nil
+		}
+		return err
+	})
+	if err != nil {
+		return nil, 0, fmt.Errorf("read topic %q partition %d offset %d: %w", f.topic, partition, offset, err)
+	}
+	return slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Offset >= end }), min(next, end), nil
 }
 
 func parseAll(records []*kgo.Record) iter.Seq[Letter] {

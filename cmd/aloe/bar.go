@@ -49,11 +49,16 @@ func (b *bar) update(done, total int64) {
 	_ = b.shown.Set64(done)
 }
 
-// close takes the bar off the screen for good.
-func (b *bar) close() {
+// clear takes the bar off the screen until its next update.
+func (b *bar) clear() {
 	if b.shown != nil {
 		_ = b.shown.Clear()
 	}
+}
+
+// close takes the bar off the screen for good.
+func (b *bar) close() {
+	b.clear()
 	b.to, b.shown = nil, nil
 }
 

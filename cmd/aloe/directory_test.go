@@ -123,45 +123,39 @@ func TestADirectoryIsReplayedOnce(t *testing.T) {
 	w.store(inKafka(source), 4, 6)
 	assert.Contains(t, w.run(exitSkipped, "replay", "--yes"), "Sent 2 dead letters")
 
-	// Progress moves with the directory, and is a stored format.
+	// The states move with the directory.
 	moved := w.topic + "-moved"
 	require.NoError(t, os.Rename(w.topic, moved))
 	w.topic = moved
-	progress := filepath.Join(moved, "replay-857114d892de2305.json")
-	text, err := os.ReadFile(progress)
-	require.NoError(t, err)
-	assert.JSONEq(t, `{"offset":6,"aloe_replay":1,"held":{"kafka:orders:0":0}}`, string(text))
 	assert.Contains(t, w.run(exitSkipped, "replay", "--yes"), "Sent 0 dead letters")
 	require.Len(t, w.records(source), 2)
 	assert.EqualValues(t, 1, w.records(source)[0].Partition)
 	assert.EqualValues(t, 4, w.purge("--yes").Unreplayed, "skipped letters are not purged")
 	assert.Len(t, w.exported("--source", "orders"), 4)
-
-	require.NoError(t, os.WriteFile(progress, []byte(`{"offset":6,"aloe_replay":2}`), 0o600))
-	assert.Contains(t, w.run(exitUsage, "replay", "--yes"), "not replay progress of version 1")
 }
 
-func TestPurgeRemovesOnlyWhatWasReplayed(t *testing.T) {
+func TestPurgeRemovesOnlyClosedLetters(t *testing.T) {
 	w := newDirectory(t)
 	source := w.withKafka()
 	w.store(inKafka(source), 0, 32)
 	assert.Equal(t, dlq.PurgeReport{Unreplayed: 32}, w.purge("--yes"))
 	w.run(0, "replay", "--error", "timeout", "--yes")
-	assert.Equal(t, dlq.PurgeReport{SharingFiles: 16}, w.purge("--error", "timeout", "--offset", "0-", "--yes"))
+	assert.Equal(t, dlq.PurgeReport{SharingFiles: 16, Unreplayed: 16}, w.purge("--yes"))
 
-	w.run(0, "replay", "--yes")
+	w.run(0, "dismiss", "--yes")
+	assert.Zero(t, w.purge("--state", "dismissed").Letters)
 	w.store(inKafka(source), 32, 34)
 	assert.Contains(t, w.run(0, "purge"), "Nothing was removed")
-	require.Len(t, w.exported(), 34)
+	require.Len(t, w.exported("--state", "all"), 34)
 	report := w.purge("--yes")
 	assert.Positive(t, report.Letters)
 	assert.EqualValues(t, 32, report.Letters+report.SharingFiles)
-	left := w.exported()
+	left := w.exported("--state", "all")
 	require.Len(t, left, 34-int(report.Letters))
 	assert.Equal(t, report.Letters, left[0].Offset)
 
-	assert.Contains(t, w.run(0, "purge", "--unreplayed", "--yes"), "2 of those selected never replayed")
-	assert.Empty(t, w.exported())
+	assert.Contains(t, w.run(0, "purge", "--unreplayed", "--yes"), "2 of those selected still open")
+	assert.Empty(t, w.exported("--state", "all"))
 	w.store(inKafka(source), 34, 35)
 	assert.EqualValues(t, 34, w.exported()[0].Offset)
 	assert.Contains(t, w.run(0, "replay", "--yes"), "Sent 1 dead letter")

@@ -43,8 +43,11 @@ QUEUE is a Kafka topic, or a dead-letter directory. A directory is written with
 a slash, as ./dead-letters, and needs no Kafka.
 
 It reads the headers of Aloe, Silverback, Spring Kafka, Kafka Connect, Kafka
-Streams, Watermill, SmallRye, Karafka, kafka-cronsumer and Benthos. Only
-"replay --yes", "purge --yes" and "drain" write anything.
+Streams, Watermill, SmallRye, Karafka, kafka-cronsumer and Benthos.
+
+A letter is open until it is replayed or dismissed. All operators share these
+states, and the commands take the open letters unless --state says otherwise.
+Only "drain", and "replay", "dismiss" and "purge" with --yes, write anything.
 
 Each connection flag can be a variable instead, such as ALOE_BROKERS or
 ALOE_TLS_CA_FILE. Secrets are ALOE_SASL_PASSWORD, ALOE_SASL_TOKEN,
@@ -59,12 +62,13 @@ Exit codes: 0 done, 1 failed, 2 a mistake in the command or its file,
   aloe dlq summary orders.dlq
   aloe dlq list orders.dlq --error timeout --since 2h
   aloe dlq replay orders.dlq --error timeout --since 2h --yes
+  aloe dlq dismiss orders.dlq --error "test order" --note "not real" --yes
   aloe dlq summary /var/lib/recorder/dead-letters`,
 		SuggestionsMinimumDistance: 2,
 		RunE:                       helpOrSuggest,
 	}
 	t.connection.addFlags(cmd)
-	cmd.AddCommand(t.summary(), t.list(), t.show(), t.export(), t.replay(), t.purge())
+	cmd.AddCommand(t.summary(), t.list(), t.show(), t.export(), t.replay(), t.dismiss(), t.purge())
 	for _, sub := range cmd.Commands() {
 		addFilterFlags(sub, &t.filter)
 		t.connection.addRegistryFlags(sub)
@@ -96,6 +100,21 @@ func queueAnd(extra int) cobra.PositionalArgs {
 	}
 }
 
+// queueAndLetters accepts a topic or a directory, and then the IDs of any letters, which it adds to the filter.
+func (t *tool) queueAndLetters(cmd *cobra.Command, args []string) error {
+	if err := queueAnd(len(args))(cmd, args); err != nil {
+		return err
+	}
+	for _, arg := range args[1:] {
+		id, err := dlq.ParseID(arg)
+		if err != nil {
+			return err
+		}
+		t.filter.IDs = append(t.filter.IDs, id)
+	}
+	return nil
+}
+
 // run returns a RunE that opens the queue and does the work.
 func (t *tool) run(work func(context.Context, *job) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
@@ -115,6 +134,10 @@ func (t *tool) run(work func(context.Context, *job) error) func(*cobra.Command, 
 		bar := newBar(cmd.ErrOrStderr())
 		defer bar.close()
 		queue.OnProgress, queue.Registry = bar.update, registry
+		queue.OnWarning = func(err error) {
+			bar.clear()
+			fmt.Fprintln(cmd.ErrOrStderr(), "aloe: warning:", escape(err.Error()))
+		}
 
 		j := &job{tool: t, name: args[0], queue: queue, brokers: config, width: terminalWidth(cmd.OutOrStdout())}
 		stdout := cmd.OutOrStdout()

@@ -12,6 +12,8 @@ func addFilterFlags(cmd *cobra.Command, filter *dlq.Filter) {
 		f.Func(name, usage, func(text string) error { return filter.Set(name, text) })
 		_ = cmd.RegisterFlagCompletionFunc(name, cobra.NoFileCompletions)
 	}
+	f.Func("state", "only letters in this `state`: open (the default), replayed, dismissed or all", func(text string) error { return filter.Set("state", text) })
+	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions([]string{"open", "replayed", "dismissed", "all"}, cobra.ShellCompDirectiveNoFileComp))
 	add("reason", "only letters whose reason contains this `text`")
 	add("error", "only letters whose error, or a cause of it, contains this `text`")
 	add("source", "only letters that first came from these topics: a `list` such as orders,refunds")

@@ -21,7 +21,7 @@ func (t *tool) list() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list QUEUE",
 		Short: "Print a row for each dead letter",
-		Long: `Print a row for each dead letter, by partition and then by offset. LETTER is its
+		Long: `Print a row for each open letter, by partition and then by offset. LETTER is its
 partition:offset, which "show" takes. SOURCE is topic/partition:offset.`,
 		Example: `  aloe dlq list orders.dlq --source orders --since 2h
   aloe dlq list orders.dlq --json | jq -r .key`,
@@ -29,7 +29,7 @@ partition:offset, which "show" takes. SOURCE is topic/partition:offset.`,
 			if j.json {
 				return j.each(ctx, limit, j.writeLetter)
 			}
-			const heading = "LETTER\tTIME\tSOURCE\tATTEMPTS\tKEY\tERROR"
+			heading := "LETTER\t" + j.stateColumn("STATE") + "TIME\tSOURCE\tATTEMPTS\tKEY\tERROR"
 			page := []string{heading}
 			err := j.each(ctx, limit, func(l dlq.Letter) (err error) {
 				if page = append(page, j.row(l)); len(page) == pageRows {
@@ -76,12 +76,20 @@ func (j *job) each(ctx context.Context, limit uint64, visit func(dlq.Letter) err
 
 func (j *job) writeLetter(l dlq.Letter) error { return writeJSON(j.out, l) }
 
+// stateColumn returns a cell of the column of states, which a list has only if they can differ.
+func (j *job) stateColumn(text string) string {
+	if j.filter.State != dlq.AnyState {
+		return ""
+	}
+	return text + "\t"
+}
+
 func (j *job) row(l dlq.Letter) string {
 	attempts := "-"
 	if l.Attempts > 0 {
 		attempts = strconv.Itoa(l.Attempts)
 	}
-	return fmt.Sprintf("%d:%d\t%s\t%s\t%s\t%s\t%s", l.Partition, l.Offset, stamp(l.Time), sourceName(l.Source), attempts,
+	return fmt.Sprintf("%v\t%s%s\t%s\t%s\t%s\t%s", dlq.IDOf(l), j.stateColumn(l.Status.State.String()), stamp(l.Time), sourceName(l.Source), attempts,
 		shorten(cell(string(readable(l.Key, l.KeyJSON))), 80), cell(cmp.Or(l.Error, l.Reason)))
 }
 

@@ -61,8 +61,7 @@ Would skip 1 dead letter
 Nothing was sent. Add --yes to send them.
 `, w.run(0, "replay"))
 	assert.Empty(t, w.records("orders"))
-	assert.JSONEq(t, `{"dry_run": false, "complete": true, "letters": 2, "resumed": false,
-		"progress_group": "aloe-replay-orders.dlq-aae734b87ee22fb3",
+	assert.JSONEq(t, `{"dry_run": false, "complete": true, "letters": 2, "duplicates": 0, "replayed": 0, "dismissed": 0,
 		"destinations": [{"system": "kafka", "topic": "orders", "letters": 2, "repartitioned": 0, "failed_groups": ["pricing"]}],
 		"skipped": [{"cause": "unknown-source", "source": "", "letters": 1, "partition": 0, "offset": 2}]}`,
 		w.run(exitSkipped, "replay", "--yes", "--json"))

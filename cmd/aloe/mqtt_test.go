@@ -149,7 +149,7 @@ func TestADirectoryIsReplayedToMQTT(t *testing.T) {
 		require.NoError(t, mqtt.CreateSession(t.Context(), config, sensors))
 		assert.Contains(t, w.run(0, "replay", "--yes"), "20 to mqtt:sensors/7")
 		assert.Contains(t, w.run(0, "replay", "--yes"), "Sent 0")
-		assert.Contains(t, w.run(0, "replay", "--yes", "--offset", "3", "--to-mqtt", "sensors/8"), "1 to mqtt:sensors/8")
+		assert.Contains(t, w.run(0, "replay", "--yes", "--offset", "3", "--again", "--to-mqtt", "sensors/8"), "1 to mqtt:sensors/8")
 		messages := receive(t, config, 21)
 		for i, m := range messages[:20] {
 			require.Equal(t, fmt.Sprint("sensors/7 ", i), m.Topic+" "+string(m.Payload))

@@ -6,9 +6,13 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -16,6 +20,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/aloestream/aloe/dlq"
 	"github.com/aloestream/aloe/internal/testenv"
@@ -57,9 +62,6 @@ func TestReplayResumesAfterSIGKILL(t *testing.T) {
 
 	plan := w.report("--error", "timeout")
 	require.EqualValues(t, 500, plan.Letters)
-	commits, err := w.Committed(plan.ProgressGroup, w.topic)
-	require.NoError(t, err)
-	require.Empty(t, commits)
 	require.Empty(t, replayed())
 
 	killed := w.process("replay", "--error", "timeout", "--rate", "20", "--yes")
@@ -68,7 +70,7 @@ func TestReplayResumesAfterSIGKILL(t *testing.T) {
 	require.NoError(t, killed.Process.Kill())
 	require.EqualError(t, killed.Wait(), "signal: killed")
 	left := w.report("--error", "timeout")
-	require.True(t, left.Resumed)
+	require.EqualValues(t, 500, left.Letters+left.Replayed)
 	require.True(t, 0 < left.Letters && left.Letters < 500, left.Letters)
 
 	// While the second run is stopped, every replayed message fails again.
@@ -96,7 +98,8 @@ func TestReplayResumesAfterSIGKILL(t *testing.T) {
 		require.Equal(t, sources[n%2], r.Topic)
 		require.EqualValues(t, 1, r.Partition)
 		from := fmt.Sprintf(`{"x-replayed-from" "%s/1:%d@2026-03-01T14:30:00.0000000Z"}`, r.Topic, n)
-		require.Equal(t, `[{"trace" "abc"} `+from+` {"x-replayed-to" "`+r.Topic+`"} {"x-replay-count" "1"}]`, fmt.Sprintf("%q", r.Headers))
+		require.Equal(t, dlq.HeaderReplayedLetter, r.Headers[1].Key)
+		require.Equal(t, `[{"trace" "abc"} `+from+` {"x-replayed-to" "`+r.Topic+`"} {"x-replay-count" "1"}]`, fmt.Sprintf("%q", slices.Delete(r.Headers, 1, 2)))
 	}
 	assert.Len(t, seen, 500)
 	assert.LessOrEqual(t, len(all), 502, "only the batch on its way is sent twice")
@@ -116,6 +119,38 @@ func TestInterruptStopsWithoutDuplicates(t *testing.T) {
 	assert.Contains(t, out.String(), "Stopped early")
 	w.run(0, "replay", "--rate", "0", "--yes")
 	assert.Len(t, append(w.records(sources[0]), w.records(sources[1])...), 1000)
+}
+
+func TestTwoReplaysAtOnceSendEachLetterOnce(t *testing.T) {
+	topic := newWorld(t, testenv.Kafka(t))
+	sources := topic.fill()
+	directory := &world{Cluster: topic.Cluster, t: t, topic: filepath.Join(t.TempDir(), "dead")}
+	source := topic.newTopic(2)
+	directory.store(inKafka(source), 0, 1000)
+	for w, sources := range map[*world][]string{topic: sources, directory: {source}} {
+		var group errgroup.Group
+		var sent atomic.Int64
+		for _, filter := range [][]string{{"--offset", "0-"}, {"--error", "timeout"}, {"--offset", "0-"}} {
+			group.Go(func() error {
+				var report dlq.Report
+				out, err := w.process("replay", append(filter, "--yes", "--json")...).Output()
+				err = errors.Join(err, json.Unmarshal(out, &report))
+				sent.Add(report.Letters)
+				return err
+			})
+		}
+		require.NoError(t, group.Wait())
+		var values []string
+		for _, source := range sources {
+			for _, r := range w.records(source) {
+				values = append(values, string(r.Value))
+			}
+		}
+		assert.EqualValues(t, 1000, sent.Load())
+		assert.Len(t, values, 1000)
+		assert.Len(t, slices.Compact(slices.Sorted(slices.Values(values))), 1000)
+		assert.Contains(t, w.run(0, "summary"), ": 0 open, 1,000 replayed, 0 dismissed\n")
+	}
 }
 
 func TestAClosedPipeEndsQuietly(t *testing.T) {
@@ -142,7 +177,7 @@ func TestADirectorysReplayResumesAfterSIGKILL(t *testing.T) {
 	require.NoError(t, killed.Process.Kill())
 	require.EqualError(t, killed.Wait(), "signal: killed")
 
-	require.True(t, w.report("--rate", "0", "--yes").Resumed)
+	require.Positive(t, w.report("--rate", "0", "--yes").Replayed)
 	assert.Zero(t, w.report("--yes").Letters)
 	seen := map[string]bool{}
 	for _, r := range w.records(source) {

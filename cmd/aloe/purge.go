@@ -20,13 +20,12 @@ func (t *tool) purge() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "purge DIRECTORY",
-		Short: "Make room in a directory, by removing replayed letters",
+		Short: "Make room in a directory, by removing closed letters",
 		Long: `Remove letters from a dead-letter directory for good, while its writers go on.
 Without --yes it prints the plan and removes nothing.
 
-A letter may go once it has been sent to its source, by a replay with no filters
-or with the same filters, or if it is in the file that --exported names. A file
-is removed only if all of its letters may go.`,
+A letter may go once it has been replayed or dismissed, or if it is in the file
+that --exported names. A file is removed only if all of its letters may go.`,
 		Example: `  aloe dlq purge ./dead-letters --yes
   aloe dlq export ./dead-letters > /backup/letters.jsonl &&
     aloe dlq purge ./dead-letters --exported /backup/letters.jsonl --yes`,
@@ -61,7 +60,7 @@ is removed only if all of its letters may go.`,
 		}),
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "remove the letters")
-	cmd.Flags().BoolVar(&p.Unreplayed, "unreplayed", false, "also remove letters that have not been replayed")
+	cmd.Flags().BoolVar(&p.Unreplayed, "unreplayed", false, "also remove letters that are still open")
 	cmd.Flags().Func("exported", "also remove the letters that are in this export `file`", setText(&exported))
 	return cmd
 }
@@ -73,9 +72,9 @@ func printPurge(w io.Writer, p dlq.Purge, r dlq.PurgeReport, removed bool) {
 	}
 	fmt.Fprintf(w, "%s %s, %s bytes\n", verb, letters(r.Letters), count(r.Bytes))
 	if r.Unreplayed > 0 && p.Unreplayed {
-		fmt.Fprintf(w, "  %s of those selected never replayed\n", count(r.Unreplayed))
+		fmt.Fprintf(w, "  %s of those selected still open\n", count(r.Unreplayed))
 	} else if r.Unreplayed > 0 {
-		fmt.Fprintf(w, "  %s kept: not replayed; replay them, or export them and name the file with --exported\n", count(r.Unreplayed))
+		fmt.Fprintf(w, "  %s kept: still open; replay or dismiss them, or export them and name the file with --exported\n", count(r.Unreplayed))
 	}
 	if r.SharingFiles > 0 {
 		fmt.Fprintf(w, "  %s kept: in a file with letters that must stay\n", count(r.SharingFiles))

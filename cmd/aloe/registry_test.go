@@ -84,7 +84,7 @@ func TestAnEditedExportIsEncodedAgain(t *testing.T) {
 
 	edited := strings.NewReplacer(`"XXX"`, `"EUR"`, `{"A":2,"a":1}`, `{}`, "USD", "CHF", `"json":"k1"`, `"json":"k2"`,
 		`{"base64":"AAAAAAL/"}`, `{"base64":"AAAAAAL/","json":{"currency":"SEK","tags":{}}}`).Replace(export)
-	w.run(0, "replay", "--from", writeFile(t, edited), "--yes")
+	w.run(0, "replay", "--from", writeFile(t, edited), "--again", "--yes")
 	assert.Equal(t, []string{
 		"\x00\x00\x00\x00\x02\x06EUR\x00", "\x00\x00\x00\x00\x02\x06SEK\x00", "\x0a\x03EUR", "\x00\x00\x00\x00\x04" + `{"currency":"CHF"}`, unedited[4], unedited[5],
 	}, w.values("payments")[len(unedited):])

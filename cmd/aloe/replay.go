@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -22,18 +23,20 @@ func (t *tool) replay() *cobra.Command {
 		yes  bool
 	)
 	cmd := &cobra.Command{
-		Use:   "replay QUEUE",
+		Use:   "replay QUEUE [PARTITION:OFFSET...]",
 		Short: "Send dead letters back to where they came from",
 		Long: `Send dead letters back to their first source topic and partition, without their
 failure headers. Without --yes it prints the plan and writes nothing.
 
-Progress is kept beside the letters for each selection: the queue, the filters,
---to or --to-mqtt, and the letters of --from. The same command again sends only
-what has not been sent.`,
+It sends the open letters, and marks each as replayed. So a letter is sent once,
+whatever filter or file selects it, and whoever runs the command. Of several
+letters that hold one source message, only the first is sent.`,
 		Example: `  aloe dlq replay orders.dlq --error timeout
   aloe dlq replay orders.dlq --error timeout --rate 50 --yes
   aloe dlq replay orders.dlq --unknown-source --to orders --yes
+  aloe dlq replay orders.dlq 0:17 --again --note "the fix was not deployed" --yes
   aloe dlq replay ./dead-letters --mqtt-url mqtt://localhost:1883 --yes`,
+		Args: t.queueAndLetters,
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if r.MaxReplays < 1 {
 				return errors.New("--max-replays must be at least 1")
@@ -51,16 +54,20 @@ what has not been sent.`,
 			}
 			report, err := do(ctx, r)
 			switch {
-			case err != nil && (!yes || report.Letters == 0 && len(report.Skipped) == 0):
+			case err != nil && (!yes || report.Letters+report.Duplicates == 0 && len(report.Skipped) == 0):
 				return err
 			case j.json:
 				err = cmp.Or(err, writeJSON(j.out, struct {
-					DryRun   bool `json:"dry_run"`
-					Complete bool `json:"complete"`
+					DryRun   bool      `json:"dry_run"`
+					Complete bool      `json:"complete"`
+					Again    time.Time `json:"again,omitzero"`
 					dlq.Report
-				}{!yes, err == nil, report}))
+				}{!yes, err == nil, r.Again, report}))
 			default:
-				printReport(j.out, report, yes, err == nil)
+				printReport(j.out, report, yes)
+				if err != nil {
+					printHowToGoOn(j.out, r.Again)
+				}
 			}
 			if err == nil && yes && len(report.Skipped) > 0 {
 				return errSkipped
@@ -75,10 +82,30 @@ what has not been sent.`,
 	f.Func("from", "send the letters of this export `file`, or - for standard input", setText(&from))
 	f.Float64Var(&r.Rate, "rate", dlq.DefaultRate, "send at most `n` letters a second, or 0 for no limit")
 	f.IntVar(&r.MaxReplays, "max-replays", dlq.DefaultMaxReplays, "skip a letter that has been replayed `n` times")
-	f.BoolVar(&r.Restart, "restart", false, "forget this selection's progress, and start over")
+	f.Func("again", "also send the letters that were replayed before now, or up to this `time`", setAgain(&r.Again))
+	f.Lookup("again").NoOptDefVal = "now"
+	f.StringVar(&r.Note, "note", "", "keep this `text` with the letters' states")
 	t.connection.addMQTTFlags(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("to", t.connection.completeAnyTopic)
 	return cmd
+}
+
+// setAgain fixes the time at once, so that a replay which stops early can say how to go on.
+func setAgain(to *time.Time) func(string) error {
+	return func(text string) error {
+		*to = time.Now()
+		if text != "now" {
+			m, err := dlq.ParseMoment(text)
+			if err != nil {
+				return err
+			}
+			if *to = to.Add(-m.Ago); m.Ago == 0 {
+				*to = m.At
+			}
+		}
+		*to = to.UTC().Truncate(time.Millisecond)
+		return nil
+	}
 }
 
 // readLetters gives up when the command is interrupted, which a read of a pipe does not notice.
@@ -124,11 +151,8 @@ var remedies = map[dlq.Cause]string{
 // shownRows bounds each list of a report in text.
 const shownRows = 20
 
-func printReport(w io.Writer, r dlq.Report, sent, complete bool) {
-	verbs := map[bool][2]string{false: {"Would send", "Would skip"}, true: {"Sent", "Skipped"}}[sent]
-	if r.Resumed {
-		fmt.Fprintln(w, "Going on from an earlier run of this selection; --restart starts over.")
-	}
+func printReport(w io.Writer, r dlq.Report, sent bool) {
+	verbs := map[bool][3]string{false: {"Would send", "Would skip", "Would close"}, true: {"Sent", "Skipped", "Closed"}}[sent]
 	fmt.Fprintf(w, "%s %s\n", verbs[0], letters(r.Letters))
 	printRows(w, r.Destinations, func(d dlq.Destination) {
 		fmt.Fprintf(w, "  %s to %s\n", count(d.Letters), topicName(d.System, d.Topic))
@@ -145,6 +169,15 @@ func printReport(w io.Writer, r dlq.Report, sent, complete bool) {
 	if r.GroupsError != "" {
 		fmt.Fprintf(w, "More groups may see them again; not all could be read: %s\n", escape(r.GroupsError))
 	}
+	if r.Duplicates > 0 {
+		fmt.Fprintf(w, "%s %s, whose message goes with another letter\n", verbs[2], plural(r.Duplicates, "duplicate"))
+	}
+	if r.Replayed > 0 {
+		fmt.Fprintf(w, "Left out: %s already replayed; --again sends those too\n", count(r.Replayed))
+	}
+	if r.Dismissed > 0 {
+		fmt.Fprintf(w, "Left out: %s dismissed; --state dismissed sends those\n", count(r.Dismissed))
+	}
 	var skipped int64
 	for _, s := range r.Skipped {
 		skipped += s.Letters
@@ -155,12 +188,17 @@ func printReport(w io.Writer, r dlq.Report, sent, complete bool) {
 	printRows(w, r.Skipped, func(s dlq.Skip) {
 		fmt.Fprintf(w, "  %s from %s, the first at %d:%d\n    %s\n", count(s.Letters), topicName("kafka", s.Source), s.Partition, s.Offset, remedies[s.Cause])
 	})
-	switch {
-	case !sent && r.Letters > 0:
+	if !sent && r.Letters+r.Duplicates > 0 {
 		fmt.Fprintln(w, "Nothing was sent. Add --yes to send them.")
-	case !complete:
-		fmt.Fprintln(w, "Stopped early. The same command, without --restart, goes on from here.")
 	}
+}
+
+func printHowToGoOn(w io.Writer, again time.Time) {
+	if again.IsZero() {
+		fmt.Fprintln(w, "Stopped early. The same command goes on from here.")
+		return
+	}
+	fmt.Fprintf(w, "Stopped early. The same command, with --again=%s, goes on from here.\n", again.Format(time.RFC3339Nano))
 }
 
 func printRows[T any](w io.Writer, rows []T, printRow func(T)) {

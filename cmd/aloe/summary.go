@@ -17,7 +17,7 @@ func (t *tool) summary() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "summary QUEUE",
 		Short: "Count dead letters by reason and source",
-		Long: `Count dead letters by reason and source topic, with a sample error and a
+		Long: `Count open letters by reason and source topic, with a sample error and a
 histogram over time. Errors that differ only in ids or numbers count as one.`,
 		Example: `  aloe dlq summary orders.dlq --brokers localhost:9092
   aloe dlq summary orders.dlq --since 2h --json`,
@@ -29,7 +29,7 @@ histogram over time. Errors that differ only in ids or numbers count as one.`,
 			case j.json:
 				return writeJSON(j.out, summary)
 			}
-			fmt.Fprintf(j.out, "%s in %s\n", letters(summary.Letters), j.name)
+			printTotals(j, summary)
 			printGroups(j, summary, top)
 			printHistogram(j.out, summary.Histogram)
 			return nil
@@ -37,6 +37,18 @@ histogram over time. Errors that differ only in ids or numbers count as one.`,
 	}
 	cmd.Flags().UintVar(&top, "top", 20, "show the `n` largest groups, or 0 for all; JSON has all")
 	return cmd
+}
+
+// printTotals names the states only once some letter is closed.
+func printTotals(j *job, s dlq.Summary) {
+	fmt.Fprintf(j.out, "%s in %s", letters(s.States.Open+s.States.Replayed+s.States.Dismissed), j.name)
+	if s.States.Replayed+s.States.Dismissed > 0 || j.filter.State != dlq.StateOpen {
+		fmt.Fprintf(j.out, ": %s open, %s replayed, %s dismissed", count(s.States.Open), count(s.States.Replayed), count(s.States.Dismissed))
+		if s.Letters > 0 && j.filter.State != dlq.AnyState {
+			fmt.Fprintf(j.out, "\nThose that are %v:", j.filter.State)
+		}
+	}
+	fmt.Fprintln(j.out)
 }
 
 func printGroups(j *job, s dlq.Summary, top uint) {

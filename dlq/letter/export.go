@@ -20,7 +20,7 @@ import (
 // A line has the lowest version that can hold it, so that older programs read all that they can.
 const (
 	versionBytes = 1
-	// versionJSON adds "json" to a key and a value.
+	// versionJSON adds "json" to a key and a value, and "status" to a letter that is closed.
 	versionJSON = 2
 )
 
@@ -43,6 +43,7 @@ type line[B any] struct {
 	Group          string          `json:"group,omitempty"`
 	Dialect        string          `json:"dialect,omitempty"`
 	FailureHeaders []lineHeader[B] `json:"failure_headers,omitempty"`
+	Status         Status          `json:"status,omitzero"`
 }
 
 type lineSource struct {
@@ -77,10 +78,10 @@ func (l Letter) AppendLine(text []byte) []byte {
 		Version: versionBytes, Topic: l.Topic, Partition: l.Partition, Offset: l.Offset,
 		Key: toPayload(l.Key, l.KeyJSON), Value: toPayload(l.Value, l.ValueJSON), Headers: toLineHeaders(l.Headers),
 		Reason: l.Reason, Error: l.Error, Attempts: l.Attempts, Replays: l.Replays, Group: l.Group,
-		Dialect: l.Dialect, FailureHeaders: toLineHeaders(l.FailureHeaders),
+		Dialect: l.Dialect, FailureHeaders: toLineHeaders(l.FailureHeaders), Status: l.Status,
 	}
 	for _, payload := range []blob{out.Key, out.Value} {
-		if _, decoded := payload.(decodedBlob); decoded {
+		if _, decoded := payload.(decodedBlob); decoded || l.Status != (Status{}) {
 			out.Version = versionJSON
 		}
 	}
@@ -149,7 +150,7 @@ func fromLine(in *line[json.RawMessage]) (Letter, error) {
 	}
 	out := Letter{
 		Topic: in.Topic, Partition: in.Partition, Offset: in.Offset, Dialect: in.Dialect, Group: in.Group,
-		Reason: in.Reason, Error: in.Error, Attempts: in.Attempts, Replays: in.Replays,
+		Reason: in.Reason, Error: in.Error, Attempts: in.Attempts, Replays: in.Replays, Status: in.Status,
 	}
 	var errs [6]error
 	if in.Time != "" {

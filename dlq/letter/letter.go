@@ -17,9 +17,11 @@ import (
 	"github.com/aloestream/aloe/delegate"
 )
 
-// The headers that a replay adds after [delegate.HeaderReplayedFrom], in this order. They stay on
-// the message if it fails again.
+// The headers that a replay adds, in this order, with [delegate.HeaderReplayedFrom] after the first.
+// They stay on the message if it fails again.
 const (
+	// HeaderReplayedLetter names the letter that was replayed, as in "orders.dlq/0:17".
+	HeaderReplayedLetter = "x-replayed-letter"
 	// HeaderReplayedTo names the topic that the message was replayed to. If the message is
 	// relayed from there and fails elsewhere, its count of replays starts from zero.
 	HeaderReplayedTo = delegate.HeaderReplayedTo
@@ -63,6 +65,9 @@ type Letter struct {
 	KeyJSON, ValueJSON json.RawMessage
 	// FailureHeaders are the record's other headers, which a replay leaves out.
 	FailureHeaders []alo.Header
+
+	// Status is what the queue knew of the letter when it was read. A replay asks the queue anew.
+	Status Status
 }
 
 // Parse reads a message of a dead-letter queue. A malformed header counts as missing. The
@@ -158,6 +163,8 @@ func (l *Letter) split(all []alo.Header, owners []*dialect, latest *dialect) {
 func isReplayHeader(all []alo.Header, i int) bool {
 	followedBy := func(key string) bool { return i+1 < len(all) && all[i+1].Key == key && isReplayHeader(all, i+1) }
 	switch all[i].Key {
+	case HeaderReplayedLetter:
+		return followedBy(delegate.HeaderReplayedFrom) || followedBy(HeaderReplayedTo)
 	case delegate.HeaderReplayedFrom:
 		return followedBy(HeaderReplayedTo)
 	case HeaderReplayedTo:

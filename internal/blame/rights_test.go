@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
@@ -27,9 +28,13 @@ import (
 const (
 	opRead            = kmsg.ACLOperationRead
 	opWrite           = kmsg.ACLOperationWrite
+	opCreate          = kmsg.ACLOperationCreate
 	opDescribe        = kmsg.ACLOperationDescribe
 	opDescribeConfigs = kmsg.ACLOperationDescribeConfigs
 )
+
+// stateSuffix makes the name of the topic that has the states of a dead-letter topic.
+const stateSuffix = ".aloe-state"
 
 // features follow the table under "Access rules" in docs/kafka.md. Each grants a new user exactly
 // the rights of its row, without the optional one unless that is what it tests.
@@ -89,7 +94,8 @@ var features = map[string]func(*user){
 		assert.EqualValues(u.t, 1, lag)
 	},
 	"reading dead letters": func(u *user) {
-		queue := u.cluster.newUser(u.t).openQueue(u.makeDeadLetter())
+		dead := u.makeDeadLetter()
+		queue := u.cluster.newUser(u.t).openQueue(dead)
 		letters := 0
 		for _, err := range queue.Letters(bounded(u.t), dlq.Filter{}) {
 			require.NoError(u.t, err)
@@ -98,20 +104,38 @@ var features = map[string]func(*user){
 		assert.Equal(u.t, 1, letters)
 		_, err := queue.Summarize(bounded(u.t), dlq.Filter{})
 		assert.NoError(u.t, err)
+
+		var warnings []error
+		queue.OnWarning = func(err error) { warnings = append(warnings, err) }
+		plan, err := queue.Plan(bounded(u.t), dlq.Replay{})
+		require.NoError(u.t, err)
+		assert.EqualValues(u.t, 1, plan.Letters)
+		assert.ErrorContains(u.t, errors.Join(warnings...), "you may not write to topic")
+		_, err = queue.Dismiss(bounded(u.t), dlq.Dismissal{})
+		assert.ErrorIs(u.t, err, kerr.TopicAuthorizationFailed)
+
+		closer := u.cluster.newUser(u.t)
+		closer.grant(testenv.TopicRight(opWrite, dead+stateSuffix), testenv.TopicRight(opCreate, dead+stateSuffix))
+		_, err = closer.openQueue(dead).Dismiss(bounded(u.t), dlq.Dismissal{})
+		require.NoError(u.t, err)
+		summary, err := queue.Summarize(bounded(u.t), dlq.Filter{})
+		require.NoError(u.t, err)
+		assert.Equal(u.t, dlq.StateCounts{Dismissed: 1}, summary.States)
 	},
 	"replaying dead letters": func(u *user) {
 		operator, other := u.cluster.newUser(u.t), u.cluster.newUser(u.t)
-		queue := operator.openQueue(u.makeDeadLetter())
+		dead := u.makeDeadLetter()
+		queue := operator.openQueue(dead)
 		other.input = u.input
 		other.expectOrder(kafka.Receive(other.config, other.subscribe()), u.input)
-		operator.grant(testenv.TopicRight(opWrite, u.input), testenv.GroupRight(opRead, "aloe-replay-").AsPrefix(),
-			testenv.GroupRight(opDescribe, other.name))
+		operator.grant(testenv.TopicRight(opWrite, u.input), testenv.TopicRight(opWrite, dead+stateSuffix),
+			testenv.TopicRight(opCreate, dead+stateSuffix), testenv.GroupRight(opDescribe, other.name))
 
 		plan, err := queue.Plan(bounded(u.t), dlq.Replay{})
 		require.NoError(u.t, err)
 		require.Len(u.t, plan.Destinations, 1)
 		assert.Equal(u.t, []string{other.name}, plan.Destinations[0].OtherGroups, plan.GroupsError)
-		for range 2 { // the second finds the progress of the first
+		for range 2 { // the second finds the states of the first
 			_, err = queue.Replay(bounded(u.t), dlq.Replay{})
 			require.NoError(u.t, err)
 			u.expectRecords(u.input, 2)
@@ -186,9 +210,10 @@ func (u *user) makeDeadLetter() string {
 }
 
 func (u *user) openQueue(topic string) *dlq.Queue {
-	u.grant(testenv.TopicRight(opRead, topic))
+	u.grant(testenv.TopicRight(opRead, topic), testenv.TopicRight(opRead, topic+stateSuffix))
 	queue, err := dlq.Open(bounded(u.t), u.config, topic)
 	require.NoError(u.t, err)
+	queue.OnWarning = func(err error) { u.t.Errorf("warning: %v", err) }
 	u.t.Cleanup(queue.Close)
 	return queue
 }

@@ -3,6 +3,7 @@
 //	letters-<first offset>.jsonl   the segments: lines of an export, in the order of their offsets
 //	lock                           locked by whoever changes the segments, or looks for their end
 //	next-offset                    keeps offsets from being used again when the last segment is removed
+//	states.jsonl, states.lock      the letters' states, and the lock of whoever changes them
 //
 // Only the last segment is appended to. A writer holds the lock until its lines are synced or have
 // been cut off again, so whatever a reader finds while it holds the lock stays as it is.
@@ -61,12 +62,21 @@ func (d Dir) segment(first int64) Segment {
 	return Segment{Path: d.join(fmt.Sprintf("%s%019d%s", prefix, first, suffix)), First: first}
 }
 
-// list returns the segments in order, with only their Path and First.
-func (d Dir) list() (segments []Segment, _ error) {
+// Names returns the names of the directory's files, in order.
+func (d Dir) Names() (names []string, _ error) {
 	entries, err := os.ReadDir(string(d))
 	for _, entry := range entries {
-		first, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimPrefix(entry.Name(), prefix), suffix), 10, 63)
-		if s := d.segment(int64(first)); err == nil && filepath.Base(s.Path) == entry.Name() {
+		names = append(names, entry.Name())
+	}
+	return names, err
+}
+
+// list returns the segments in order, with only their Path and First.
+func (d Dir) list() (segments []Segment, _ error) {
+	names, err := d.Names()
+	for _, name := range names {
+		first, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimPrefix(name, prefix), suffix), 10, 63)
+		if s := d.segment(int64(first)); err == nil && filepath.Base(s.Path) == name {
 			segments = append(segments, s)
 		}
 	}
@@ -76,11 +86,15 @@ func (d Dir) list() (segments []Segment, _ error) {
 // lock waits for the directory's lock, or until ctx ends. The system releases it if the process
 // dies. The lock file must exist.
 func (d Dir) lock(ctx context.Context, exclusive bool) (unlock func(), _ error) {
+	return d.lockFile(ctx, lockName, exclusive)
+}
+
+func (d Dir) lockFile(ctx context.Context, name string, exclusive bool) (unlock func(), _ error) {
 	flag, acquire := os.O_RDONLY, (*flock.Flock).RLock
 	if exclusive {
 		flag, acquire = os.O_RDWR, (*flock.Flock).Lock
 	}
-	lock := flock.New(d.join(lockName), flock.SetFlag(flag))
+	lock := flock.New(d.join(name), flock.SetFlag(flag))
 	release := func() { _ = lock.Unlock() }
 	// Polling with TryLock would starve beside a busy writer.
 	acquired := make(chan error)
