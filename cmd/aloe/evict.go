@@ -1,28 +1,18 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
-	"net/url"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/aloestream/aloe/alo"
-)
-
-const (
-	// evictTimeout leaves room for the 5 s that a service waits before it answers.
-	evictTimeout = 30 * time.Second
-	maxAnswer    = 64 << 10 // bytes
+	"github.com/aloestream/aloe/cmd/aloe/internal/control"
 )
 
 const evictHelp = `Remove an element that is stuck in a step of a running service. The stream's policies
@@ -55,11 +45,11 @@ func newEvict() *cobra.Command {
 			if !cmd.Flags().Changed("partition") {
 				e.at.Partition, e.at.Offset = -1, -1
 			}
-			request, err := e.request(cmd.Context(), args[0])
-			if err != nil {
+			client, err := e.client()
+			if err = cmp.Or(control.CheckName(args[0]), err); err != nil {
 				return err
 			}
-			if err := e.send(request, cmd.OutOrStdout()); err != nil {
+			if err := e.send(cmd.Context(), client, args[0], cmd.OutOrStdout()); err != nil {
 				return runError{err}
 			}
 			return nil
@@ -76,75 +66,38 @@ func newEvict() *cobra.Command {
 	return cmd
 }
 
-func (e eviction) request(ctx context.Context, name string) (*http.Request, error) {
-	// The error does not repeat the URL, which may have a secret in it.
-	base, err := url.Parse(cmp.Or(e.address, os.Getenv("ALOE_CONTROL_URL")))
-	switch {
-	case err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Hostname() == "":
-		return nil, errors.New("--url or ALOE_CONTROL_URL must give the service's address, such as http://127.0.0.1:8080")
-	case base.User != nil || base.RawQuery != "":
-		return nil, errors.New("the URL must have no user, password or query; put the token in ALOE_CONTROL_TOKEN or a file")
-	case strings.Trim(name, ".") == "" || strings.Contains(name, "/"):
-		return nil, fmt.Errorf("%q is not the name of a stream", name)
-	case strings.Trim(base.Path, "/") == "":
-		base.Path = "/streams"
-	}
-	token, err := e.token()
+func (e eviction) client() (*control.Client, error) {
+	client, err := control.New(cmp.Or(e.address, os.Getenv("ALOE_CONTROL_URL")))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--url or ALOE_CONTROL_URL %w", err)
 	}
-	position := map[string]any{"topic": e.at.Topic}
-	if e.at.Partition >= 0 {
-		position["partition"], position["offset"] = e.at.Partition, e.at.Offset
+	if client.Token, err = controlToken(e.tokenFile); err == nil && client.Token == "" {
+		err = errors.New("there is no token; set ALOE_CONTROL_TOKEN, or use --token-file")
 	}
-	body, err := json.Marshal(position)
-	if err != nil {
-		return nil, err
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, base.JoinPath(url.PathEscape(name), "evict").String(), bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Authorization", "Bearer "+token)
-	request.Header.Set("Content-Type", "application/json")
-	return request, nil
+	return client, err
 }
 
-func (e eviction) token() (string, error) {
-	if file := cmp.Or(e.tokenFile, os.Getenv("ALOE_CONTROL_TOKEN_FILE")); file != "" {
+// controlToken returns the token for a service's commands, or "" if none is given.
+func controlToken(file string) (string, error) {
+	if file = cmp.Or(file, os.Getenv("ALOE_CONTROL_TOKEN_FILE")); file != "" {
 		return readSecret("--token-file", "token", file)
 	}
-	token := strings.TrimSpace(os.Getenv("ALOE_CONTROL_TOKEN"))
-	if token == "" {
-		return "", errors.New("there is no token; set ALOE_CONTROL_TOKEN, or use --token-file")
-	}
-	return token, nil
+	return strings.TrimSpace(os.Getenv("ALOE_CONTROL_TOKEN")), nil
 }
 
-func (e eviction) send(request *http.Request, out io.Writer) error {
-	client := http.Client{
-		Transport:     &http.Transport{DisableKeepAlives: true}, // unlike the default one, it uses no proxy
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		Timeout:       evictTimeout,
-	}
-	response, err := client.Do(request)
-	if err != nil {
+func (e eviction) send(ctx context.Context, client *control.Client, stream string, out io.Writer) error {
+	done, err := client.Evict(ctx, stream, e.at)
+	switch {
+	case errors.Is(err, control.ErrNoService):
+		return fmt.Errorf("%w; check --url", err)
+	case errors.Is(err, control.ErrNeedsPartition):
+		return fmt.Errorf("%w, so give --partition and --offset too, as /healthz shows them", err)
+	case err != nil:
 		return err
-	}
-	defer response.Body.Close()
-	switch code := response.StatusCode; {
-	case !strings.HasPrefix(response.Header.Get("Content-Type"), "application/json"):
-		return fmt.Errorf("%s answered %s, and not as a service's commands do; check --url", request.URL, response.Status)
-	case code == http.StatusOK:
+	case done:
 		_, err = fmt.Fprintf(out, "Evicted the element at %v.\n", e.at)
-		return err
-	case code == http.StatusBadRequest && e.at.Partition < 0:
-		return errors.New("the stream reads partitions, so give --partition and --offset too, as /healthz shows them")
-	case code == http.StatusAccepted:
+	default:
 		_, err = fmt.Fprintf(out, "The eviction of the element at %v is under way. Health shows when it has gone.\n", e.at)
-		return err
 	}
-	var refusal struct{ Error string }
-	_ = json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(&refusal) // the status is enough without it
-	return fmt.Errorf("%s: %s", response.Status, cmp.Or(refusal.Error, "the service gave no reason"))
+	return err
 }
