@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloestream/aloe/cmd/aloe/internal/display"
 	"github.com/aloestream/aloe/dlq"
 	"github.com/aloestream/aloe/kafka/kafkagroup"
 )
@@ -142,7 +143,7 @@ func printSeek(w io.Writer, plan kafkagroup.Plan, done bool) {
 		fmt.Fprintf(w, "Group %s is there already\n", escape(plan.Group))
 	} else {
 		verb := map[bool]string{false: "Would move", true: "Moved"}[done]
-		fmt.Fprintf(w, "%s %s of group %s\n\n", verb, plural(int64(len(plan.Changes)), "partition"), escape(plan.Group))
+		fmt.Fprintf(w, "%s %s of group %s\n\n", verb, display.Plural(int64(len(plan.Changes)), "partition"), escape(plan.Group))
 		table := newTable(w)
 		fmt.Fprintln(table, "PARTITION\tFROM\tTO\tSKIPPED\tREPEATED")
 		for _, c := range plan.Changes {
@@ -173,6 +174,6 @@ func printSkip(w io.Writer, record string, plan kafkagroup.Plan, done bool) {
 // printCount prints a line about n things, unless there are none.
 func printCount(w io.Writer, format string, n int64, thing string) {
 	if n > 0 {
-		fmt.Fprintf(w, format, plural(n, thing))
+		fmt.Fprintf(w, format, display.Plural(n, thing))
 	}
 }

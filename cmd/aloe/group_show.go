@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloestream/aloe/cmd/aloe/internal/display"
 	"github.com/aloestream/aloe/kafka/kafkagroup"
 )
 
@@ -39,7 +40,7 @@ running.`,
 func printStatus(w io.Writer, s kafkagroup.Status) error {
 	state := "is stopped"
 	if s.Members > 0 {
-		state = "has " + plural(int64(s.Members), "member")
+		state = "has " + display.Plural(int64(s.Members), "member")
 	}
 	if len(s.Partitions) == 0 {
 		_, err := fmt.Fprintf(w, "Group %s %s, and has no commits\n", escape(s.Group), state)
@@ -49,7 +50,7 @@ func printStatus(w io.Writer, s kafkagroup.Status) error {
 	for _, p := range s.Partitions {
 		lag += p.Lag
 	}
-	fmt.Fprintf(w, "Group %s %s, with a lag of %s\n\n", escape(s.Group), state, count(lag))
+	fmt.Fprintf(w, "Group %s %s, with a lag of %s\n\n", escape(s.Group), state, display.Count(lag))
 	table := newTable(w)
 	fmt.Fprintln(table, "PARTITION\tOFFSET\tEND\tLAG\tUNFINISHED\tOWNER")
 	for _, p := range s.Partitions {
@@ -89,14 +90,14 @@ func partitionNotes(p kafkagroup.Partition) (notes []string) {
 
 // crashNotes words the crash guard's notes. They may reach beyond end, the end of the partition.
 func crashNotes(c kafkagroup.Crashes, end int64) []string {
-	notes := []string{"crashes: " + plural(int64(c.Deaths), "death")}
+	notes := []string{"crashes: " + display.Plural(int64(c.Deaths), "death")}
 	if until := min(c.Until, end); until > 0 {
 		notes[0] += fmt.Sprintf("; the unfinished records up to offset %d are under suspicion", until-1)
 	}
 	for _, s := range c.Suspects {
 		note := fmt.Sprintf("suspect: offset %d", s.Offset)
 		if s.Deaths > 0 {
-			note += fmt.Sprintf("; %s happened while it ran alone", plural(int64(s.Deaths), "death"))
+			note += fmt.Sprintf("; %s happened while it ran alone", display.Plural(int64(s.Deaths), "death"))
 		}
 		if s.Convicted {
 			note += "; convicted, so it goes to the policies without being run"
@@ -121,7 +122,7 @@ func listOf[T any](items []T, name func(T) string) string {
 		names = append(names, name(item))
 	}
 	if more := len(items) - len(names); more > 0 {
-		names = append(names, fmt.Sprintf("and %s more, which --json lists", count(int64(more))))
+		names = append(names, fmt.Sprintf("and %s more, which --json lists", display.Count(int64(more))))
 	}
 	return strings.Join(names, ", ")
 }

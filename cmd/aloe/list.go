@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloestream/aloe/cmd/aloe/internal/display"
 	"github.com/aloestream/aloe/dlq"
 )
 
@@ -89,8 +90,8 @@ func (j *job) row(l dlq.Letter) string {
 	if l.Attempts > 0 {
 		attempts = strconv.Itoa(l.Attempts)
 	}
-	return fmt.Sprintf("%v\t%s%s\t%s\t%s\t%s\t%s", dlq.IDOf(l), j.stateColumn(l.Status.State.String()), stamp(l.Time), sourceName(l.Source), attempts,
-		shorten(cell(string(readable(l.Key, l.KeyJSON))), 80), cell(cmp.Or(l.Error, l.Reason)))
+	return fmt.Sprintf("%v\t%s%s\t%s\t%s\t%s\t%s", dlq.IDOf(l), j.stateColumn(l.Status.State.String()), stamp(l.Time), display.SourceName(l.Source), attempts,
+		display.Shorten(cell(string(display.Readable(l.Key, l.KeyJSON))), 80), cell(cmp.Or(l.Error, l.Reason)))
 }
 
 // writePage aligns the rows. On a terminal it cuts each error where the line ends, but leaves
@@ -106,7 +107,7 @@ func (j *job) writePage(rows []string) error {
 		start, _ := aligned.ReadString('\n')
 		start, message := strings.TrimSuffix(start, "\n"), row[strings.LastIndexByte(row, '\t')+1:]
 		if j.width > 0 {
-			message = shorten(message, max(j.width-len([]rune(start)), 16))
+			message = display.Shorten(message, max(j.width-len([]rune(start)), 16))
 		}
 		if _, err := fmt.Fprintln(j.out, start+message); err != nil {
 			return err

@@ -19,6 +19,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloestream/aloe/cmd/aloe/internal/display"
 	"github.com/aloestream/aloe/stream"
 )
 
@@ -52,10 +53,10 @@ func execute(ctx context.Context, root *cobra.Command) int {
 		fmt.Fprintln(stderr, "aloe: interrupted")
 		return exitInterrupted
 	case !ran:
-		fmt.Fprintf(stderr, "aloe: %s\nSee '%s --help'.\n", escapeLines(strings.TrimSpace(err.Error()), ""), cmd.CommandPath())
+		fmt.Fprintf(stderr, "aloe: %s\nSee '%s --help'.\n", display.EscapeLines(strings.TrimSpace(err.Error()), ""), cmd.CommandPath())
 		return exitUsage
 	default:
-		fmt.Fprintln(stderr, "aloe:", escapeLines(inFlags.Replace(err.Error()), "aloe: "))
+		fmt.Fprintln(stderr, "aloe:", display.EscapeLines(inFlags.Replace(err.Error()), "aloe: "))
 	}
 	if errors.Is(err, stream.ErrConfig) {
 		return exitUsage

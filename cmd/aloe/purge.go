@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloestream/aloe/cmd/aloe/internal/display"
 	"github.com/aloestream/aloe/dlq"
 )
 
@@ -70,14 +71,14 @@ func printPurge(w io.Writer, p dlq.Purge, r dlq.PurgeReport, removed bool) {
 	if removed {
 		verb = "Removed"
 	}
-	fmt.Fprintf(w, "%s %s, %s bytes\n", verb, letters(r.Letters), count(r.Bytes))
+	fmt.Fprintf(w, "%s %s, %s bytes\n", verb, letters(r.Letters), display.Count(r.Bytes))
 	if r.Unreplayed > 0 && p.Unreplayed {
-		fmt.Fprintf(w, "  %s of those selected still open\n", count(r.Unreplayed))
+		fmt.Fprintf(w, "  %s of those selected still open\n", display.Count(r.Unreplayed))
 	} else if r.Unreplayed > 0 {
-		fmt.Fprintf(w, "  %s kept: still open; replay or dismiss them, or export them and name the file with --exported\n", count(r.Unreplayed))
+		fmt.Fprintf(w, "  %s kept: still open; replay or dismiss them, or export them and name the file with --exported\n", display.Count(r.Unreplayed))
 	}
 	if r.SharingFiles > 0 {
-		fmt.Fprintf(w, "  %s kept: in a file with letters that must stay\n", count(r.SharingFiles))
+		fmt.Fprintf(w, "  %s kept: in a file with letters that must stay\n", display.Count(r.SharingFiles))
 	}
 	if !removed && r.Files > 0 {
 		fmt.Fprintln(w, "Nothing was removed. Add --yes to remove them.")

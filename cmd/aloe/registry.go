@@ -37,11 +37,3 @@ func openRegistry(config schema.Config) (dlq.Registry, error) {
 	}
 	return registry, nil
 }
-
-// readable returns a payload's JSON, if it has any, and else its bytes.
-func readable(payload, json []byte) []byte {
-	if json != nil {
-		return json
-	}
-	return payload
-}

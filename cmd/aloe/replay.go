@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloestream/aloe/cmd/aloe/internal/display"
 	"github.com/aloestream/aloe/dlq"
 )
 
@@ -155,9 +156,9 @@ func printReport(w io.Writer, r dlq.Report, sent bool) {
 	verbs := map[bool][3]string{false: {"Would send", "Would skip", "Would close"}, true: {"Sent", "Skipped", "Closed"}}[sent]
 	fmt.Fprintf(w, "%s %s\n", verbs[0], letters(r.Letters))
 	printRows(w, r.Destinations, func(d dlq.Destination) {
-		fmt.Fprintf(w, "  %s to %s\n", count(d.Letters), topicName(d.System, d.Topic))
+		fmt.Fprintf(w, "  %s to %s\n", display.Count(d.Letters), display.TopicName(d.System, d.Topic))
 		if d.Repartitioned > 0 {
-			fmt.Fprintf(w, "    %s by key, since their source partition is unknown or gone\n", count(d.Repartitioned))
+			fmt.Fprintf(w, "    %s by key, since their source partition is unknown or gone\n", display.Count(d.Repartitioned))
 		}
 		if len(d.FailedGroups) > 0 && !sent {
 			fmt.Fprintf(w, "    failed in: %s\n", escape(strings.Join(d.FailedGroups, ", ")))
@@ -170,13 +171,13 @@ func printReport(w io.Writer, r dlq.Report, sent bool) {
 		fmt.Fprintf(w, "More groups may see them again; not all could be read: %s\n", escape(r.GroupsError))
 	}
 	if r.Duplicates > 0 {
-		fmt.Fprintf(w, "%s %s, whose message goes with another letter\n", verbs[2], plural(r.Duplicates, "duplicate"))
+		fmt.Fprintf(w, "%s %s, whose message goes with another letter\n", verbs[2], display.Plural(r.Duplicates, "duplicate"))
 	}
 	if r.Replayed > 0 {
-		fmt.Fprintf(w, "Left out: %s already replayed; --again sends those too\n", count(r.Replayed))
+		fmt.Fprintf(w, "Left out: %s already replayed; --again sends those too\n", display.Count(r.Replayed))
 	}
 	if r.Dismissed > 0 {
-		fmt.Fprintf(w, "Left out: %s dismissed; --state dismissed sends those\n", count(r.Dismissed))
+		fmt.Fprintf(w, "Left out: %s dismissed; --state dismissed sends those\n", display.Count(r.Dismissed))
 	}
 	var skipped int64
 	for _, s := range r.Skipped {
@@ -186,7 +187,7 @@ func printReport(w io.Writer, r dlq.Report, sent bool) {
 		fmt.Fprintf(w, "%s %s\n", verbs[1], letters(skipped))
 	}
 	printRows(w, r.Skipped, func(s dlq.Skip) {
-		fmt.Fprintf(w, "  %s from %s, the first at %d:%d\n    %s\n", count(s.Letters), topicName("kafka", s.Source), s.Partition, s.Offset, remedies[s.Cause])
+		fmt.Fprintf(w, "  %s from %s, the first at %d:%d\n    %s\n", display.Count(s.Letters), display.TopicName("kafka", s.Source), s.Partition, s.Offset, remedies[s.Cause])
 	})
 	if !sent && r.Letters+r.Duplicates > 0 {
 		fmt.Fprintln(w, "Nothing was sent. Add --yes to send them.")

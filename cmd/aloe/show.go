@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/cmd/aloe/internal/display"
 	"github.com/aloestream/aloe/dlq"
 )
 
@@ -105,13 +106,13 @@ func describeStatus(s dlq.Status) string {
 func printLetter(w io.Writer, l dlq.Letter) {
 	field := func(name, value string) {
 		if value != "" {
-			fmt.Fprintf(w, "%-10s%s\n", name, escapeLines(value, strings.Repeat(" ", 10)))
+			fmt.Fprintf(w, "%-10s%s\n", name, display.EscapeLines(value, strings.Repeat(" ", 10)))
 		}
 	}
 	field("Letter", fmt.Sprintf("%s/%d:%d", l.Topic, l.Partition, l.Offset))
 	field("State", describeStatus(l.Status))
 	field("Time", stamp(l.Time))
-	field("Source", sourceName(l.Source))
+	field("Source", display.SourceName(l.Source))
 	field("Group", l.Group)
 	field("Reason", l.Reason)
 	field("Error", l.Error)
@@ -120,8 +121,8 @@ func printLetter(w io.Writer, l dlq.Letter) {
 	}
 	field("Replays", strconv.Itoa(l.Replays))
 	field("Dialect", l.Dialect)
-	field("Key", escape(content(readable(l.Key, l.KeyJSON))))
-	field("Value", content(readable(l.Value, l.ValueJSON)))
+	field("Key", escape(content(display.Readable(l.Key, l.KeyJSON))))
+	field("Value", content(display.Readable(l.Value, l.ValueJSON)))
 	printHeaders(w, "Headers", l.Headers)
 	printHeaders(w, "Failure headers", l.FailureHeaders)
 }
@@ -131,7 +132,7 @@ func printHeaders(w io.Writer, title string, headers []alo.Header) {
 		fmt.Fprintf(w, "\n%s\n", title)
 	}
 	for _, h := range headers {
-		fmt.Fprintf(w, "  %s: %s\n", escape(h.Key), escapeLines(content(h.Value), "    "))
+		fmt.Fprintf(w, "  %s: %s\n", escape(h.Key), display.EscapeLines(content(h.Value), "    "))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloestream/aloe/cmd/aloe/internal/display"
 	"github.com/aloestream/aloe/dlq"
 )
 
@@ -43,7 +44,7 @@ histogram over time. Errors that differ only in ids or numbers count as one.`,
 func printTotals(j *job, s dlq.Summary) {
 	fmt.Fprintf(j.out, "%s in %s", letters(s.States.Open+s.States.Replayed+s.States.Dismissed), j.name)
 	if s.States.Replayed+s.States.Dismissed > 0 || j.filter.State != dlq.StateOpen {
-		fmt.Fprintf(j.out, ": %s open, %s replayed, %s dismissed", count(s.States.Open), count(s.States.Replayed), count(s.States.Dismissed))
+		fmt.Fprintf(j.out, ": %s open, %s replayed, %s dismissed", display.Count(s.States.Open), display.Count(s.States.Replayed), display.Count(s.States.Dismissed))
 		if s.Letters > 0 && j.filter.State != dlq.AnyState {
 			fmt.Fprintf(j.out, "\nThose that are %v:", j.filter.State)
 		}
@@ -56,26 +57,26 @@ func printGroups(j *job, s dlq.Summary, top uint) {
 	if top > 0 && uint(len(groups)) > top {
 		groups = groups[:top]
 	}
-	width := len(count(s.Letters))
+	width := len(display.Count(s.Letters))
 	indent := strings.Repeat(" ", width+2)
 	rest := s.Letters - s.Ungrouped
 	for _, g := range groups {
 		rest -= g.Letters
-		fmt.Fprintf(j.out, "\n%*s  %s, from %s\n", width, count(g.Letters), cmp.Or(escape(g.Reason), "(no reason)"), topicName(g.System, g.Source))
+		fmt.Fprintf(j.out, "\n%*s  %s, from %s\n", width, display.Count(g.Letters), cmp.Or(escape(g.Reason), "(no reason)"), display.TopicName(g.System, g.Source))
 		sample := escape(g.Sample)
 		if g.Mixed {
 			sample = "(too many different errors to tell apart) " + sample
 		}
 		if sample != "" {
-			fmt.Fprintln(j.out, indent+shorten(sample, 2*j.width-len(indent)))
+			fmt.Fprintln(j.out, indent+display.Shorten(sample, 2*j.width-len(indent)))
 		}
 		fmt.Fprintf(j.out, "%sfirst %s, last %s\n", indent, stamp(g.First), stamp(g.Last))
 	}
 	if rest > 0 {
-		fmt.Fprintf(j.out, "\n%*s  in smaller groups; --top 0 shows all %s\n", width, count(rest), count(int64(len(s.Groups))))
+		fmt.Fprintf(j.out, "\n%*s  in smaller groups; --top 0 shows all %s\n", width, display.Count(rest), display.Count(int64(len(s.Groups))))
 	}
 	if s.Ungrouped > 0 {
-		fmt.Fprintf(j.out, "\n%*s  in no group: there are too many reasons and sources; narrow them with a filter\n", width, count(s.Ungrouped))
+		fmt.Fprintf(j.out, "\n%*s  in no group: there are too many reasons and sources; narrow them with a filter\n", width, display.Count(s.Ungrouped))
 	}
 }
 
@@ -90,7 +91,7 @@ func printHistogram(w io.Writer, buckets []dlq.Bucket) {
 	}
 	for _, b := range buckets {
 		length := (b.Letters*longest + most - 1) / most
-		row := fmt.Sprintf("%s  %*s  %s", stamp(b.Start), len(count(most)), count(b.Letters), strings.Repeat("█", int(length)))
+		row := fmt.Sprintf("%s  %*s  %s", stamp(b.Start), len(display.Count(most)), display.Count(b.Letters), strings.Repeat("█", int(length)))
 		fmt.Fprintln(w, strings.TrimSpace(row))
 	}
 }
