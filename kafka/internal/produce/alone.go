@@ -118,7 +118,7 @@ func sendGroup(group []*trial) {
 			t.group, t.result, t.err = len(group), result, err
 			close(t.answered)
 		})
-		p.client.Produce(expiry, &p.record, p.promise)
+		p.client.Produce(expiry, &p.record, resolve)
 	}
 	for _, t := range group {
 		<-t.answered

@@ -71,7 +71,7 @@ func (p *pendingSend) send(ctx context.Context, done broker.Promise[Result]) {
 		return
 	}
 	p.done = done
-	p.client.Produce(p.expiry, &p.record, p.promise)
+	p.client.Produce(p.expiry, &p.record, resolve)
 	if p.placements.Load() == placements {
 		o.awaitPlacement(ctx, p, placements)
 	}

@@ -24,9 +24,8 @@ type pendingSend struct {
 	record kgo.Record // comes first, for pendingSendOf
 
 	sender     *Sender
-	slab       *sendSlab                // nil if this is not reused
-	promise    func(*kgo.Record, error) // resolve, bound once
-	placements atomic.Uint32            // counts, over all uses, the records that were placed or failed before that
+	slab       *sendSlab     // nil if this is not reused
+	placements atomic.Uint32 // counts, over all uses, the records that were placed or failed before that
 
 	place  place
 	expiry context.Context
@@ -51,9 +50,7 @@ type sendSlab struct {
 
 func (s *Sender) newPendingSend() *pendingSend {
 	if !s.recycle {
-		p := &pendingSend{sender: s}
-		p.promise = p.resolve
-		return p
+		return &pendingSend{sender: s}
 	}
 	c, ok := s.openSlabs.Get().(*sendSlab)
 	if !ok {
@@ -66,9 +63,7 @@ func (s *Sender) newPendingSend() *pendingSend {
 	if c.taken++; c.taken < slabSize {
 		s.openSlabs.Put(c)
 	}
-	if p.slab == nil {
-		p.sender, p.slab, p.promise = s, c, p.resolve
-	}
+	p.sender, p.slab = s, c
 	return p
 }
 
@@ -179,7 +174,7 @@ func (p *pendingSend) sendAndWait(ctx context.Context) error {
 	}
 	answer := make(chan error, 1)
 	p.done = broker.NewPromise(func(_ Result, err error) { answer <- err })
-	go func() { p.resolve(&p.record, p.client.ProduceSync(p.expiry, &p.record).FirstErr()) }()
+	go func() { resolve(&p.record, p.client.ProduceSync(p.expiry, &p.record).FirstErr()) }()
 	select {
 	case err := <-answer:
 		sender.noteResult(name, err)
@@ -189,7 +184,9 @@ func (p *pendingSend) sendAndWait(ctx context.Context) error {
 	}
 }
 
-func (p *pendingSend) resolve(r *kgo.Record, err error) {
+// resolve is the promise of every record.
+func resolve(r *kgo.Record, err error) {
+	p := pendingSendOf(r)
 	done, result := p.done, Result{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}
 	if p.topic.order.answered(p, err); err != nil {
 		p.topic.pace.failed.Add(p.bytes)
