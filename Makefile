@@ -1,6 +1,9 @@
 # PKGS narrows test, integration and lint: make lint PKGS=./kafka/...
 PACKAGES := $(or $(PKGS),./...)
 
+# Those of the packages whose tests can start a server.
+SERVER_PACKAGES = $(shell go list -tags integration -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' $(PACKAGES) | awk '/internal\/testenv/ {print $$1}')
+
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
@@ -12,7 +15,7 @@ LINT := $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)/golangci-lint
 # Needs only Go.
 test:
 	$(if $(RACE),,@echo "cgo is off, so the tests run without the race detector")
-	go test $(RACE) $(PACKAGES)
+	ALOE_KAFKA_BROKERS= go test $(RACE) $(PACKAGES)
 
 # Needs a JDK and Maven, for Kafka, HiveMQ, Artemis and Apicurio Registry;
 # Python 3 with venv, for confluent-kafka; kcat; Mosquitto with its
@@ -21,7 +24,7 @@ test:
 # ALOE_POSTGRES. ALOE_KAFKA_BROKERS selects an existing cluster for the tests
 # that do not start their own.
 integration:
-	go run ./internal/cmd/withkafka -- go test $(RACE) -count=1 -timeout 20m -tags integration $(PACKAGES)
+	go run ./internal/cmd/withkafka -- go test $(RACE) -count=1 -timeout 20m -tags integration $(SERVER_PACKAGES)
 
 lint: $(LINT)
 	go vet -tags integration $(PACKAGES)

@@ -60,6 +60,9 @@ func anyBroker(t *testing.T) *world {
 
 // virtual runs a test on the embedded cluster in virtual time.
 func virtual(t *testing.T, test func(*world)) {
+	if len(testenv.KafkaBrokers()) > 0 {
+		t.Skip("it uses no real broker, so make test runs it")
+	}
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		test(newWorld(t, kafkatest.New(t, kafkatest.WithVirtualNetwork())))
