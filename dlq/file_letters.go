@@ -22,12 +22,14 @@ func (v *view) fromFile(ctx context.Context, file *File) ([]*outgoing, error) {
 		l := &file.Letters[i]
 		p := &outgoing{letter: *l}
 		if all[i] = p; l.Topic == "" {
+			p.stalePartition = hasStalePartition(l, nil)
 			content := writtenFingerprint(l, 0)
 			p.identity = writtenFingerprint(l, alike[content])
 			alike[content]++
 			continue
 		}
 		p.original, p.identity = v.originalOf(l, originals[IDOf(*l)]), foreignFingerprint(l)
+		p.stalePartition = hasStalePartition(l, p.original)
 		if p.original != nil {
 			p.identity = foreignFingerprint(p.original)
 		}

@@ -116,9 +116,11 @@ func TestATimeFilterDoesNotGuessWhenALetterDied(t *testing.T) {
 	assert.Equal(t, []string{"1m0s"}, f.list(Filter{Since: hour, SourceTime: true}))
 	assert.Equal(t, []string{"72h0m0s"}, f.list(Filter{Until: hour, SourceTime: true}))
 
+	var many []*kafka.Record
 	for range 2 * lookBack {
-		f.put(0, fromConnect(72*time.Hour))
+		many = append(many, fromConnect(72*time.Hour))
 	}
+	f.put(0, many...)
 	for _, unknowable := range []Filter{{Since: hour}, {Since: hour, BeforeOffset: 1}} {
 		_, err := f.Summarize(t.Context(), unknowable)
 		assert.ErrorContains(t, err, "is from Kafka Connect")

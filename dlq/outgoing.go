@@ -19,6 +19,8 @@ type outgoing struct {
 	identity ledger.Fingerprint
 	// repeated is set if its file has had it before.
 	repeated bool
+	// stalePartition is set if its file has corrected its key or its topic, and not its partition.
+	stalePartition bool
 
 	destination
 	partition     int32 // -1 lets the key pick

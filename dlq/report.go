@@ -34,8 +34,8 @@ type Destination struct {
 	System  string `json:"system"`
 	Topic   string `json:"topic"`
 	Letters int64  `json:"letters"`
-	// Repartitioned counts those whose source partition is unknown or no longer exists, so
-	// that their key picks one.
+	// Repartitioned counts those whose source partition is unknown or no longer exists, or whose
+	// key or topic a file has corrected, so that their key picks one.
 	Repartitioned int64 `json:"repartitioned"`
 	// FailedGroups are the consumer groups that the letters say failed on them.
 	FailedGroups []string `json:"failed_groups,omitempty"`

@@ -88,7 +88,7 @@ func (t *kafkaTarget) route(ctx context.Context, p *outgoing) (Cause, error) {
 		return MissingTopic, err
 	}
 	source := p.letter.Source.Partition
-	if p.repartitioned = source < 0 || int(source) >= n; !p.repartitioned {
+	if p.repartitioned = source < 0 || int(source) >= n || p.stalePartition; !p.repartitioned {
 		p.partition = source
 	}
 	return "", nil

@@ -158,7 +158,7 @@ func printReport(w io.Writer, r dlq.Report, sent bool) {
 	printRows(w, r.Destinations, func(d dlq.Destination) {
 		fmt.Fprintf(w, "  %s to %s\n", display.Count(d.Letters), display.TopicName(d.System, d.Topic))
 		if d.Repartitioned > 0 {
-			fmt.Fprintf(w, "    %s by key, since their source partition is unknown or gone\n", display.Count(d.Repartitioned))
+			fmt.Fprintf(w, "    %s by key, since their source partition is unknown or gone, or their key or topic was corrected\n", display.Count(d.Repartitioned))
 		}
 		if len(d.FailedGroups) > 0 && !sent {
 			fmt.Fprintf(w, "    failed in: %s\n", escape(strings.Join(d.FailedGroups, ", ")))

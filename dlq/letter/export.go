@@ -80,10 +80,10 @@ func (l Letter) AppendLine(text []byte) []byte {
 		Reason: l.Reason, Error: l.Error, Attempts: l.Attempts, Replays: l.Replays, Group: l.Group,
 		Dialect: l.Dialect, FailureHeaders: toLineHeaders(l.FailureHeaders), Status: l.Status,
 	}
-	for _, payload := range []blob{out.Key, out.Value} {
-		if _, decoded := payload.(decodedBlob); decoded || l.Status != (Status{}) {
-			out.Version = versionJSON
-		}
+	_, keyDecoded := out.Key.(decodedBlob)
+	_, valueDecoded := out.Value.(decodedBlob)
+	if keyDecoded || valueDecoded || l.Status != (Status{}) {
+		out.Version = versionJSON
 	}
 	if !l.Time.IsZero() {
 		out.Time = stamp.Writable(l.Time).Format(time.RFC3339Nano)
