@@ -18,7 +18,7 @@ var (
 // contender of a case is the one that its table compares the others with.
 func catalog() []benchCase {
 	return []benchCase{
-		relayCase(), latencyCase(), exactlyOnceCase(), exactlyOnceLatencyCase(),
+		relayCase(), latencyCase(), exactlyOnceCase(), exactlyOnceLatencyCase(), shareCase(),
 		besideFranzGo("20B", "Relay of 20-byte records", shape{size: 20, partitions: 8}, 2500*thousand, aloePlain),
 		largeCase(),
 		besideFranzGo("1-partition", "Relay of 1 partition", shape{size: 200, partitions: 1}, 1200*thousand, aloePlain),

@@ -23,6 +23,8 @@ type work struct {
 	delay time.Duration
 	// exactlyOnce has the output and the commits written in transactions.
 	exactlyOnce bool
+	// shared has the input read by a share group.
+	shared bool
 }
 
 var errPoison = errors.New("the record is poison")
@@ -119,7 +121,11 @@ func (w work) verified(ctx context.Context, c *cluster, j job, run func(context.
 		}
 		c.outcomes[assignment{w, j.N}] = want
 	}
-	return r.sample, errors.Join(c.verifyCommits(ctx, j),
+	verifyInput := c.verifyCommits
+	if w.shared {
+		verifyInput = c.verifyAccepts
+	}
+	return r.sample, errors.Join(verifyInput(ctx, j),
 		c.verify(ctx, "the output", j.Out, want.out), c.verify(ctx, "the dead-letter topic", j.Dead, want.dead))
 }
 

@@ -40,13 +40,16 @@ func aloe(pipeline func(aloeRelay) stream.Stream[kafka.Result], opts ...stream.R
 		defer stop()
 		go func() { <-m.drained; stop() }()
 
-		in := kafka.Receive(config, kafka.Subscription{Group: j.ID, Topics: []string{j.In}, ExactlyOnce: w.exactlyOnce}).
-			Consume(func(_ context.Context, r *kafka.Record) error {
-				if m.see(r.Partition, r.Offset) {
-					m.finishPartition()
-				}
-				return nil
-			})
+		in := kafka.Receive(config, kafka.Subscription{Group: j.ID, Topics: []string{j.In}, ExactlyOnce: w.exactlyOnce})
+		if w.shared {
+			in = kafka.ReceiveShared(config, kafka.ShareSubscription{Group: j.ID, Topics: []string{j.In}})
+		}
+		in = in.Consume(func(_ context.Context, r *kafka.Record) error {
+			if m.see(r.Partition, r.Offset) {
+				m.finishPartition()
+			}
+			return nil
+		})
 		defer m.stop()
 		return pipeline(aloeRelay{w, j, sender, in}).OnError(delegate.MoveTo(sender.Endpoint(j.Dead))).Run(ctx, opts...)
 	}

@@ -1,7 +1,8 @@
 // Package kafka connects Aloe streams to Apache Kafka, on franz-go.
 //
 // [Receive] reads as a member of a consumer group, with one lane for each partition, and
-// commits only what has been acked. A [Sender] writes with idempotence and acks=all: [Send]
+// commits only what has been acked. [ReceiveShared] reads as a member of a share group, which
+// works as a queue. A [Sender] writes with idempotence and acks=all: [Send]
 // makes it a step of a stream, and [Sender.Endpoint] a place for dead letters. [Decode] and
 // [Encode] turn records into typed values and back.
 package kafka

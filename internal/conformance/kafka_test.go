@@ -10,6 +10,7 @@ import (
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/kafka/kafkatest"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/brokertest"
 )
 
@@ -19,6 +20,16 @@ func TestKafka(t *testing.T) {
 		b := k.describe(k.newTopic)
 		b.KeepsLaterAcks = true
 		return b
+	})
+}
+
+func TestKafkaShareGroup(t *testing.T) {
+	brokertest.Run(t, brokertest.Queue, func(t *testing.T) brokertest.Broker {
+		k := newKafka(t)
+		return k.describe(func() brokertest.Topic {
+			topic := k.createTopic()
+			return k.topic(topic, kafka.ReceiveShared(k.config, kafka.ShareSubscription{Group: topic, Topics: []string{topic}, OnNack: broker.NackRequeue}))
+		})
 	})
 }
 
@@ -40,15 +51,21 @@ func newKafka(t *testing.T) *kafkaBroker {
 	return k
 }
 
-// subscribe returns a new topic, and its subscriber.
-func (k *kafkaBroker) subscribe() (string, stream.Stream[*kafka.Record]) {
+func (k *kafkaBroker) createTopic() string {
 	topic := testenv.Name(k.t, "queue")
 	require.NoError(k.t, k.cluster.CreateTopic(topic, 1, nil))
+	return topic
+}
+
+// subscribe returns a new topic, and its subscriber.
+func (k *kafkaBroker) subscribe() (string, stream.Stream[*kafka.Record]) {
+	topic := k.createTopic()
 	return topic, kafka.Receive(k.config, kafka.Subscription{Group: topic, Topics: []string{topic}})
 }
 
-func (k *kafkaBroker) newTopic() brokertest.Topic {
-	topic, records := k.subscribe()
+func (k *kafkaBroker) newTopic() brokertest.Topic { return k.topic(k.subscribe()) }
+
+func (k *kafkaBroker) topic(topic string, records stream.Stream[*kafka.Record]) brokertest.Topic {
 	return brokertest.NewTopic(records, k.sender.Endpoint(topic), func(s stream.Stream[[]byte]) stream.Stream[kafka.Result] {
 		return kafka.Send(s, k.sender, kafka.Encode(topic, unchanged, nil))
 	})

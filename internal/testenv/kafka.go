@@ -223,6 +223,11 @@ func (k *ApacheKafka) properties(node *KafkaNode, dataDir string) []string {
 		"group.consumer.session.timeout.ms=10000",
 		"group.consumer.min.heartbeat.interval.ms=" + millis(heartbeatInterval),
 		"group.consumer.heartbeat.interval.ms=" + millis(heartbeatInterval),
+		"group.share.min.session.timeout.ms=" + millis(minSessionTimeout),
+		"group.share.min.heartbeat.interval.ms=" + millis(heartbeatInterval),
+		"group.share.heartbeat.interval.ms=" + millis(heartbeatInterval),
+		"group.share.min.record.lock.duration.ms=1000",
+		"group.share.assignment.interval.ms=0",
 	}
 }
 

@@ -47,7 +47,7 @@ func CreatesTopics(client *kgo.Client) bool {
 
 // Describe returns the metadata of the named topics, or of all topics if names is nil. It waits for
 // up to maxWait for a missing topic to appear, and longer if the broker may have just started. With a
-// maxWait of 0 it believes the first answer.
+// maxWait of 0 it believes the first answer. The error for one topic comes with the metadata of all.
 func Describe(ctx context.Context, client *kgo.Client, names []string, maxWait time.Duration) (*kmsg.MetadataResponse, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = CreatesTopics(client)
@@ -72,10 +72,10 @@ func Describe(ctx context.Context, client *kgo.Client, names []string, maxWait t
 		name, err := Text(response.Topics[i].Topic), kerr.ErrorForCode(response.Topics[i].ErrorCode)
 		switch {
 		case !errors.Is(err, kerr.UnknownTopicOrPartition):
-			return nil, fault.AboutTopic(name, fault.Explain(fmt.Sprintf("topic %q", name), err))
+			return response, fault.AboutTopic(name, fault.Explain(fmt.Sprintf("topic %q", name), err))
 		case time.Since(began) < maxWait:
 		case maxWait == 0 || time.Since(began) >= loadWait || knowsOthers(ctx, client, name):
-			return nil, fault.AboutTopic(name, fmt.Errorf("kafka: topic %q %w (%w)", name, fault.ErrMissingTopic, err))
+			return response, fault.AboutTopic(name, fmt.Errorf("kafka: topic %q %w (%w)", name, fault.ErrMissingTopic, err))
 		}
 		if !broker.Sleep(ctx.Done(), wait.RetryPause) {
 			return nil, ctx.Err()

@@ -25,19 +25,13 @@ type TopicConfig map[string]string
 func ReadTopicConfig(ctx context.Context, client *kgo.Client, name string) (TopicConfig, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
-	request := kmsg.NewPtrDescribeConfigsRequest()
-	request.Resources = []kmsg.DescribeConfigsRequestResource{
-		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{MaxMessageBytesKey, cleanupPolicyKey}},
-	}
-	response, err := request.RequestWith(ctx, client)
-	if err != nil {
+	described, err := ReadConfig(ctx, client, kmsg.ConfigResourceTypeTopic, name, MaxMessageBytesKey, cleanupPolicyKey)
+	if described == nil {
 		return nil, err
 	}
 	configs := TopicConfig{}
-	for _, resource := range response.Resources {
-		for _, config := range resource.Configs {
-			configs[config.Name] = Text(config.Value)
-		}
+	for key, setting := range described {
+		configs[key] = Text(setting.Value)
 	}
 	return configs, nil
 }

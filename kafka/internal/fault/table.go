@@ -121,8 +121,8 @@ var table = []struct {
 		kerr.FencedMemberEpoch, kerr.StaleMemberEpoch, kerr.UnreleasedInstanceID, kerr.GroupIDNotFound,
 		kerr.OffsetMetadataTooLarge, kerr.InvalidCommitOffsetSize,
 
-		// Of requests that this package does not make: administration, telemetry, share and
-		// streams groups, and those between brokers.
+		// Of share groups, and of requests that this package does not make: administration,
+		// telemetry, streams groups, and those between brokers.
 		kerr.TopicAlreadyExists, kerr.InvalidPartitions, kerr.InvalidReplicationFactor,
 		kerr.InvalidReplicaAssignment, kerr.InvalidConfig, kerr.SecurityDisabled, kerr.LogDirNotFound,
 		kerr.ReassignmentInProgress, kerr.NoReassignmentInProgress, kerr.DelegationTokenOwnerMismatch,

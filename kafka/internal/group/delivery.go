@@ -90,15 +90,8 @@ func (d *delivery) nack(cause error) error {
 func (d *delivery) Message() (alo.Message, bool) {
 	p := d.slab.partition
 	key, value, headers := d.original()
-	m := alo.Message{
+	return alo.Message{
 		Position: alo.Position{System: cluster.System, Topic: p.id.Topic, Partition: p.id.Partition, Offset: d.offset},
-		Group:    p.member.Group, Timestamp: time.UnixMilli(d.timestamp), Key: key, Value: value,
-	}
-	if len(headers) > 0 {
-		m.Headers = make([]alo.Header, len(headers))
-		for i, h := range headers {
-			m.Headers[i] = alo.Header(h)
-		}
-	}
-	return m, true
+		Group:    p.member.Group, Timestamp: time.UnixMilli(d.timestamp), Key: key, Value: value, Headers: record.MessageHeaders(headers),
+	}, true
 }
