@@ -216,6 +216,9 @@ func dlqCase() benchCase {
 	c.targets = append([]target{
 		atMost("`aloe dlq summary` of a million letters: time", duration, "aloe", float64(5*time.Second)),
 		atMost("`aloe dlq summary` of a million letters: peak memory", memory, "aloe", 200),
+		ratioAtMost("`aloe dlq summary` of 10 million letters, most of them replayed: time", duration, "aloe-10x-replayed", "aloe-10x", 1.3),
+		atMost("`aloe dlq summary` of 10 million letters, most of them replayed: peak memory", memory, "aloe-10x-replayed", 100),
 	}, c.targets...)
+	c.contenders = append(c.contenders, summarizingReplayed("aloe-10x-replayed", 10*million))
 	return c
 }

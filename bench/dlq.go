@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/internal/testenv"
 )
 
 // causes is how many groups the dead letters fall into. Their errors differ in a number.
@@ -48,6 +50,31 @@ func summarizing(name string, n int) contender {
 	return contender{name: name, n: n, stage: stageLetters, run: runSummary}
 }
 
+// summarizingReplayed is summarizing once nine letters in ten have been replayed.
+func summarizingReplayed(name string, n int) contender {
+	return contender{name: name, n: n, run: runSummary, stage: func(ctx context.Context, s *session, j job) (_ sample, err error) {
+		topic, err := s.kafka.filled(ctx, lettersInput(j.N))
+		if err != nil {
+			return sample{}, err
+		}
+		client, err := s.kafka.producer("")
+		if err != nil {
+			return sample{}, err
+		}
+		defer client.Close()
+		states, err := testenv.MarkReplayed(ctx, client, topic)
+		defer func() { err = errors.Join(err, s.kafka.drop(ctx, states)) }()
+		if err != nil {
+			return sample{}, err
+		}
+		return stageLetters(ctx, s, j)
+	}}
+}
+
+func lettersInput(n int) input {
+	return input{shape{size: 200, partitions: 8, format: formatLetter}, n}
+}
+
 func stageLetters(ctx context.Context, s *session, j job) (_ sample, err error) {
 	j.Broker, j.Tool = s.kafka.addr, filepath.Join(s.dir, "aloe")
 	if _, err := os.Stat(j.Tool); err != nil {
@@ -55,7 +82,7 @@ func stageLetters(ctx context.Context, s *session, j job) (_ sample, err error) 
 			return sample{}, err
 		}
 	}
-	if j.In, err = s.kafka.filled(ctx, input{shape{size: 200, partitions: 8, format: formatLetter}, j.N}); err != nil {
+	if j.In, err = s.kafka.filled(ctx, lettersInput(j.N)); err != nil {
 		return sample{}, err
 	}
 	var want tally
@@ -68,7 +95,7 @@ func stageLetters(ctx context.Context, s *session, j job) (_ sample, err error) 
 
 // runSummary times the whole command, as its user waits for it.
 func runSummary(ctx context.Context, j job, m *meter) error {
-	tool, began := program(ctx, j.Tool, "dlq", "summary", j.In, "--brokers", j.Broker, "--json"), time.Now()
+	tool, began := program(ctx, j.Tool, "dlq", "summary", j.In, "--brokers", j.Broker, "--state", "all", "--json"), time.Now()
 	printed, err := output(tool)
 	if err != nil {
 		return err

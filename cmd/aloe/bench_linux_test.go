@@ -35,7 +35,7 @@ func init() {
 }
 
 // BenchmarkSummary runs the real binary against a broker in another process. One error in ten
-// is unlike any other, so the groups are at their bound.
+// is unlike any other, so the groups are at their bound. It runs again once nine letters in ten are replayed.
 func BenchmarkSummary(b *testing.B) {
 	binary := filepath.Join(b.TempDir(), "aloe")
 	out, err := exec.Command("go", "build", "-o", binary, ".").CombinedOutput()
@@ -45,27 +45,38 @@ func BenchmarkSummary(b *testing.B) {
 			w := newWorld(b, testenv.Kafka(b))
 			w.topic = w.newTopic(8)
 			w.flood(n)
-			var wall, cpu, peak float64
-			for b.Loop() {
-				cmd := exec.Command(os.Args[0], binary, "dlq", "summary", w.topic, "--json")
-				cmd.Env, cmd.Stderr = append(os.Environ(), roleEnv+"=measure"), os.Stderr
-				out, err := cmd.Output()
-				require.NoError(b, err)
-				text, usage, _ := bytes.Cut(out, []byte("\n"))
-				var summary dlq.Summary
-				require.NoError(b, json.Unmarshal(text, &summary))
-				require.EqualValues(b, n, summary.Letters)
-				var seconds, cpuSeconds, kib float64
-				_, err = fmt.Sscan(string(usage), &seconds, &cpuSeconds, &kib)
-				require.NoError(b, err)
-				wall, cpu, peak = wall+seconds, cpu+cpuSeconds, max(peak, kib/1024)
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(wall/float64(b.N), "s/op")
-			b.ReportMetric(cpu/float64(b.N), "cpu-s/op")
-			b.ReportMetric(peak, "peak-MiB")
+			b.Run("open", func(b *testing.B) { w.measureSummary(b, binary, n, 0) })
+			client, err := w.Client()
+			require.NoError(b, err)
+			defer client.Close()
+			_, err = testenv.MarkReplayed(b.Context(), client, w.topic)
+			require.NoError(b, err)
+			b.Run("replayed", func(b *testing.B) { w.measureSummary(b, binary, n, n/10*9) })
 		})
 	}
+}
+
+func (w *world) measureSummary(b *testing.B, binary string, n, replayed int) {
+	var wall, cpu, peak float64
+	for b.Loop() {
+		cmd := exec.Command(os.Args[0], binary, "dlq", "summary", w.topic, "--state", "all", "--json")
+		cmd.Env, cmd.Stderr = append(os.Environ(), roleEnv+"=measure"), os.Stderr
+		out, err := cmd.Output()
+		require.NoError(b, err)
+		text, usage, _ := bytes.Cut(out, []byte("\n"))
+		var summary dlq.Summary
+		require.NoError(b, json.Unmarshal(text, &summary))
+		require.EqualValues(b, n, summary.Letters)
+		require.InDelta(b, replayed, summary.States.Replayed, 8)
+		var seconds, cpuSeconds, kib float64
+		_, err = fmt.Sscan(string(usage), &seconds, &cpuSeconds, &kib)
+		require.NoError(b, err)
+		wall, cpu, peak = wall+seconds, cpu+cpuSeconds, max(peak, kib/1024)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(wall/float64(b.N), "s/op")
+	b.ReportMetric(cpu/float64(b.N), "cpu-s/op")
+	b.ReportMetric(peak, "peak-MiB")
 }
 
 // flood writes n letters of 200 bytes, with nine headers each.
