@@ -20,16 +20,14 @@ func (v *view) fromFile(ctx context.Context, file *File) ([]*outgoing, error) {
 	alike, first := map[ledger.Fingerprint]int{}, map[ledger.Fingerprint]int{}
 	for i := range file.Letters {
 		l := &file.Letters[i]
-		p := &outgoing{letter: *l}
-		if all[i] = p; l.Topic == "" {
-			p.stalePartition = hasStalePartition(l, nil)
+		p := &outgoing{letter: *l, original: v.originalOf(l, originals[IDOf(*l)]), identity: foreignFingerprint(l)}
+		all[i], p.stalePartition = p, hasStalePartition(l, p.original)
+		if p.original == nil && (l.Topic == "" || l.Time.IsZero()) {
 			content := writtenFingerprint(l, 0)
 			p.identity = writtenFingerprint(l, alike[content])
 			alike[content]++
 			continue
 		}
-		p.original, p.identity = v.originalOf(l, originals[IDOf(*l)]), foreignFingerprint(l)
-		p.stalePartition = hasStalePartition(l, p.original)
 		if p.original != nil {
 			p.identity = foreignFingerprint(p.original)
 		}
@@ -45,16 +43,22 @@ func (v *view) fromFile(ctx context.Context, file *File) ([]*outgoing, error) {
 }
 
 // originalOf returns the letter of the queue that l stands for, given the one that is at its position.
+// A position alone proves nothing: a line that leaves it out is at 0:0.
 func (v *view) originalOf(l, there *Letter) *Letter {
-	if there != nil {
-		if there.Topic == l.Topic && (l.Time.IsZero() || stamp.Writable(there.Time).UnixMilli() == l.Time.UnixMilli()) {
+	switch {
+	case l.Topic == "" || there != nil && there.Topic != l.Topic:
+	case there != nil && l.Time.IsZero():
+		if hasSourceOffset(l) && l.Source == there.Source {
 			return there
 		}
-		return nil
-	}
-	// A letter that has been purged or has expired keeps its state.
-	if s, ok := spanOf(v.states.spans, l.Partition); ok && l.Offset < s.end && l.Topic == v.states.queueName {
-		return l
+	case there != nil:
+		if stamp.Writable(there.Time).UnixMilli() == stamp.Writable(l.Time).UnixMilli() {
+			return there
+		}
+	case !l.Time.IsZero() && l.Topic == v.states.queueName: // A letter that has been purged or has expired keeps its state.
+		if s, ok := spanOf(v.states.spans, l.Partition); ok && l.Offset < s.end {
+			return l
+		}
 	}
 	return nil
 }

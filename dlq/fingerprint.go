@@ -47,7 +47,7 @@ func foreignFingerprint(l *Letter) ledger.Fingerprint {
 	return fingerprint(fmt.Sprintf("letter %q %d %d %d", l.Topic, l.Partition, l.Offset, l.Time.UnixMilli()))
 }
 
-// writtenFingerprint identifies a letter that names no queue, by what it says and by how many
+// writtenFingerprint identifies a letter that names no queue or no time, by what it says and by how many
 // letters before it in its file say the same.
 func writtenFingerprint(l *Letter, alike int) ledger.Fingerprint {
 	parts := [][]byte{l.Key, l.Value}

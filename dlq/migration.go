@@ -27,6 +27,10 @@ type oldSelection struct {
 // of its selection, so only a replay of everything and a replay like r can be recognised.
 func (v *view) findProgress(ctx context.Context, r Replay) error {
 	stored, err := v.store.progress(ctx)
+	if err != nil && ctx.Err() == nil && v.states.purpose == toRead { // One broker that is away must not hide the letters.
+		v.warn(fmt.Errorf("letters that an earlier version of aloe replayed may be shown as open: %w", err))
+		return nil
+	}
 	if err != nil || len(stored) == 0 {
 		return err
 	}

@@ -11,6 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
@@ -153,6 +156,18 @@ func TestOldProgressClosesOnlyWhatItSent(t *testing.T) {
 			assert.Equal(t, c.sent, strings.Join(f.list(Filter{State: StateReplayed}), ""))
 		})
 	}
+}
+
+func TestGroupsThatCannotBeListedStopOnlyAReplay(t *testing.T) {
+	inVirtualTime(t, func(f *fixture, source string) {
+		want := f.putNumbered(source, 1)
+		f.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListGroups}, Err: kerr.CoordinatorLoadInProgress, Count: -1})
+		warnings := f.warnings()
+		assert.Equal(f.t, want, f.list(Filter{}))
+		assert.Len(f.t, *warnings, 1)
+		_, err := f.Replay(f.t.Context(), Replay{})
+		assert.ErrorContains(f.t, err, "look for the progress of earlier replays")
+	})
 }
 
 func TestProgressOfAnotherVersionIsRefused(t *testing.T) {

@@ -262,6 +262,22 @@ func TestTheLettersOfAFileThatAreNotTheQueuesOwn(t *testing.T) {
 	})
 }
 
+func TestALineWithoutItsPlaceClosesNoOtherLetter(t *testing.T) {
+	f := newFixture(t)
+	source := f.newTopic(1)
+	f.put(0, deadAt(source, 1, "a"), deadAt(source, 2, "b"), deadIn(source, 0, "c"), deadAt(source, 4, "d"))
+	file := f.export(Filter{FromOffset: 1})
+	for i := range file.Letters {
+		file.Letters[i].Time = time.Time{}
+	}
+	file.Letters[0].Offset, file.Letters[1].Offset = 0, 0
+	for range 2 {
+		f.send(Replay{From: file})
+	}
+	assert.Equal(t, []string{"b", "c", "d"}, f.values(source))
+	assert.Equal(t, []string{"a", "b", "c"}, f.list(Filter{}))
+}
+
 func TestAPurgedLetterKeepsItsState(t *testing.T) {
 	f := newDirectoryFixture(t)
 	source := f.newTopic(1)

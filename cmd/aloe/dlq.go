@@ -134,10 +134,7 @@ func (t *tool) run(work func(context.Context, *job) error) func(*cobra.Command, 
 		bar := newBar(cmd.ErrOrStderr())
 		defer bar.close()
 		queue.OnProgress, queue.Registry = bar.update, registry
-		queue.OnWarning = func(err error) {
-			bar.clear()
-			fmt.Fprintln(cmd.ErrOrStderr(), "aloe: warning:", escape(err.Error()))
-		}
+		queue.OnWarning = warnOnce(cmd.ErrOrStderr(), bar)
 
 		j := &job{tool: t, name: args[0], queue: queue, brokers: config, width: terminalWidth(cmd.OutOrStdout())}
 		stdout := cmd.OutOrStdout()
@@ -152,5 +149,17 @@ func (t *tool) run(work func(context.Context, *job) error) func(*cobra.Command, 
 			return runError{err}
 		}
 		return nil
+	}
+}
+
+// warnOnce prints each warning once, although a command may make several calls that give it.
+func warnOnce(w io.Writer, bar *bar) func(error) {
+	seen := map[string]bool{}
+	return func(err error) {
+		if text := escape(err.Error()); !seen[text] {
+			seen[text] = true
+			bar.clear()
+			fmt.Fprintln(w, "aloe: warning:", text)
+		}
 	}
 }
