@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -101,10 +102,12 @@ func (s Segment) read(start, end int64, yield func(letter.Letter) bool) error {
 	defer f.Close()
 	var damage error // of a line since the last letter
 	next := s.First
-	for l, err := range letter.Read(io.LimitReader(f, s.Size)) {
-		_, badLine := errors.AsType[*letter.LineError](err)
+	lines, bytes := s.seek(f, start)
+	for l, err := range letter.Read(io.NewSectionReader(f, bytes, s.Size-bytes)) {
+		line, badLine := errors.AsType[*letter.LineError](err)
 		switch {
 		case badLine && damage == nil:
+			line.Line += lines
 			damage = &DamageError{s.Path, err}
 		case badLine:
 		case err != nil:
@@ -120,6 +123,27 @@ func (s Segment) read(start, end int64, yield func(letter.Letter) bool) error {
 		}
 	}
 	return damage
+}
+
+// seek returns how many lines and bytes come before the letter at offset. It counts line breaks,
+// which is far quicker than parsing, and returns zeros if an editor has moved the letter to another line.
+func (s Segment) seek(f io.ReaderAt, offset int64) (lines int, bytes int64) {
+	in := bufio.NewReaderSize(io.NewSectionReader(f, 0, s.Size), 64<<10)
+	for int64(lines) < offset-s.First {
+		piece, err := in.ReadSlice('\n')
+		if bytes += int64(len(piece)); err == nil {
+			lines++
+		} else if !errors.Is(err, bufio.ErrBufferFull) {
+			return 0, 0
+		}
+	}
+	for l, err := range letter.Read(in) {
+		if err == nil && l.Offset == offset {
+			return lines, bytes
+		}
+		break
+	}
+	return 0, 0
 }
 
 // Remove deletes a segment, unless letters have been added to it since it was listed. It needs no
