@@ -12,15 +12,22 @@ import (
 	"github.com/aloestream/aloe/internal/seeded"
 )
 
-// Enough changes fall on one block that its entries must be reused.
+// The letters lie on both sides of the end of a block.
 func TestATableAgreesWithAMap(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
+		const base = blockLetters - 20
 		var table Table
 		want := map[Place]letter.Status{}
-		for i := range rapid.SampledFrom([]int{3, 30, 700}).Draw(t, "changes") {
+		for i := range rapid.SampledFrom([]int{3, 30}).Draw(t, "changes") {
 			status := letter.Status{State: letter.State(rapid.IntRange(0, 2).Draw(t, "state")), Time: time.UnixMilli(int64(i)).UTC()}
 			var changes Changes
-			for _, offset := range rapid.SliceOfN(rapid.Int64Range(0, 300), 1, 4).Draw(t, "offsets") {
+			var offsets []int64
+			for _, first := range rapid.SliceOfN(rapid.Int64Range(base, base+40), 1, 4).Draw(t, "firsts") {
+				for n := range rapid.Int64Range(1, 9).Draw(t, "letters") {
+					offsets = append(offsets, first+n)
+				}
+			}
+			for _, offset := range offsets {
 				at := Place{Offset: offset, Millis: offset % 7}
 				changes.Add(status, &at)
 				if status.State == letter.StateReplayed || status.State == letter.StateDismissed && want[at].State == letter.StateOpen {
@@ -29,28 +36,40 @@ func TestATableAgreesWithAMap(t *testing.T) {
 			}
 			stored, err := Decode(changes.List[0].Encode(), true)
 			require.NoError(t, err)
-			table.Apply(stored, 0, 290)
+			table.Apply(stored, base+2, base+45)
+			table.Status(Place{Offset: offsets[0]}) // What this unpacks must not go stale.
 		}
-		for offset := range int64(301) {
+		for offset := int64(base); offset < base+50; offset++ {
 			at := Place{Offset: offset, Millis: offset % 7}
-			if offset >= 290 {
+			if offset < base+2 || offset >= base+45 {
 				delete(want, at)
 			}
 			require.Equal(t, want[at], table.Status(at), "offset %d", offset)
-			require.Zero(t, table.Status(Place{Partition: 1, Offset: offset}))
 		}
+		require.Zero(t, table.Status(Place{Partition: 1, Offset: blockLetters}))
 	})
 }
 
-func TestEachLetterOfABlockCanHaveItsOwnStatus(t *testing.T) {
+// The worst case is replays whose filters take the letters in turn, each in batches of 100.
+func TestATableTakesAboutAByteALetter(t *testing.T) {
+	const letters, filters, batch = 120_000, 3, 100
 	var table Table
-	for i := range int64(3 * blockLetters) {
-		status := letter.Status{State: letter.StateReplayed, Time: time.UnixMilli(i)}
-		table.Apply(&Change{Status: status, Offsets: Offsets{{i % blockLetters, i % blockLetters}}}, 0, blockLetters)
+	for start := int64(0); start < letters; start += filters * batch {
+		for filter := range int64(filters) {
+			var changes Changes
+			status := letter.Status{State: letter.StateReplayed, Time: time.UnixMilli(1772375400000 + start)}
+			for i := range int64(batch) {
+				changes.Add(status, &Place{Offset: start + filters*i + filter, Millis: 1772375400000})
+			}
+			table.Apply(changes.List[0], 0, letters)
+		}
 	}
-	for offset := range int64(blockLetters) {
-		require.Equal(t, 2*blockLetters+offset, table.Status(Place{Offset: offset}).Time.UnixMilli())
+	size := 0
+	for _, packed := range table.blocks {
+		size += cap(packed)
 	}
+	assert.Less(t, size, letters*3/2)
+	assert.Equal(t, letter.StateReplayed, table.Status(Place{Offset: letters - 1, Millis: 1772375400000}).State)
 }
 
 func TestAnUnknownTimeStaysZero(t *testing.T) {
@@ -83,6 +102,8 @@ func FuzzDecode(f *testing.F) {
 		require.NoError(t, err)
 		whole.Fingerprints, cut.Fingerprints = nil, nil
 		require.Equal(t, whole, cut)
-		new(Table).Apply(whole, 0, 1000)
+		var table Table
+		table.Apply(whole, 0, 5000)
+		table.Status(Place{Partition: whole.Partition})
 	})
 }
