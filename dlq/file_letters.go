@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/dlq/internal/ledger"
 	"github.com/aloestream/aloe/dlq/internal/stamp"
 )
@@ -88,11 +89,16 @@ func (v *view) findOriginals(ctx context.Context, file *File) (map[ID]*Letter, e
 // detach returns l's position and message, without the memory of the letters that were read with it.
 func detach(l *Letter) *Letter {
 	own := &Letter{
-		Topic: l.Topic, Partition: l.Partition, Offset: l.Offset, Time: l.Time, Source: l.Source,
+		Topic: l.Topic, Partition: l.Partition, Offset: l.Offset, Time: l.Time, Source: l.Source, Dialect: l.Dialect, BrokerTime: l.BrokerTime,
 		Key: slices.Clone(l.Key), Value: slices.Clone(l.Value), Headers: slices.Clone(l.Headers),
 	}
 	for i, h := range own.Headers {
 		own.Headers[i].Value = slices.Clone(h.Value)
+	}
+	for _, h := range l.FailureHeaders {
+		if slices.Contains(sourceTimeHeaders, h.Key) {
+			own.FailureHeaders = append(own.FailureHeaders, alo.Header{Key: h.Key, Value: slices.Clone(h.Value)})
+		}
 	}
 	return own
 }

@@ -4,7 +4,11 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"slices"
+	"strconv"
 
+	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/dlq/internal/ledger"
 )
 
@@ -27,10 +31,29 @@ func hasSourceOffset(l *Letter) bool {
 	return l.Source.Topic != "" && l.Source.Partition >= 0 && l.Source.Offset >= 0
 }
 
-// sameMessage reports whether two letters hold one source message. The key and the value tell
-// it from a message that had its offset before the source topic was made anew.
+// sameMessage reports whether two letters hold one source message. The key, the value and the time
+// tell it from a message that had its offset before the source topic was made anew.
 func sameMessage(a, b *Letter) bool {
-	return hasSourceOffset(a) && a.Source == b.Source && sameBytes(a.Key, b.Key) && sameBytes(a.Value, b.Value)
+	return hasSourceOffset(a) && a.Source == b.Source && sameBytes(a.Key, b.Key) && sameBytes(a.Value, b.Value) &&
+		bytes.Equal(sourceTime(a), sourceTime(b))
+}
+
+// sourceTimeHeaders have the timestamp of the source message, that of the earliest hop first.
+var sourceTimeHeaders = []string{
+	delegate.HeaderOriginTimestamp, delegate.HeaderSourceTimestamp, "kafka_original-timestamp", "kafka_dlt-original-timestamp",
+}
+
+// sourceTime returns the timestamp of the source message as the letter has it, or nil.
+func sourceTime(l *Letter) []byte {
+	if l.KeepsSourceTime() {
+		return strconv.AppendInt(nil, l.Time.UnixMilli(), 10)
+	}
+	for _, key := range sourceTimeHeaders {
+		if i := slices.IndexFunc(l.FailureHeaders, func(h alo.Header) bool { return h.Key == key }); i >= 0 {
+			return l.FailureHeaders[i].Value
+		}
+	}
+	return nil
 }
 
 func sameBytes(a, b []byte) bool { return (a == nil) == (b == nil) && bytes.Equal(a, b) }
@@ -39,7 +62,7 @@ func sameBytes(a, b []byte) bool { return (a == nil) == (b == nil) && bytes.Equa
 // Two services that failed on a message can so each have it sent to a topic of their own.
 func messageFingerprint(l *Letter, to destination) ledger.Fingerprint {
 	s := l.Source
-	return fingerprint(fmt.Sprintf("message %q %q %d %d to %q %q", s.System, s.Topic, s.Partition, s.Offset, to.system, to.topic), l.Key, l.Value)
+	return fingerprint(fmt.Sprintf("message %q %q %d %d to %q %q", s.System, s.Topic, s.Partition, s.Offset, to.system, to.topic), l.Key, l.Value, sourceTime(l))
 }
 
 // foreignFingerprint identifies a letter that was exported from another queue, however it is edited.

@@ -164,6 +164,20 @@ func TestTheLettersOfOneMessageAreSentOnce(t *testing.T) {
 	})
 }
 
+func TestAMessageOfATopicMadeAnewIsNoDuplicate(t *testing.T) {
+	f := newFixture(t)
+	source := f.newTopic(1)
+	now := time.Now()
+	for _, hour := range []int{1, 1, 2, 2} {
+		connect := record("connect", "__connect.errors.topic", source, "__connect.errors.partition", "0", "__connect.errors.offset", "8")
+		connect.Timestamp = now.Add(-time.Duration(hour) * time.Hour)
+		f.put(0, connect, deadIn(source, 0, "aloe", "x-source-offset", "7", "x-source-timestamp", fmt.Sprintf("2026-03-01T0%d:00:00.0000000Z", hour)))
+	}
+	f.send(Replay{From: f.export(Filter{BeforeOffset: 2})})
+	assert.EqualValues(t, 4, f.send(Replay{}).Duplicates)
+	assert.Equal(t, []string{"connect", "aloe", "connect", "aloe"}, f.values(source))
+}
+
 func idsOf(letters []Letter) (ids []ID) {
 	for _, l := range letters {
 		ids = append(ids, IDOf(l))
