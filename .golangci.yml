@@ -94,8 +94,9 @@ linters:
           deny:
             - {pkg: github.com/aloestream/aloe/kafka, desc: brokers import stream and not the reverse}
             - {pkg: github.com/aloestream/aloe/mqtt, desc: brokers import stream and not the reverse}
+            - {pkg: github.com/aloestream/aloe/rabbitmq, desc: brokers import stream and not the reverse}
         broker-adapters:
-          files: ["${config-path}/kafka/**", "${config-path}/mqtt/**", "!$test"]
+          files: ["${config-path}/kafka/**", "${config-path}/mqtt/**", "${config-path}/rabbitmq/**", "!$test"]
           deny:
             - {pkg: github.com/aloestream/aloe/internal, desc: a broker adapter is written with public API alone}
         kafka-clients:
@@ -116,6 +117,15 @@ linters:
           deny:
             - {pkg: github.com/eclipse/paho, desc: only mqtt links the MQTT clients}
             - {pkg: github.com/aloestream/aloe/mqtt, desc: only programs import a broker adapter}
+        rabbitmq-client:
+          files:
+            - "!${config-path}/rabbitmq/**"
+            - "!${config-path}/{bench,cmd,examples}/**"
+            - "!${config-path}/dlq/*.go"
+            - "!$test"
+          deny:
+            - {pkg: github.com/rabbitmq, desc: only rabbitmq links the AMQP client}
+            - {pkg: github.com/aloestream/aloe/rabbitmq, desc: only programs import a broker adapter}
         test-brokers:
           files:
             - "!${config-path}/kafka/kafkatest/**"

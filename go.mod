@@ -15,6 +15,7 @@ require (
 	github.com/lib/pq v1.12.3
 	github.com/magiconair/properties v1.19.0
 	github.com/prometheus/client_golang v1.25.0
+	github.com/rabbitmq/amqp091-go v1.17.0
 	github.com/reactivex/rxgo/v2 v2.5.0
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
 	github.com/schollz/progressbar/v3 v3.19.1

@@ -29,7 +29,7 @@ var (
 	// ErrInactive is the error of [Stream.EnforceActivity].
 	ErrInactive = errors.New("the stream is inactive")
 	// ErrSenderClosed is the error of a send through a sender that has been closed. It wraps [ErrConfig].
-	ErrSenderClosed = engine.ConfigError("the sender is closed")
+	ErrSenderClosed = engine.ErrSenderClosed
 
 	// ErrUnknownDefinition means that a supervisor has no definition of the given name.
 	ErrUnknownDefinition = errors.New("no such stream")

@@ -14,6 +14,7 @@ var (
 	ErrStopped      = errors.New("stopped by policy")
 	ErrGraceExpired = errors.New("the grace period expired")
 	ErrInterrupted  = errors.New("stopped before the end of the input")
+	ErrSenderClosed = ConfigError("the sender is closed")
 )
 
 // CauseOf returns a nack's error as user code is given it: as the step returned it.

@@ -41,6 +41,10 @@ func SendAndWait[R any](ctx context.Context, send func(Promise[R])) (result R, e
 	case a := <-answers:
 		return a.result, a.err
 	case <-ctx.Done():
-		return result, ctx.Err()
+		if len(answers) == 0 {
+			return result, ctx.Err()
+		}
+		a := <-answers // it may say why the time has run out
+		return a.result, a.err
 	}
 }

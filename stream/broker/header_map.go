@@ -1,0 +1,87 @@
+package broker
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/aloestream/aloe/alo"
+)
+
+// The names that [HeaderMap] adds.
+const (
+	// HeaderKey has the message's key.
+	HeaderKey = "aloe-key"
+	// HeaderLayout has what a map cannot say of a message, as JSON. docs/rabbitmq.md defines it.
+	HeaderLayout = "aloe-layout"
+)
+
+// layout is version 1 of the value of [HeaderLayout].
+type layout struct {
+	Version int `json:"v"`
+	// Order has the names of the headers in their order. An empty name stands for the next of Inline.
+	Order []string `json:"order,omitempty"`
+	// Inline has the name and the value of each header that is not in the map.
+	Inline    [][2][]byte `json:"inline,omitempty"`
+	NullValue bool        `json:"nullValue,omitempty"`
+}
+
+// HeaderMap returns the key and the headers of m for a broker that has no keys, and whose headers
+// are a map. Each name has its last value there, unless allowed says that the broker cannot take it.
+// What is left, such as the order, is in [HeaderLayout], so that [RestoreHeaders] loses nothing.
+func HeaderMap(m alo.Message, allowed func(name string) bool) map[string][]byte {
+	flat := make(map[string][]byte, len(m.Headers)+2)
+	l := layout{Version: 1, Order: make([]string, len(m.Headers)), NullValue: m.Value == nil}
+	for i, h := range slices.Backward(m.Headers) {
+		_, repeated := flat[h.Key]
+		if repeated || h.Key == "" || h.Key == HeaderKey || h.Key == HeaderLayout || !utf8.ValidString(h.Key) || !allowed(h.Key) {
+			l.Inline = append(l.Inline, [2][]byte{[]byte(h.Key), h.Value})
+		} else {
+			flat[h.Key], l.Order[i] = h.Value, h.Key
+		}
+	}
+	if slices.Reverse(l.Inline); l.NullValue || len(l.Inline) > 0 || !slices.IsSorted(l.Order) {
+		flat[HeaderLayout], _ = json.Marshal(l) // it has no type that could fail
+	}
+	if m.Key != nil {
+		flat[HeaderKey] = m.Key
+	}
+	return flat
+}
+
+// RestoreHeaders is the inverse of [HeaderMap]. It returns m with its key set and the headers added,
+// and empties flat. The names that no layout lists come last, in the order of the alphabet.
+// A layout that cannot be read is a header like any other.
+func RestoreHeaders(m alo.Message, flat map[string][]byte) alo.Message {
+	m.Key = flat[HeaderKey]
+	delete(flat, HeaderKey)
+	var l layout
+	if text, ok := flat[HeaderLayout]; ok && json.Unmarshal(text, &l) == nil && l.Version == 1 {
+		delete(flat, HeaderLayout)
+	} else {
+		l = layout{}
+	}
+	if l.NullValue && len(m.Value) == 0 {
+		m.Value = nil
+	}
+	take := func(name string) {
+		if value, ok := flat[name]; ok {
+			m.Headers = append(m.Headers, alo.Header{Key: name, Value: value})
+			delete(flat, name)
+		}
+	}
+	for _, name := range l.Order {
+		if name == "" && len(l.Inline) > 0 {
+			m.Headers, l.Inline = append(m.Headers, alo.Header{Key: string(l.Inline[0][0]), Value: l.Inline[0][1]}), l.Inline[1:]
+		} else {
+			take(name)
+		}
+	}
+	if len(flat) > 0 {
+		for _, name := range slices.Sorted(maps.Keys(flat)) {
+			take(name)
+		}
+	}
+	return m
+}
