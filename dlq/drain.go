@@ -20,7 +20,7 @@ import (
 // DefaultIdle is the default of [Session.Idle].
 const DefaultIdle = 3 * time.Second
 
-// HeaderDrainedFrom names the MQTT topic of a drained message that had no failure headers, as on
+// HeaderDrainedFrom names the MQTT topic or the queue of a drained message that had no failure headers, as on
 // MQTT 3.1.1. Nothing else would say where it came from.
 const HeaderDrainedFrom = "x-drained-from"
 
@@ -37,30 +37,36 @@ type Session struct {
 // and returns how many it moved once the session is empty. Each is acked only after the endpoint
 // has confirmed it. After an error the rest are still in the session, which is never deleted.
 func Drain(ctx context.Context, from Session, to delegate.Endpoint) (int64, error) {
-	if from.Idle < 0 {
-		return 0, configError("the idle time %v is negative", from.Idle)
+	messages := mqtt.Receive(from.Broker, mqtt.Subscription{Filters: []string{"#"}, ResumeOnly: true})
+	return drain(ctx, messages, from.Idle, to, func(_ *mqtt.Message, m alo.Message) alo.Message { return m })
+}
+
+// drain moves messages to an endpoint until none has come for the idle time. toLetter may rewrite each
+// source message, to put the broker's own account of its death in failure headers.
+func drain[M any](ctx context.Context, messages stream.Stream[M], idle time.Duration, to delegate.Endpoint, toLetter func(M, alo.Message) alo.Message) (int64, error) {
+	if idle < 0 {
+		return 0, configError("the idle time %v is negative", idle)
 	}
 	if err := to.Check(ctx); err != nil {
 		return 0, err
 	}
 	running, stop := context.WithCancel(ctx)
 	defer stop()
-	watch := &drainWatch{idle: cmp.Or(from.Idle, DefaultIdle), end: stop}
-	err := mqtt.Receive(from.Broker, mqtt.Subscription{Filters: []string{"#"}, ResumeOnly: true}).
-		Subscribe(running, func(a alo.Alo[*mqtt.Message]) {
-			m, _ := a.Source()
-			if letter.Parse(m).Dialect == "" {
-				m = m.WithHeaders(alo.Header{Key: HeaderDrainedFrom, Value: []byte(m.Topic)})
+	watch := &drainWatch{idle: cmp.Or(idle, DefaultIdle), end: stop}
+	err := messages.Subscribe(running, func(a alo.Alo[M]) {
+		m, _ := a.Source()
+		if m = toLetter(a.Value(), m); letter.Parse(m).Dialect == "" {
+			m = m.WithHeaders(alo.Header{Key: HeaderDrainedFrom, Value: []byte(m.Topic)})
+		}
+		to.Send(a.Context(), m, func(err error) {
+			if err != nil {
+				a.Nack(err)
+				return
 			}
-			to.Send(a.Context(), m, func(err error) {
-				if err != nil {
-					a.Nack(err)
-					return
-				}
-				watch.moved.Add(1)
-				a.Ack()
-			})
-		}, stream.WithObserver(watch), stream.WithLogger(slog.New(slog.DiscardHandler)))
+			watch.moved.Add(1)
+			a.Ack()
+		})
+	}, stream.WithObserver(watch), stream.WithLogger(slog.New(slog.DiscardHandler)))
 	return watch.moved.Load(), cmp.Or(err, watch.outage, ctx.Err())
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/aloestream/aloe/dlq/internal/ledger"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/mqtt"
+	"github.com/aloestream/aloe/rabbitmq"
 )
 
 // The defaults of a [Replay].
@@ -39,11 +40,15 @@ type Replay struct {
 	To string
 	// ToMQTT is an MQTT topic for all the letters, in place of To.
 	ToMQTT string
+	// ToRabbitMQ is a RabbitMQ queue for all the letters, in place of To.
+	ToRabbitMQ string
 	// Kafka is the cluster for a directory's letters that came from Kafka. Without it they are
 	// skipped. A topic's letters go to the topic's own cluster.
 	Kafka kafka.Config
 	// MQTT is the broker for letters that came from MQTT. Without it they are skipped.
 	MQTT mqtt.Config
+	// RabbitMQ is the broker for letters that came from RabbitMQ. Without it they are skipped.
+	RabbitMQ rabbitmq.Config
 	// Rate is the most letters sent in a second. The default is [DefaultRate], and
 	// math.Inf(1) is no limit.
 	Rate float64

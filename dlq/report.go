@@ -60,9 +60,10 @@ type Cause string
 const (
 	UnknownSource Cause = "unknown-source" // it names no source; set Replay.To
 	MissingTopic  Cause = "missing-topic"  // its source topic does not exist
+	NeedsRabbitMQ Cause = "needs-rabbitmq" // it came from RabbitMQ; set Replay.RabbitMQ
 	NeedsMQTT     Cause = "needs-mqtt"     // it came from MQTT; set Replay.MQTT
 	NeedsKafka    Cause = "needs-kafka"    // it came from Kafka, and is in a directory; set Replay.Kafka
-	OtherSystem   Cause = "other-system"   // it came from neither Kafka nor MQTT; set Replay.To
+	OtherSystem   Cause = "other-system"   // it came from a system that the tool cannot send to; set Replay.To
 	ReplayCap     Cause = "replay-cap"     // it has been replayed Replay.MaxReplays times
 )
 

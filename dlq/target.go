@@ -29,14 +29,19 @@ func (q *Queue) newTargets(r Replay, purpose purpose) (targets, error) {
 	if err != nil {
 		return nil, err
 	}
-	return targets{systemKafka: q.newKafkaTarget(r, purpose), systemMQTT: broker}, nil
+	rabbit, err := newRabbitMQTarget(r)
+	if err != nil {
+		broker.close()
+		return nil, err
+	}
+	return targets{systemKafka: q.newKafkaTarget(r, purpose), systemMQTT: broker, systemRabbitMQ: rabbit}, nil
 }
 
 // destination returns where the replay sends all its letters. Its topic is empty if each goes to its source.
 func (r Replay) destination() (to destination, _ error) {
-	for _, named := range []destination{{systemKafka, r.To}, {systemMQTT, r.ToMQTT}} {
+	for _, named := range []destination{{systemKafka, r.To}, {systemMQTT, r.ToMQTT}, {systemRabbitMQ, r.ToRabbitMQ}} {
 		if named.topic != "" && to.topic != "" {
-			return to, configError("the letters can go to a Kafka topic or to an MQTT topic, not to both")
+			return to, configError("the letters can go to %s or to %s, not to both", to.system, named.system)
 		} else if named.topic != "" {
 			to = named
 		}

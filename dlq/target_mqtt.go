@@ -1,10 +1,8 @@
 package dlq
 
 import (
-	"cmp"
 	"context"
 
-	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/mqtt"
 )
 
@@ -45,20 +43,6 @@ func (t *mqttTarget) route(ctx context.Context, p *outgoing) (Cause, error) {
 	return "", t.check(ctx, p.topic)
 }
 
-func (t *mqttTarget) send(ctx context.Context, batch []*outgoing) (first error) {
-	verdicts := make([]chan error, len(batch))
-	for i, p := range batch {
-		verdicts[i] = make(chan error, 1)
-		m := alo.Message{Key: p.letter.Key, Value: p.letter.Value, Headers: p.headers()}
-		t.sender.Endpoint(p.topic).Send(ctx, m, func(err error) { verdicts[i] <- err })
-	}
-	for i, verdict := range verdicts {
-		select {
-		case err := <-verdict:
-			batch[i].confirmed, first = err == nil, cmp.Or(first, err)
-		case <-ctx.Done():
-			return cmp.Or(first, ctx.Err())
-		}
-	}
-	return first
+func (t *mqttTarget) send(ctx context.Context, batch []*outgoing) error {
+	return sendToEndpoints(ctx, batch, t.sender.Endpoint)
 }

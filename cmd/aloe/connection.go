@@ -13,17 +13,19 @@ import (
 	"github.com/aloestream/aloe/kafka/kafkaprops"
 	"github.com/aloestream/aloe/kafka/schema"
 	"github.com/aloestream/aloe/mqtt"
+	"github.com/aloestream/aloe/rabbitmq"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/streamenv"
 )
 
 // brokers says how to reach the brokers. Its tags name the variables, after "ALOE_".
 type brokers struct {
-	Kafka        kafka.Config  `envPrefix:""`
-	MQTT         mqtt.Config   `envPrefix:"MQTT_"`
-	Registry     schema.Config `envPrefix:"REGISTRY_"`
-	ConfigFile   string        `env:"KAFKA_CONFIG"`
-	PasswordFile string        `env:"SASL_PASSWORD_FILE"`
+	Kafka        kafka.Config    `envPrefix:""`
+	MQTT         mqtt.Config     `envPrefix:"MQTT_"`
+	RabbitMQ     rabbitmq.Config `envPrefix:"RABBITMQ_"`
+	Registry     schema.Config   `envPrefix:"REGISTRY_"`
+	ConfigFile   string          `env:"KAFKA_CONFIG"`
+	PasswordFile string          `env:"SASL_PASSWORD_FILE"`
 }
 
 // connection is the flags that override the environment. The variables are not the flags'
@@ -40,6 +42,7 @@ var inFlags = strings.NewReplacer(
 	"a Username and a Password", "--sasl-username, and ALOE_SASL_PASSWORD or --sasl-password-file",
 	"a Token or a TokenSource", "ALOE_SASL_TOKEN", "Config.Brokers", "--brokers",
 	"set SASL.TokenSource", "remove it, and set ALOE_SASL_TOKEN", "check Config.URL", "check --registry",
+	"Replay.RabbitMQ", "--rabbitmq-url", "put it in Config.Password", "put it in ALOE_RABBITMQ_PASSWORD",
 	"Config.URL", "--mqtt-url", "Queue.Registry", "--registry", "Filter.SourceTime", "--source-time",
 )
 
@@ -65,6 +68,13 @@ func (c *connection) addMQTTFlags(cmd *cobra.Command) {
 	f.StringVar(&broker.URL, "mqtt-url", "", "`URL` of the MQTT broker")
 	f.StringVar(&broker.Username, "mqtt-username", "", "MQTT user `name`")
 	f.StringVar(&broker.TLS.CAFile, "mqtt-tls-ca-file", "", "PEM `file` of the authorities to trust for MQTT")
+}
+
+func (c *connection) addRabbitMQFlags(cmd *cobra.Command) {
+	f, broker := cmd.Flags(), &c.flags.RabbitMQ
+	f.StringVar(&broker.URL, "rabbitmq-url", "", "`URL` of the RabbitMQ broker, with its virtual host")
+	f.StringVar(&broker.Username, "rabbitmq-username", "", "RabbitMQ user `name`")
+	f.StringVar(&broker.TLS.CAFile, "rabbitmq-tls-ca-file", "", "PEM `file` of the authorities to trust for RabbitMQ")
 }
 
 func (c *connection) resolve() (brokers, error) {
@@ -93,6 +103,7 @@ func (c *connection) resolve() (brokers, error) {
 		&k.TLS.ServerName: given.TLS.ServerName, &k.SASL.Mechanism: given.SASL.Mechanism,
 		&k.SASL.Username: given.SASL.Username, &b.PasswordFile: c.flags.PasswordFile, &b.MQTT.URL: c.flags.MQTT.URL,
 		&b.MQTT.Username: c.flags.MQTT.Username, &b.MQTT.TLS.CAFile: c.flags.MQTT.TLS.CAFile,
+		&b.RabbitMQ.URL: c.flags.RabbitMQ.URL, &b.RabbitMQ.Username: c.flags.RabbitMQ.Username, &b.RabbitMQ.TLS.CAFile: c.flags.RabbitMQ.TLS.CAFile,
 		&b.Registry.URL: c.flags.Registry.URL, &b.Registry.Username: c.flags.Registry.Username, &b.Registry.TLS.CAFile: c.flags.Registry.TLS.CAFile,
 	} {
 		*setting = cmp.Or(flag, *setting)

@@ -51,7 +51,7 @@ Only "drain", and "replay", "dismiss" and "purge" with --yes, write anything.
 
 Each connection flag can be a variable instead, such as ALOE_BROKERS or
 ALOE_TLS_CA_FILE. Secrets are ALOE_SASL_PASSWORD, ALOE_SASL_TOKEN,
-ALOE_MQTT_PASSWORD, ALOE_REGISTRY_PASSWORD and ALOE_REGISTRY_TOKEN.
+ALOE_MQTT_PASSWORD, ALOE_RABBITMQ_PASSWORD, ALOE_REGISTRY_PASSWORD and ALOE_REGISTRY_TOKEN.
 
 With --registry or ALOE_REGISTRY_URL, keys and values that have a schema are
 shown, searched and exported as JSON, and edited JSON is encoded again.

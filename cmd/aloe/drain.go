@@ -14,17 +14,22 @@ import (
 func (t *tool) drain() *cobra.Command {
 	var (
 		session  dlq.Session
+		queue    string
 		maxBytes int64
 	)
 	cmd := &cobra.Command{
 		Use:   "drain DIRECTORY",
-		Short: "Move the dead letters that wait in an MQTT session to a directory",
-		Long: `Move the messages that wait in an MQTT session to a dead-letter directory, with
-their failure headers as they are. Each is acked only once it is on the disk.
-The command ends when the session is empty, and leaves the session in place.
+		Short: "Move the dead letters that wait in an MQTT session or a queue to a directory",
+		Long: `Move the messages that wait in an MQTT session or a RabbitMQ queue to a
+dead-letter directory. Each is acked only once it is on the disk. The command
+ends when no more come, and leaves the session or the queue in place.
 
-It connects as the session's client, and so disconnects any other that does.`,
-		Example:           `  aloe dlq drain ./dead-letters --mqtt-url mqtt://localhost:1883 --session dead-letters`,
+Failure headers stay as they are. A message that RabbitMQ has dead-lettered by
+itself gets them from its x-death header.
+
+On MQTT it connects as the session's client, and so disconnects any other that does.`,
+		Example: `  aloe dlq drain ./dead-letters --mqtt-url mqtt://localhost:1883 --session dead-letters
+  aloe dlq drain ./dead-letters --rabbitmq-url amqp://localhost:5672 --queue orders.dlq`,
 		Args:              onlyDirectory,
 		ValidArgsFunction: completeDirectory,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -32,12 +37,24 @@ It connects as the session's client, and so disconnects any other that does.`,
 			if err != nil {
 				return err
 			}
-			if config.MQTT.URL == "" {
+			var (
+				moved int64
+				where string
+				to    = directory.New(args[0], directory.WithMaxBytes(maxBytes))
+			)
+			switch {
+			case queue != "" && config.RabbitMQ.URL == "":
+				return errors.New("give --rabbitmq-url, or set ALOE_RABBITMQ_URL")
+			case queue != "":
+				where = fmt.Sprintf("in the queue %q", queue)
+				moved, err = dlq.DrainRabbitMQ(cmd.Context(), dlq.RabbitMQQueue{Broker: config.RabbitMQ, Name: queue, Idle: session.Idle}, to)
+			case config.MQTT.URL == "":
 				return errors.New("give --mqtt-url, or set ALOE_MQTT_URL")
+			default:
+				config.MQTT.ClientID, where = session.Broker.ClientID, fmt.Sprintf("for the client ID %q", session.Broker.ClientID)
+				session.Broker = config.MQTT
+				moved, err = dlq.Drain(cmd.Context(), session, to)
 			}
-			config.MQTT.ClientID = session.Broker.ClientID
-			session.Broker = config.MQTT
-			moved, err := dlq.Drain(cmd.Context(), session, directory.New(args[0], directory.WithMaxBytes(maxBytes)))
 			switch out := cmd.OutOrStdout(); {
 			case err != nil && moved == 0:
 			case t.json:
@@ -46,7 +63,7 @@ It connects as the session's client, and so disconnects any other that does.`,
 					Letters  int64 `json:"letters"`
 				}{err == nil, moved}))
 			case moved == 0:
-				fmt.Fprintf(out, "Nothing was waiting for the client ID %q.\n", session.Broker.ClientID)
+				fmt.Fprintf(out, "Nothing was waiting %s.\n", where)
 			default:
 				fmt.Fprintf(out, "Moved %s to %s\n", letters(moved), escape(args[0]))
 			}
@@ -58,10 +75,13 @@ It connects as the session's client, and so disconnects any other that does.`,
 	}
 	f := cmd.Flags()
 	f.Func("session", "the client `ID` of the session", setText(&session.Broker.ClientID))
+	f.Func("queue", "the `name` of the RabbitMQ queue", setText(&queue))
 	session.Idle = dlq.DefaultIdle
-	f.Var((*duration)(&session.Idle), "idle", "take the session for empty after this `time` without a message")
+	f.Var((*duration)(&session.Idle), "idle", "take the session or the queue for empty after this `time` without a message")
 	f.Int64Var(&maxBytes, "max-bytes", directory.DefaultMaxBytes, "stop if the directory would grow past `n` bytes")
 	t.connection.addMQTTFlags(cmd)
-	_ = cmd.MarkFlagRequired("session")
+	t.connection.addRabbitMQFlags(cmd)
+	cmd.MarkFlagsOneRequired("session", "queue")
+	cmd.MarkFlagsMutuallyExclusive("session", "queue")
 	return cmd
 }

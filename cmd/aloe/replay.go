@@ -49,6 +49,7 @@ letters that hold one source message, only the first is sent.`,
 		},
 		RunE: t.run(func(ctx context.Context, j *job) error {
 			r.Filter, r.Kafka, r.MQTT = j.filter, j.brokers.Kafka, j.brokers.MQTT
+			r.RabbitMQ = j.brokers.RabbitMQ
 			do := j.queue.Plan
 			if yes {
 				do = j.queue.Replay
@@ -80,6 +81,7 @@ letters that hold one source message, only the first is sent.`,
 	f.BoolVarP(&yes, "yes", "y", false, "send the letters")
 	f.Func("to", "send them all to this Kafka `topic`", setText(&r.To))
 	f.Func("to-mqtt", "send them all to this MQTT `topic`", setText(&r.ToMQTT))
+	f.Func("to-rabbitmq", "send them all to this RabbitMQ `queue`", setText(&r.ToRabbitMQ))
 	f.Func("from", "send the letters of this export `file`, or - for standard input", setText(&from))
 	f.Float64Var(&r.Rate, "rate", dlq.DefaultRate, "send at most `n` letters a second, or 0 for no limit")
 	f.IntVar(&r.MaxReplays, "max-replays", dlq.DefaultMaxReplays, "skip a letter that has been replayed `n` times")
@@ -87,6 +89,7 @@ letters that hold one source message, only the first is sent.`,
 	f.Lookup("again").NoOptDefVal = "now"
 	f.StringVar(&r.Note, "note", "", "keep this `text` with the letters' states")
 	t.connection.addMQTTFlags(cmd)
+	t.connection.addRabbitMQFlags(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("to", t.connection.completeAnyTopic)
 	return cmd
 }
@@ -144,8 +147,9 @@ var remedies = map[dlq.Cause]string{
 	dlq.UnknownSource: "no source is known; send them with --unknown-source --to TOPIC, or --to-mqtt TOPIC",
 	dlq.MissingTopic:  "the topic does not exist; create it, or use --source with --to",
 	dlq.NeedsMQTT:     "they came from MQTT; add --mqtt-url",
+	dlq.NeedsRabbitMQ: "they came from RabbitMQ; add --rabbitmq-url",
 	dlq.NeedsKafka:    "they came from Kafka; add --brokers",
-	dlq.OtherSystem:   "they came from neither Kafka nor MQTT; use --source with --to",
+	dlq.OtherSystem:   "they came from a system that this tool cannot send to; use --source with --to",
 	dlq.ReplayCap:     "they have been replayed too often; raise --max-replays",
 }
 
