@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,7 +52,25 @@ func TestJSONMustBeUTF8(t *testing.T) {
 	for _, latin1 := range []string{"{\"Name\":\"\ufffd\xe9\"}", "{\"ignored\":\"\xe9\"}"} {
 		_, err = codec.JSON[item]()([]byte(latin1))
 		assert.ErrorIs(t, err, codec.ErrMalformed)
-		assert.EqualError(t, err, "malformed payload: invalid UTF-8 after 12 bytes")
+		assert.EqualError(t, err, "malformed payload: the text has the wrong encoding: byte 13 is not UTF-8")
+	}
+}
+
+func TestJSONSaysWhatWasSentInstead(t *testing.T) {
+	const utf16 = "the text has the wrong encoding: it looks like UTF-16, and must be UTF-8"
+	const framed = "it begins like a payload of a schema registry: read it with package kafka/schema"
+	for payload, want := range map[string]string{
+		"\xff\xfe{\x00}\x00":           utf16,
+		"{\x00}\x00":                   utf16,
+		"\x00{\x00}":                   utf16,
+		"\x1f\x8b\x08\x00":             "it looks like gzip, and not like JSON",
+		"\x00\x00\x00\x00\x07{}":       framed,
+		"\x00\x00\x01\x86\xa1\x02\x90": framed,
+		`{"At":1700000000000}`:         "a time is not a JSON string",
+	} {
+		_, err := codec.JSON[struct{ At time.Time }]()([]byte(payload))
+		assert.ErrorIs(t, err, codec.ErrMalformed)
+		assert.EqualError(t, err, "malformed payload: "+want, "%q", payload)
 	}
 }
 

@@ -2,6 +2,7 @@ package codec
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +12,13 @@ import (
 	"github.com/aloestream/aloe/internal/fault"
 )
 
-var errNull = errors.New("the JSON is null")
+var (
+	errNull   = errors.New("the JSON is null")
+	errTime   = errors.New("a time is not a JSON string")
+	errUTF16  = errors.New("the text has the wrong encoding: it looks like UTF-16, and must be UTF-8")
+	errGzip   = errors.New("it looks like gzip, and not like JSON")
+	errFramed = errors.New("it begins like a payload of a schema registry: read it with package kafka/schema")
+)
 
 // JSON returns a decoder that gives the values of encoding/json, and for most types is faster. A
 // byte order mark is ignored. Text that is not UTF-8 is malformed, and so is the JSON null, which
@@ -21,7 +28,7 @@ func JSON[T any]() Decoder[T] {
 	unmarshal := unmarshalerFor(target)
 	decode := Unmarshal(func(payload []byte, v *T) error {
 		if !utf8.Valid(payload) {
-			return newUTF8Error(payload)
+			return cmp.Or(otherFormat(payload), notUTF8(payload))
 		}
 		payload = bytes.TrimPrefix(payload, []byte("\ufeff"))
 		if string(bytes.Trim(payload, " \t\r\n")) == "null" {
@@ -31,7 +38,10 @@ func JSON[T any]() Decoder[T] {
 		if err == nil || otherFault(err) != nil {
 			return err
 		}
-		return &redactedError{describeUnmarshal(err, target), err}
+		if err.Error() == timeNotString {
+			return errTime
+		}
+		return cmp.Or[error](otherFormat(payload), &redactedError{describeUnmarshal(err, target), err})
 	})
 	return func(payload []byte) (v T, err error) {
 		p, err := decode(payload)
@@ -42,20 +52,33 @@ func JSON[T any]() Decoder[T] {
 	}
 }
 
-// invalidUTF8Error has the offset of the first byte that is not UTF-8.
-type invalidUTF8Error int
+// timeNotString is the error of time.Time for a number, such as the milliseconds that Java's producers write.
+const timeNotString = "Time.UnmarshalJSON: input is not a JSON string"
 
-func newUTF8Error(payload []byte) invalidUTF8Error {
+// otherFormat says what a producer seems to have sent in place of JSON, or returns nil. No JSON begins in these ways.
+func otherFormat(payload []byte) error {
+	begins := func(prefix string) bool { return bytes.HasPrefix(payload, []byte(prefix)) }
+	switch {
+	case begins("\xff\xfe"), begins("\xfe\xff"), begins("{\x00"), begins("[\x00"), begins("\x00{"), begins("\x00["):
+		return errUTF16
+	case begins("\x1f\x8b"):
+		return errGzip
+	case begins("\x00\x00") && len(payload) >= 5: // a zero byte, and an ID below 16 million
+		return errFramed
+	}
+	return nil
+}
+
+// notUTF8 names the first byte that is not UTF-8, counting from 1 as encoding/json does.
+func notUTF8(payload []byte) error {
 	for at := 0; ; {
 		r, size := utf8.DecodeRune(payload[at:])
 		if r == utf8.RuneError && size <= 1 {
-			return invalidUTF8Error(at)
+			return fmt.Errorf("the text has the wrong encoding: byte %d is not UTF-8", at+1)
 		}
 		at += size
 	}
 }
-
-func (e invalidUTF8Error) Error() string { return fmt.Sprintf("invalid UTF-8 after %d bytes", int(e)) }
 
 // ToJSON is an [Encoder] that gives the bytes of encoding/json, and for most types is faster. A value
 // that JSON cannot hold, such as NaN, is bad data. The text of that error quotes none of the value;
