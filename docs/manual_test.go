@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"log/slog"
 	"net/http"
 	"time"
@@ -162,6 +163,12 @@ func Example_mapBatches() {
 	priced := stream.MapBatches(orders, 100, 50*time.Millisecond, priceAll)
 	sent := kafka.Send(priced, sender, kafka.Encode("orders.priced", codec.ToJSON[Order], nil))
 	_ = sent
+}
+
+func Example_batchesByGroup() {
+	group := func(r *kafka.Record) uint32 { return crc32.ChecksumIEEE(r.Key) % 8 }
+	saved := stream.ConsumeBatches(stream.ConcurrentByKey(orders, 8, group), 1000, time.Second, insertAll)
+	fmt.Println(saved.Run(ctx))
 }
 
 func Example_maxBytes() {

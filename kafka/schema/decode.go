@@ -20,8 +20,8 @@ import (
 )
 
 // Decode decodes the value of each record, as [DecodeValue] does. A failure is an ordinary step
-// failure, and its dead letter is the original bytes. While the registry is down, records whose
-// schema is cached go on, and the others fail as unavailable.
+// failure, and its dead letter is the original bytes. While the registry is down, a record whose
+// schema is not cached fails as unavailable. A tombstone is bad data.
 func Decode[T any](records stream.Stream[*kafka.Record], registry *Registry, opts ...stream.StepOption) stream.Stream[kafka.Decoded[T]] {
 	if _, err := registry.candidates(typeOf[T]()); err != nil {
 		return stream.FromSource(func() broker.Source[kafka.Decoded[T]] {

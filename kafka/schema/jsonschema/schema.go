@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"reflect"
 	"slices"
@@ -60,19 +61,23 @@ func (jsonFormat) Parse(source format.Source) (format.Schema, error) {
 	// A topic with several types has a schema that is nothing but a choice of references to theirs.
 	if len(root.OneOf) > 1 && root.Properties == nil && !slices.ContainsFunc(root.OneOf, func(s *validator.Schema) bool { return s.Ref == nil }) {
 		for _, branch := range root.OneOf {
-			s.messages = append(s.messages, &message{plainjson.Schema{Title: title(branch)}, s, branch})
+			s.messages = append(s.messages, &message{outline(branch), s, branch})
 		}
 	} else {
-		s.messages = []format.Message{&message{plainjson.Schema{Title: title(root)}, s, root}}
+		s.messages = []format.Message{&message{outline(root), s, root}}
 	}
 	return s, nil
 }
 
-func title(s *validator.Schema) string {
-	if s.Title == "" && s.Ref != nil {
-		return s.Ref.Title
+func outline(s *validator.Schema) plainjson.Schema {
+	out := plainjson.Schema{Title: s.Title}
+	if s.Ref != nil {
+		out.Title = cmp.Or(s.Title, s.Ref.Title)
 	}
-	return s.Title
+	if s.Ref == nil && s.AllOf == nil && s.AnyOf == nil && s.OneOf == nil {
+		out.Properties = slices.Collect(maps.Keys(s.Properties))
+	}
+	return out
 }
 
 // references loads what a $ref names from the schema's references, and never from a file or the network.
@@ -127,7 +132,7 @@ func (s *jsonSchema) validate(body []byte) (any, error) {
 	value, err := validator.UnmarshalJSON(bytes.NewReader(plainjson.TrimBOM(body)))
 	switch {
 	case err != nil:
-		return nil, format.Malformed("%w", format.Redact(err, "the body is not JSON"))
+		return nil, plainjson.NotJSON(body)
 	case hasHugeNumber(value):
 		return nil, format.Malformed("a number has more than %d digits, or more than %d in its exponent", maxNumberBytes, maxExponentDigits)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -114,10 +115,12 @@ func (s *protoSchema) newMessage(indexes []byte) (proto.Message, error) {
 	return dynamicpb.NewMessage(s.messages[i].(*message).descriptor), nil
 }
 
-// unmarshal keeps the text of the library's error, which names fields but quotes no values.
+// unmarshal keeps the text of the library's error, which names fields but quotes no values. It drops
+// the error's type, which is private to the library and would mean nothing as a dead letter's reason.
 func unmarshal(body []byte, into proto.Message) error {
 	if err := unmarshaler.Unmarshal(body, into); err != nil {
-		return format.Malformed("%w", err)
+		// The library varies the space after its name on purpose.
+		return format.Malformed("the Protobuf body is corrupt: %s", strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:")))
 	}
 	return nil
 }

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
 	"github.com/twmb/avro"
 
@@ -29,30 +28,10 @@ var (
 
 func (s *schema) ToJSON(_, body []byte) ([]byte, error) {
 	var value any
-	if err := s.whole.decode(s.whole.compiled, body, &value, taggedUnions); err != nil {
+	if err := s.whole.decode(s.whole.compiled, body, &value, textsOf(anyType), taggedUnions); err != nil {
 		return nil, err
 	}
-	if hasInvalidText(value) {
-		return nil, format.Malformed("a string of the Avro body is not UTF-8")
-	}
 	return s.whole.appendJSON(nil, s.whole.root, value), nil
-}
-
-// hasInvalidText finds a string that JSON cannot hold, which an edit of any other field would then change.
-func hasInvalidText(value any) bool {
-	switch v := value.(type) {
-	case string:
-		return !utf8.ValidString(v)
-	case []any:
-		return slices.ContainsFunc(v, hasInvalidText)
-	case map[string]any:
-		for key, item := range v {
-			if !utf8.ValidString(key) || hasInvalidText(item) {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 func (s *schema) FromJSON(_, text []byte) (body []byte, err error) {

@@ -34,10 +34,11 @@ func (m *message) Reader(t format.Type, history format.History) (format.Read, er
 	if err != nil {
 		return nil, err
 	}
-	return func(body []byte, into any) error { return m.decode(resolved, body, into, skipUnknown) }, nil
+	inValue := textsOf(t.Go)
+	return func(body []byte, into any) error { return m.decode(resolved, body, into, inValue, skipUnknown) }, nil
 }
 
-func (m *message) decode(with *avro.Schema, body []byte, into any, opts []avro.Opt) error {
+func (m *message) decode(with *avro.Schema, body []byte, into any, inValue *texts, opts []avro.Opt) error {
 	if m.unframed() {
 		body = append(binary.AppendVarint(nil, int64(len(body))), body...)
 	}
@@ -45,10 +46,15 @@ func (m *message) decode(with *avro.Schema, body []byte, into any, opts []avro.O
 		return err
 	}
 	switch rest, err := with.Decode(body, into, opts...); {
+	case err != nil && errors.As(err, new(*avro.ShortBufferError)):
+		return errCutShort
 	case err != nil:
 		return cmp.Or(notOfData(err), format.Malformed("%w", describe(err, "the Avro body is cut short or corrupt")))
 	case len(rest) > 0:
 		return errTrailing
+	}
+	if err := m.checkText(inValue, into, body); err != nil {
+		return format.Malformed("%w", err)
 	}
 	return nil
 }
@@ -68,7 +74,7 @@ func describe(err error, otherwise string) error {
 	if !ok {
 		return format.Redact(err, "%s", otherwise)
 	}
-	if e.AvroType != "record" && e.GoType != nil {
+	if e.AvroType != "" && e.AvroType != "record" && e.GoType != nil {
 		otherwise = fmt.Sprintf("the value cannot be both an Avro %s and a Go %v", e.AvroType, e.GoType)
 	}
 	if e.Field != "" {

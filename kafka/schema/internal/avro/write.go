@@ -20,11 +20,15 @@ func (m *message) Writer(t format.Type) (format.Write, error) {
 	if err := (fit{m, true, own, map[pairing]bool{}}).check(m.root, t.Go, ""); err != nil {
 		return nil, err
 	}
-	hasChoice := m.hasChoiceOfRecords(m.root)
+	hasChoice, inValue := m.hasChoiceOfRecords(m.root), textsOf(t.Go)
 	return func(to []byte, from any) ([]byte, error) {
+		start := len(to) + len(m.branch)
 		to, err := m.encode(append(to, m.branch...), from)
 		if err != nil {
 			return nil, cmp.Or(notOfData(err), format.Unfit(describe(err, "Avro cannot hold it")))
+		}
+		if err := m.checkText(inValue, from, to[start:]); err != nil {
+			return nil, format.Unfit(err)
 		}
 		if hasChoice {
 			// A missing name is the program's choice and not the value's fault, so that error has no mark.

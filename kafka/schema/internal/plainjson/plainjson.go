@@ -4,19 +4,25 @@ package plainjson
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
+	"github.com/aloestream/aloe/stream/codec"
 )
 
 var errUnchecked = errors.New("writing with a JSON Schema takes a jsonschema.Type, or jsonschema.Format")
 
-// Format parses only the title of a schema.
+// Format parses only the title and the names of the properties of a schema.
 type Format struct{}
 
 // Kind implements [format.Format].
@@ -24,16 +30,29 @@ func (Format) Kind() sr.SchemaType { return sr.TypeJSON }
 
 // Parse implements [format.Format].
 func (Format) Parse(source format.Source) (format.Schema, error) {
-	var s Schema
-	_ = json.Unmarshal([]byte(source.Text), &s) // A schema need not be an object.
+	var parsed struct {
+		Title               string
+		Properties          map[string]json.RawMessage
+		Ref                 json.RawMessage `json:"$ref"`
+		AllOf, AnyOf, OneOf json.RawMessage
+	}
+	_ = json.Unmarshal([]byte(source.Text), &parsed) // A schema need not be an object.
+	s := &Schema{Title: parsed.Title}
+	if parsed.Ref == nil && parsed.AllOf == nil && parsed.AnyOf == nil && parsed.OneOf == nil {
+		s.Properties = slices.Collect(maps.Keys(parsed.Properties))
+	}
 	return s, nil
 }
 
 // Schema implements [format.Schema], and is its own only [format.Message].
-type Schema struct{ Title string }
+type Schema struct {
+	Title string
+	// Properties is empty if the schema names none, or may take further ones from other schemas.
+	Properties []string
+}
 
 // Messages implements [format.Schema].
-func (s Schema) Messages() []format.Message { return []format.Message{s} }
+func (s *Schema) Messages() []format.Message { return []format.Message{s} }
 
 // Select implements [format.Schema]. It refuses a body that is nested too deeply.
 func (Schema) Select(_, body []byte) (int, []byte, error) {
@@ -50,7 +69,7 @@ func (Schema) ToJSON(_, body []byte) ([]byte, error) {
 	}
 	var line bytes.Buffer
 	if json.Compact(&line, TrimBOM(body)) != nil || !utf8.Valid(body) {
-		return nil, format.Malformed("the body is not JSON")
+		return nil, NotJSON(body)
 	}
 	return line.Bytes(), nil
 }
@@ -72,11 +91,40 @@ func (s Schema) Reader(t format.Type, _ format.History) (format.Read, error) {
 	if t.Own != nil && t.Own.Name() != "" && s.Title != "" && !s.Is(t) {
 		return nil, fmt.Errorf("it is a %q", s.Title)
 	}
-	return t.ReadJSON, nil
+	return t.ReadJSON, s.checkFields(t)
+}
+
+// checkFields refuses a struct that is plainly not meant for this schema. JSON would fill the fields whose
+// names happen to match, leave the others zero, and report nothing.
+func (s Schema) checkFields(t format.Type) error {
+	target := format.Deref(t.Go)
+	if t.Format != nil || target.Kind() != reflect.Struct || reflect.PointerTo(target).Implements(reflect.TypeFor[json.Unmarshaler]()) {
+		return nil
+	}
+	fields := format.Fields(target, "json")
+	hasTag := func(key string) bool {
+		return slices.ContainsFunc(reflect.VisibleFields(target), func(f reflect.StructField) bool { return f.Tag.Get(key) != "" })
+	}
+	isField := func(property string) bool {
+		return slices.ContainsFunc(fields, func(f format.Field) bool { return strings.EqualFold(f.Name, property) })
+	}
+	switch {
+	case hasTag("avro") && !hasTag("json"):
+		return fmt.Errorf("it is JSON, and %v has avro tags but no json tags", target)
+	case s.Title != "" && !s.Is(t) && len(fields) > 0 && len(s.Properties) > 0 && !slices.ContainsFunc(s.Properties, isField):
+		return fmt.Errorf("the JSON Schema %q has none of the fields of %v", s.Title, target)
+	}
+	return nil
 }
 
 // Writer implements [format.Message].
 func (Schema) Writer(format.Type) (format.Write, error) { return nil, errUnchecked }
+
+// NotJSON returns the error for a body that does not parse, in the words of codec.JSON.
+func NotJSON(body []byte) error {
+	_, err := codec.JSON[json.RawMessage]()(body)
+	return cmp.Or(err, format.Malformed("the body is not JSON"))
+}
 
 // TrimBOM drops the byte order mark that .NET producers write.
 func TrimBOM(body []byte) []byte { return bytes.TrimPrefix(body, []byte("\uFEFF")) }

@@ -6,6 +6,7 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
@@ -29,7 +30,6 @@ const (
 )
 
 var (
-	errPayload = format.Malformed("it does not begin with a zero byte and a schema ID")
 	errHeader  = format.Malformed("its schema ID header holds neither an ID nor a GUID")
 	errIndexes = format.Malformed("its Protobuf message indexes are cut short, negative or too many")
 )
@@ -84,7 +84,7 @@ func Parse(header, payload []byte) (Frame, error) {
 	if header == nil {
 		number, ok := parseNumber(payload)
 		if !ok {
-			return Frame{}, errPayload
+			return Frame{}, unframed(payload)
 		}
 		return Frame{ID: ID{Number: number}, Body: payload[numberBytes:]}, nil
 	}
@@ -97,6 +97,25 @@ func Parse(header, payload []byte) (Frame, error) {
 		}
 	}
 	return Frame{}, errHeader
+}
+
+// unframed returns the error for a payload that has no prefix, and says what a producer seems to have sent in its place.
+func unframed(payload []byte) error {
+	text, hasMark := bytes.CutPrefix(payload, []byte("\uFEFF"))
+	_, framed := parseNumber(text)
+	text = bytes.TrimLeft(text, " \t\r\n")
+	var hint string
+	switch {
+	case len(payload) == 0:
+		hint = ", but is empty"
+	case hasMark && framed:
+		hint = ", but with a byte order mark"
+	case bytes.HasPrefix(payload, []byte("Obj\x01")):
+		hint = ", but like an Avro file"
+	case bytes.HasPrefix(text, []byte("{")), bytes.HasPrefix(text, []byte("[")):
+		hint = ", but like plain JSON"
+	}
+	return format.Malformed("it does not begin with a zero byte and a schema ID%s", hint)
 }
 
 // parseNumber refuses a negative number. No registry gives one out, and some answer a request
