@@ -152,7 +152,7 @@ func (n *Notes) forgetDeaths() {
 	}
 }
 
-// Encode returns the stored form of the notes, which docs/crashes.md defines. Notes that say nothing
+// Encode returns the stored form of the notes, which docs/formats.md defines. Notes that say nothing
 // take no bytes.
 func (n Notes) Encode() []byte {
 	if n.IsZero() {

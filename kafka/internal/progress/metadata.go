@@ -8,7 +8,7 @@ import (
 )
 
 // A commit's metadata says which topic its offset belongs to, which records are finished beyond that
-// offset, and what is known of crashes there. This is stored data, and docs/kafka.md has the format.
+// offset, and what is known of crashes there. This is stored data, and docs/formats.md has the format.
 const (
 	MetadataPrefix   = "aloe2:"
 	MaxMetadataBytes = 4096
