@@ -28,6 +28,7 @@ func catalog() []benchCase {
 		slowCase("even", evenKeys, 300*thousand, ratioAtLeast("5 ms handler, even keys: throughput against no stream", rate, "aloe", "no-stream", 0.95)),
 		slowCase("skewed", skewedKeys, 200*thousand),
 		mqttCase(),
+		rabbitCase("classic", 30*thousand, 1500), rabbitCase("quorum", 15*thousand, 400),
 		tenfold("steps", "Four steps", inProcess, 15*million, func(name string, n int) contender { return fourSteps(name, n, through(acked, threeSteps)) }),
 		tenfold("relay", "Relay", apache, million, func(name string, n int) contender { return usual.by(name, n, aloePlain) }),
 		dlqCase(),

@@ -5,11 +5,13 @@ go 1.26.0
 require (
 	github.com/IBM/sarama v1.43.3
 	github.com/ThreeDotsLabs/watermill v1.5.1
+	github.com/ThreeDotsLabs/watermill-amqp/v3 v3.0.2
 	github.com/ThreeDotsLabs/watermill-kafka/v3 v3.0.6
 	github.com/aloestream/aloe v0.0.0
 	github.com/cespare/xxhash/v2 v2.3.0
 	github.com/destel/rill v0.9.0
 	github.com/eclipse/paho.golang v0.24.0
+	github.com/rabbitmq/amqp091-go v1.17.0
 	github.com/reactivex/rxgo/v2 v2.5.0
 	github.com/samber/ro v0.3.0
 	github.com/stretchr/testify v1.12.1
@@ -25,6 +27,7 @@ require (
 )
 
 require (
+	github.com/cenkalti/backoff/v3 v3.2.2 // indirect
 	github.com/cenkalti/backoff/v4 v4.0.0 // indirect
 	github.com/coder/websocket v1.8.17 // indirect
 	github.com/davecgh/go-spew v1.1.1 // indirect

@@ -22,12 +22,13 @@ const (
 	apache    venue = "apache"
 	kfakeOwn  venue = "kfake"
 	mosquitto venue = "mosquitto"
+	rabbit    venue = "rabbitmq"
 )
 
-var venues = []venue{inProcess, apache, kfakeOwn, mosquitto}
+var venues = []venue{inProcess, apache, kfakeOwn, mosquitto, rabbit}
 
 func (v venue) title() string {
-	return map[venue]string{inProcess: "in process", apache: "Apache Kafka", kfakeOwn: "kfake", mosquitto: "Mosquitto"}[v]
+	return map[venue]string{inProcess: "in process", apache: "Apache Kafka", kfakeOwn: "kfake", mosquitto: "Mosquitto", rabbit: "RabbitMQ"}[v]
 }
 
 // benchCase is a set of contenders that take turns, and the targets that compare them.
@@ -60,6 +61,7 @@ type session struct {
 	dir      string // for what is compiled
 	kafka    *cluster
 	mqtt     *testenv.Mosquitto
+	rabbit   *testenv.RabbitMQ
 	versions map[string]string
 	runs     int
 }
@@ -108,7 +110,7 @@ func (s *session) runAll(ctx context.Context, v venue, cases []benchCase) (heats
 	}
 	defer stop()
 	// Warm the broker up. A failure will show again in the first round.
-	for range map[venue]int{apache: 2, kfakeOwn: 1}[v] {
+	for range map[venue]int{apache: 2, kfakeOwn: 1, rabbit: 1}[v] {
 		_, _ = s.runOnce(ctx, v, cases[0], cases[0].contenders[0])
 	}
 	for _, c := range cases {
@@ -175,6 +177,9 @@ func (s *session) startBroker(ctx context.Context, v venue) (stop func(), err er
 	case mosquitto:
 		s.mqtt, err = startMosquitto(ctx, s.versions)
 		return s.mqtt.Close, err
+	case rabbit:
+		s.rabbit, err = startRabbitMQ(ctx, s.versions)
+		return s.rabbit.Close, err
 	default:
 		return func() {}, nil
 	}

@@ -22,6 +22,8 @@ func moduleVersions() map[string]string {
 		"github.com/twmb/avro":                        "twmb/avro",
 		"github.com/ThreeDotsLabs/watermill":          "Watermill",
 		"github.com/ThreeDotsLabs/watermill-kafka/v3": "watermill-kafka",
+		"github.com/ThreeDotsLabs/watermill-amqp/v3":  "watermill-amqp",
+		"github.com/rabbitmq/amqp091-go":              "amqp091-go",
 		"github.com/IBM/sarama":                       "Sarama",
 		"github.com/reactivex/rxgo/v2":                "RxGo",
 		"github.com/destel/rill":                      "rill",

@@ -200,5 +200,9 @@ func testBlocked(s *scene) {
 	s.start(sendTo(s.newSender(config), out)(relayed).OnError(delegate.Skip()), stream.WithObserver(health))
 	awaitHold(s, health, rabbitmq.ErrBlocked)
 	require.NoError(s, s.broker.Control(s.Context(), "set_vm_memory_high_watermark", "0.6"))
-	assert.Subset(s, bodies(s.take(out, 10)), numbers(10))
+	messages, seen := tap(s.receive(out))
+	s.start(messages)
+	for arrived := map[string]bool{}; len(arrived) < 10; { // What had timed out arrives twice.
+		arrived[string(next(s, seen).Body)] = true
+	}
 }
