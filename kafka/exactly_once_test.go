@@ -519,12 +519,11 @@ func TestABoundedReadThatIsStoppedAfterAnAbortSaysSo(t *testing.T) {
 	})
 }
 
-func TestChunksAreRefusedBesideState(t *testing.T) {
+func TestChunksAreRefusedAfterState(t *testing.T) {
 	virtual(t, func(w *world) {
 		in := w.topic(1)
-		sender := w.sender()
-		require.NoError(w, finish(w, kafka.SendChunks(w.bounded(w.filled("abcd")), sender, 2, forwardTo(in))))
-		err := finish(w, new(laneLog).on(kafka.JoinChunks(w.exactly(in), kafka.ChunkLimits{})))
+		require.NoError(w, w.cluster.Produce(w.chunksOf(in, "abcd")[0]))
+		err := finish(w, kafka.JoinChunks(new(laneLog).on(w.exactly(in)), kafka.ChunkLimits{}))
 		require.ErrorIs(w, err, stream.ErrConfig)
 		assert.ErrorContains(w, err, "JoinChunks")
 	})

@@ -100,6 +100,7 @@ func branching[T, U any](s Stream[T], name string, branches []Branch[T, U], fork
 			all = all.Merge(built[len(built)-1].facts)
 		}
 	}
+	all.Reordered = true
 
 	connect := func(e engine.Env, next engine.Sink[U]) error {
 		end, upstream := e.Fork()

@@ -19,7 +19,7 @@ import (
 // A member may so be handed to f several times: f must be atomic or idempotent.
 func ConsumeBatches[T any](s Stream[T], size int, wait time.Duration, f func(context.Context, []T) error, opts ...StepOption) Stream[T] {
 	s, config := newBatchStep(s, "ConsumeBatches", f, opts)
-	return batching(s.with(engine.Facts{Effects: !config.Pure}), config, size, wait, func(e engine.Env, next engine.Sink[T]) func(*engine.Sequence, engine.Members[T]) {
+	return batching(s.with(engine.Facts{Effects: !config.Pure, Reordered: true}), config, size, wait, func(e engine.Env, next engine.Sink[T]) func(*engine.Sequence, engine.Members[T]) {
 		c := engine.NewCall(config, e, func(ctx context.Context, values []T) (struct{}, error) { return struct{}{}, f(ctx, values) })
 		return func(seq *engine.Sequence, batch engine.Members[T]) { engine.ConsumeBatch(c, seq, batch, next) }
 	})
@@ -30,7 +30,7 @@ func ConsumeBatches[T any](s Stream[T], size int, wait time.Duration, f func(con
 // [MemberErrors], the results of the members that failed are ignored.
 func MapBatches[T, U any](s Stream[T], size int, wait time.Duration, f func(context.Context, []T) ([]U, error), opts ...StepOption) Stream[U] {
 	s, config := newBatchStep(s, "MapBatches", f, opts)
-	return batching(s.with(engine.Facts{Effects: !config.Pure}), config, size, wait, func(e engine.Env, next engine.Sink[U]) func(*engine.Sequence, engine.Members[T]) {
+	return batching(s.with(engine.Facts{Effects: !config.Pure, Reordered: true}), config, size, wait, func(e engine.Env, next engine.Sink[U]) func(*engine.Sequence, engine.Members[T]) {
 		c := engine.NewCall(config, e, f)
 		return func(seq *engine.Sequence, batch engine.Members[T]) { engine.MapBatch(c, seq, batch, next) }
 	})

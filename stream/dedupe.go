@@ -75,7 +75,7 @@ func Deduplicate[T any, K comparable](s Stream[T], config Deduplication[T, K], o
 				d.add(seq, key, v, el)
 			}
 		})
-	}).with(engine.Facts{Worked: true}).
+	}).with(engine.Facts{Worked: true, Reordered: true}).
 		require(config.Window > 0, "Deduplicate: the window %v is not positive", config.Window).
 		require(config.MaxKeys > 0, "Deduplicate: MaxKeys, %d, is negative", config.MaxKeys)
 }

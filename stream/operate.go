@@ -44,13 +44,17 @@ func Operate[T, U any](s Stream[T], open func(*Stage[U]) Operator[T], opts ...St
 		stage := &Stage[U]{sub: e.Sub, next: next, mixed: s.facts.Mixed, alarms: map[*engine.Alarm]struct{}{}}
 		stage.call = engine.NewCall(config, e, func(ctx context.Context, a attempt) (struct{}, error) { return struct{}{}, a.f(ctx) })
 		stage.call.Input = func(a attempt) any { return a.of.input() }
+		stage.reordered = s.facts.Reordered
+		if stage.mixed {
+			stage.generated = engine.NewSharedSequence()
+		}
 		defer stage.close()
 		events := &operatorEvents[T, U]{stage: stage, ctx: e.Sub.WorkContext()}
 		stage.buffer, e = engine.NewBuffer(e, events.flush)
 		op := open(stage)
 		events.op = op
 		var elements syncx.Slab[operatorElement[T]]
-		return s.subscribe(e.Listening(events).Covering(op), func(seq *engine.Sequence, v T, el *engine.Element) {
+		return s.subscribe(e.Listening(events).Covering(op).NotingState(&stage.afterState), func(seq *engine.Sequence, v T, el *engine.Element) {
 			h, own := elements.Next(), engine.LocalOf(seq, stage, newOperatorSequence)
 			own.pushed++
 			h.value, h.at.el, h.at.seq, h.at.number = v, el, own, own.pushed

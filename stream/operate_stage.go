@@ -23,6 +23,10 @@ type Stage[U any] struct {
 	layers operatorLayers
 	mixed  bool
 
+	generated  *engine.SharedSequence // of all lanes, if they are mixed
+	afterState atomic.Bool
+	reordered  bool
+
 	mu     sync.Mutex
 	closed bool
 	alarms map[*engine.Alarm]struct{}
@@ -47,6 +51,9 @@ func (s *Stage[U]) Try(element alo.Handle, f func(context.Context) error) bool {
 	defer p.seq.Steps.Leave()
 	if _, ok = s.call.Run(p.seq.Steps, attempt{f: f, of: h}, el); !ok {
 		p.noteHalt()
+	} else if el.Evicting() {
+		el.Settle(alo.Dropped, nil) // for the layers above its root, which the eviction settles
+		return false
 	}
 	return ok
 }
@@ -104,6 +111,10 @@ func (s *Stage[U]) Ended(element alo.Handle) bool {
 // MixesLanes reports whether the operator comes after ConcurrentByKey, Concurrent or Sequential.
 // A Push that waits for an element of another lane may then wait for ever.
 func (s *Stage[U]) MixesLanes() bool { return s.mixed }
+
+// InOrder reports whether the elements of a lane are sure to arrive in their order. They are not if
+// [Stage.MixesLanes], nor after Tee, Route, Deduplicate, Send, MapBatches or ConsumeBatches.
+func (s *Stage[U]) InOrder() bool { return !s.mixed && !s.reordered }
 
 // Go runs a finite piece of work on a goroutine that the stream waits for. The operator must
 // bound how many it starts, by blocking in Push.

@@ -26,5 +26,5 @@ func Send[T, M, R any](s Stream[T], sender Sender[M, R], build func(T) (M, error
 	s, config := newPlainStep(s, "Send", build, opts)
 	return derive(s, func(e engine.Env, next engine.Sink[R]) error {
 		return s.subscribe(engine.Send(config, e, sender, build, next))
-	}).with(engine.Facts{Worked: true, Effects: true}).require(sender != nil, "Send was given a nil sender")
+	}).with(engine.Facts{Worked: true, Effects: true, Reordered: true}).require(sender != nil, "Send was given a nil sender")
 }

@@ -26,7 +26,7 @@ func (o *Outlet[T]) Checkpoint(ctx context.Context, save func(context.Context) e
 	lanes := lanesOf(inlets)
 	var resumes []func()
 	for _, l := range lanes {
-		resumes = append(resumes, l.intake.Suspend())
+		resumes = append(resumes, l.suspend())
 	}
 	resume := func() {
 		for _, resume := range resumes {
@@ -96,7 +96,7 @@ func (o *Outlet[T]) tellCheckpoint(ctx context.Context, lanes []*Lane, prepared 
 	}
 }
 
-// awaitIdle returns once nothing is in flight in the lanes, whose intake is suspended.
+// awaitIdle returns once the lanes, whose intake is suspended, have opened and have nothing in flight.
 func (o *Outlet[T]) awaitIdle(ctx context.Context, lanes []*Lane) error {
 	o.env.flush(lane.Checkpoint)
 	reflush := time.NewTicker(reflushEvery)
@@ -104,7 +104,11 @@ func (o *Outlet[T]) awaitIdle(ctx context.Context, lanes []*Lane) error {
 	for _, l := range lanes {
 		l.waiters.Add(1)
 		defer l.waiters.Add(-1)
-		for l.inFlight() > 0 && !l.closed.Load() {
+		// In this order, an element that takes the others back is still counted.
+		for (l.opening.Load() || l.inFlight() > l.aside.Load()) && !l.closed.Load() {
+			if l.stuckAside.Load() {
+				o.Fail(errStuckAside)
+			}
 			select {
 			case <-l.idle:
 			case <-reflush.C:

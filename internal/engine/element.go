@@ -19,8 +19,10 @@ type Element struct {
 	word   atomic.Uint32 // the outcome, and the bits below
 	root   bool
 	valued bool // this element or an ancestor adds context values
-	lane   *Lane
-	origin Origin // told of the outcome; nil for the elements of FromSeq that nothing keeps
+	// generated is set for a root that an operator has made, with no message of the source behind it.
+	generated bool
+	lane      *Lane
+	origin    Origin // told of the outcome; nil for the elements of FromSeq that nothing keeps
 }
 
 const (
@@ -113,6 +115,14 @@ func (el *Element) evicted() bool {
 	return all
 }
 
+// Evicting reports whether an eviction has claimed all of the element's messages.
+func (el *Element) Evicting() bool {
+	if el.root {
+		return el.word.Load()&evictedBit != 0
+	}
+	return !slices.ContainsFunc(el.origin.(Layer).parents(), func(parent *Element) bool { return !parent.Evicting() })
+}
+
 // Unfinished reports whether the element has been left for redelivery, so that the later
 // elements of its sequence must not overtake it.
 func (el *Element) Unfinished() bool {
@@ -127,7 +137,7 @@ func (el *Element) Unfinished() bool {
 
 // InputEnded reports whether the element's lane will deliver nothing more.
 func (el *Element) InputEnded() bool {
-	return el.anyLane(func(l *Lane) bool { return l.sealed.Load() || l.stopping() })
+	return el.anyLane(func(l *Lane) bool { return l.sealed.Load() && l.generators.Load() == 0 || l.stopping() })
 }
 
 // roots visits the messages behind the element.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream/lane"
@@ -20,6 +21,7 @@ type Facts struct {
 	Worked    bool  // work so far would be repeated for an element left behind, so a stop should finish it
 	Effects   bool  // that work includes a handler or a send, so a stop that cannot finish it is not clean
 	Mixed     bool  // lanes share workers or a turn, so a step that waits keeps other lanes waiting
+	Reordered bool  // an element may have overtaken another of its lane: in a branch, or while that was retried
 	Steps     int   // how many steps there are so far
 
 	Transactional bool // a source commits a message's writes together with it
@@ -34,6 +36,7 @@ func (f Facts) Merge(other Facts) Facts {
 		Worked:    f.Worked || other.Worked,
 		Effects:   f.Effects || other.Effects,
 		Mixed:     f.Mixed || other.Mixed,
+		Reordered: f.Reordered || other.Reordered,
 		Steps:     max(f.Steps, other.Steps),
 
 		Transactional: f.Transactional || other.Transactional,
@@ -57,6 +60,9 @@ type Env struct {
 	inline bool
 	// stateful is set if a listener has state that a checkpoint must cover.
 	stateful bool
+	keepers  []lane.Keeper // nearest first
+	// afterState has a flag of each later custom operator, which one with state sets.
+	afterState []*atomic.Bool
 }
 
 // Check is a start-up check, which a source runs once it is connected and before it consumes anything.
@@ -94,7 +100,21 @@ func (e Env) Listening(l lane.Listener) Env {
 func (e Env) Covering(participant any) Env {
 	_, listens := participant.(lane.Listener)
 	_, stateless := participant.(lane.Stateless)
-	e.stateful = e.stateful || listens && !stateless
+	if listens && !stateless {
+		e.stateful = true
+		for _, later := range e.afterState {
+			later.Store(true)
+		}
+	}
+	if keeper, ok := participant.(lane.Keeper); ok {
+		e.keepers = slices.Concat([]lane.Keeper{keeper}, e.keepers)
+	}
+	return e
+}
+
+// NotingState returns an env in which any earlier operator with state sets the flag.
+func (e Env) NotingState(afterState *atomic.Bool) Env {
+	e.afterState = append(slices.Clip(e.afterState), afterState)
 	return e
 }
 
@@ -103,6 +123,7 @@ func (e Env) Covering(participant any) Env {
 func (e Env) Fork() (branch, upstream Env) {
 	branch, upstream = e, e
 	branch.checks, branch.listeners, upstream.flush = nil, nil, func(lane.Reason) {}
+	branch.keepers = nil
 	return branch, upstream
 }
 
@@ -114,5 +135,7 @@ func (e Env) Alongside(branch Env) Env {
 	e.stateful = e.stateful || branch.stateful
 	e.checks = slices.Concat(e.checks, branch.checks)
 	e.listeners = slices.Concat(branch.listeners, e.listeners)
+	e.keepers = slices.Concat(branch.keepers, e.keepers)
+	e.afterState = slices.Concat(e.afterState, branch.afterState)
 	return e
 }

@@ -47,6 +47,14 @@ type Lane struct {
 	watches   watchList
 	lastEvent <-chan struct{} // closes once the listeners have had it; guarded by the outlet's mutex
 
+	generation syncx.Suspension // keeps generated elements out, for the Opened event or a checkpoint
+	generators atomic.Int32     // those that are at work
+	generated  atomic.Int64     // their elements in flight
+	flushEnded func()
+	opening    atomic.Bool  // the listeners are handling its Opened event
+	aside      atomic.Int64 // the elements in flight that a checkpoint does not wait for
+	stuckAside atomic.Bool  // one should have been set aside, and could not be
+
 	_      [64]byte // pushing and settling often run on different cores
 	pushed atomic.Int64
 	_      [64]byte
@@ -145,7 +153,7 @@ func (l *Lane) inFlight() int64 {
 	for o := alo.Dropped; o <= alo.Failed; o++ {
 		settled += l.counts[o].Load()
 	}
-	return l.pushed.Load() - settled
+	return l.generated.Load() + l.pushed.Load() - settled
 }
 
 // unacked counts the elements that were settled in a way that has them delivered again.
@@ -171,6 +179,10 @@ func (l *Lane) settled(root *Element, o alo.Outcome, err error) {
 	}
 	if o > alo.Processed {
 		l.sub.run.monitor.failed(root, o)
+	}
+	if root.generated {
+		l.settleGenerated(o)
+		return
 	}
 	l.counts[o].Add(1)
 	l.checkIdle()

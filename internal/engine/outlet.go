@@ -39,6 +39,8 @@ type Outlet[T any] struct {
 	drained bool
 	outage  bool // the source has reported a problem
 	lanes   map[*Lane]struct{}
+
+	keepsStores bool
 }
 
 // Serve runs a source for one subscription. The source is kept for the whole run under id, and
@@ -91,6 +93,9 @@ func (o *Outlet[T]) MarkFinite() {
 
 // Start runs the start-up checks.
 func (o *Outlet[T]) Start(ctx context.Context, reads delegate.Subscription) error {
+	if err := o.checkStores(); err != nil {
+		return err
+	}
 	for _, check := range o.env.checks {
 		if err := check(ctx, reads); err != nil {
 			return err
@@ -169,14 +174,22 @@ func (o *Outlet[T]) openLane(in *Inlet[T]) {
 	if len(o.env.listeners) == 0 {
 		return
 	}
-	resume := l.intake.Suspend()
+	l.flushEnded = func() { o.env.flush(lane.Ended) }
+	resume := l.suspend()
+	l.opening.Store(true)
 	o.enqueue([]*Lane{l}, func() {
+		defer l.idle.Raise()
+		defer l.opening.Store(false)
 		defer resume()
 		opened := lane.Opened{Lane: l}
 		if l.info.Progress != nil {
 			opened.Position = l.info.Progress().Head
 		}
-		if err := o.tell(l.stop, opened); !l.stopping() {
+		err := o.tell(l.stop, opened)
+		if err != nil {
+			l.aborted.Store(true) // some listeners have no state for it, so it must not have a checkpoint
+		}
+		if !l.stopping() {
 			o.Fail(err)
 		}
 	})
@@ -256,6 +269,9 @@ func (o *Outlet[T]) Finish() {
 			f.reason = lane.Stopped
 		}
 		f.lanes = o.awaitSettled(f.reason)
+		if len(o.env.keepers) > 0 {
+			o.drainKeepers(f.lanes)
+		}
 	}
 }
 

@@ -17,6 +17,7 @@ const (
 	ruleOrder       rule = "order"
 	ruleConcurrency rule = "concurrency"
 	ruleLeak        rule = "leak"
+	ruleState       rule = "state"
 	ruleStability   rule = "stability"
 )
 
@@ -43,6 +44,7 @@ func check(p *plan, history []event) []violation {
 	c.checkBlame()
 	c.checkOrder()
 	c.checkConcurrency()
+	c.checkState()
 	c.checkEndings()
 	return c.found
 }
@@ -185,6 +187,32 @@ func (c *checker) checkConcurrency() {
 			calls[e.stage]++
 			if limit, limited := c.promises[e.stage].limit(); limited && calls[e.stage] > limit {
 				c.violated(ruleConcurrency, i, "%s has %d calls at once, and may have %d", e.stage.id, calls[e.stage], limit)
+			}
+		}
+	}
+}
+
+// checkState wants a stored value to have each finished input that was folded into it, and none twice.
+func (c *checker) checkState() {
+	type value struct {
+		stage *stage
+		name  string
+	}
+	var done set
+	all := map[value]set{}
+	for i, e := range c.history {
+		switch v := (value{e.stage, e.text}); e.kind {
+		case finished:
+			done |= e.inputs
+		case folded, windowed:
+			if missing := all[v] & done &^ e.inputs; missing != 0 {
+				c.violated(ruleState, i, "%s has lost inputs %v", e.stage.id, missing)
+			}
+			for _, it := range e.items {
+				if e.inputs.has(it.input) {
+					c.violated(ruleState, i, "%s has input %d already", e.stage.id, it.input)
+				}
+				all[v] |= only(it.input)
 			}
 		}
 	}

@@ -73,6 +73,7 @@ func drawPlan(t *rapid.T) *plan {
 	if oneIn(t, 2) {
 		p.stages = append(p.stages, p.drawStage(t, named("ResubscribeOnError"), 0))
 	}
+	p.dropUnfitState()
 	p.deadLetters = p.drawFaults(t)
 	p.deadLetters.poison = 0
 	kinds := []disruptionKind{rebalance, rebalance, rebalance, rewind, rewind, restart, restart, disconnect, pause}

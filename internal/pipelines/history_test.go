@@ -28,6 +28,8 @@ const (
 	skipped   eventKind = "skipped"   // inputs, which acks them
 	moved     eventKind = "moved"     // inputs, which acks them
 	unsettled eventKind = "unsettled" // inputs, after their Run has returned
+	folded    eventKind = "folds"     // items, into the value named by text, which has inputs
+	windowed  eventKind = "emits"     // the value named by text, which has inputs
 	runBegan  eventKind = "Run begins"
 	runEnded  eventKind = "Run returns"
 	broke     eventKind = "subscription ends without a reason in the plan:"

@@ -55,6 +55,11 @@ type operator struct {
 	// retriesLate is set if later items may pass one that fails in its step.
 	retriesLate bool
 
+	// joins is set if it passes on one element for several.
+	joins bool
+	// keepsState is set if it needs each element to have one lane, and its sources to make checkpoints.
+	keepsState bool
+
 	// stalls is set if poison can stop its lane for good in a pipeline that has it.
 	stalls bool
 	// requeues is set for a policy that needs its sources to be queues.
@@ -120,7 +125,7 @@ var operators = []*operator{
 			return rxgo.Just(children(it))()
 		})
 	}},
-	{name: "Batch", splits: true, step: fullStep, sized: true, weight: 3, buffers: true, build: func(s items, u *use) items {
+	{name: "Batch", joins: true, splits: true, step: fullStep, sized: true, weight: 3, buffers: true, build: func(s items, u *use) items {
 		return stream.FlatMap(stream.Batch(s, u.n, u.wait), func(ctx context.Context, batch []item) ([]item, error) {
 			batch = settledTogether(batch)
 			return batch, u.doAll(ctx, batch)
@@ -145,7 +150,7 @@ var operators = []*operator{
 			return nil
 		})
 	}},
-	{name: "Deduplicate", step: plainStep, sized: true, weight: 2, buffers: true, limit: one, build: func(s items, u *use) items {
+	{name: "Deduplicate", joins: true, step: plainStep, sized: true, weight: 2, buffers: true, limit: one, build: func(s items, u *use) items {
 		return stream.Deduplicate(s, stream.Deduplication[item, string]{
 			Key:    func(it item) string { return strconv.Itoa(u.must(it).key) + "/" + it.path },
 			Window: u.wait, MaxKeys: 2 * u.n,
@@ -207,6 +212,8 @@ var operators = []*operator{
 			})
 		})
 	}},
+	{name: "Aggregate", keepsState: true, custom: true, step: fullStep, build: aggregated},
+	{name: "Window", keepsState: true, custom: true, splits: true, step: fullStep, sized: true, build: besideWindows},
 	{name: "AddErrorDelegation", build: func(s items, u *use) items { return s.AddErrorDelegation(delegate.Func[item](u.takePoison)) }},
 	{name: "DelegatedConsume", nacks: true, step: fullStep, stalls: true, build: func(s items, u *use) items {
 		return s.AddErrorDelegation(delegate.Func[item](u.takePoison)).Consume(u.do).OnErrorDelegate()

@@ -86,6 +86,10 @@ func (o *Outlet[T]) Checkpoint(ctx context.Context, save func(context.Context) e
 // source may commit any messages that are finished, without holding back their lanes.
 func (o *Outlet[T]) NeedsCheckpoints() bool { return o.engine().NeedsCheckpoints() }
 
+// KeepStores returns the stores of the operators that are a [lane.Keeper]. A source that calls it, before
+// [Outlet.Start], gives each lane a [lane.Storage] for them, and makes checkpoints if there are any.
+func (o *Outlet[T]) KeepStores() []lane.Store { return o.engine().KeepStores() }
+
 // Finish is the first part of [Outlet.Drain], and leaves the lanes open for a last checkpoint. If
 // that is aborted, the lanes are rewound, and Finish may be called again. Calls of the two must not overlap.
 func (o *Outlet[T]) Finish() { o.engine().Finish() }

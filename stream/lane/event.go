@@ -21,7 +21,7 @@ type Stateless interface {
 	Stateless()
 }
 
-// Event is one of [Opened], [Flush], [Prepare], [Commit], [Abort] and [Closed].
+// Event is one of [Opened], [Flush], [Prepare], [Commit], [Abort], [Closed] and [Drained].
 type Event interface{ event() }
 
 // Opened says that a lane is ours. Its first element waits for the listeners, so that they can

@@ -57,4 +57,6 @@ type Info struct {
 	// DeliveryLimit is set if a queue broker destroys a message after so many deliveries. No policy
 	// then requeues a message on its last.
 	DeliveryLimit int
+	// Storage, if set, keeps the stores of the operators that are a [Keeper].
+	Storage Storage
 }

@@ -13,6 +13,9 @@ type Progress struct {
 	Head int64
 	// Lag is how many messages the broker has from Head on, or -1 if that is not known.
 	Lag int64
+	// ToLoad is how many offsets of a changelog the lane has to read before it takes a message, and
+	// Loaded how many of them it has read. Both are 0 unless it is loading a store.
+	Loaded, ToLoad int64
 }
 
 // Status is a snapshot of one Run.

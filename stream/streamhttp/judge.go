@@ -202,8 +202,10 @@ func (l Limits) inspect(c observe.Status) (found []finding) {
 		if h := l.byAge(lane.Age, outage); h >= degraded && !listed && !awaitsTurn {
 			found = append(found, finding{Kind: "unfinished", Step: lane.Step, place: placeOf(head), Age: seconds(lane.Age), health: h})
 		}
-		// This is no fault in itself: the record may be on a retry topic, and not yet due.
-		if lane.Waiting >= l.SlowAfter && !c.Paused {
+		// Neither is a fault in itself. A record that waits may be on a retry topic, and not yet due.
+		if lane.ToLoad > 0 {
+			found = append(found, finding{Kind: "loading", place: placeOf(head), Count: lane.Loaded, Of: lane.ToLoad})
+		} else if lane.Waiting >= l.SlowAfter && !c.Paused {
 			found = append(found, finding{Kind: "waiting", place: placeOf(head), Age: seconds(lane.Waiting), Count: lane.Lag})
 		}
 	}

@@ -2,11 +2,13 @@ package streamtest
 
 import (
 	"cmp"
+	"errors"
 	"reflect"
 	"slices"
 	"time"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
 	"github.com/aloestream/aloe/stream/observe"
@@ -19,7 +21,10 @@ type assignment[T any] struct {
 	partition *partition[T]
 	lane      *broker.Lane[T]
 	revoking  bool
-	end       int // the number of records when the source last looked for its end
+	end       int  // the number of records when the source last looked for its end
+	finishing bool // end is final
+	changes   map[string]*changelog[T]
+	generated bool // an operator has generated an element since the last checkpoint
 
 	// Each call of feed starts these afresh.
 	done      <-chan struct{}
@@ -28,8 +33,12 @@ type assignment[T any] struct {
 }
 
 func (sub *subscription[T]) assign(n int32, p *partition[T]) *assignment[T] {
-	a := &assignment[T]{sub: sub, partition: p}
-	a.lane = sub.out.Open(lane.Info{System: system, Topic: Topic, Partition: n, Progress: a.progress})
+	a := &assignment[T]{sub: sub, partition: p, changes: map[string]*changelog[T]{}}
+	info := lane.Info{System: system, Topic: Topic, Partition: n, Progress: a.progress}
+	if sub.stores {
+		info.Storage = a
+	}
+	a.lane = sub.out.Open(info)
 	a.lane.Feed(a.feed)
 	return a
 }
@@ -51,7 +60,7 @@ func (a *assignment[T]) feed() {
 	for {
 		var r, again *record[T]
 		s.await(a.lane.Done(), func() bool {
-			ended := a.revoking || a.sub.draining && a.next >= a.end
+			ended := a.revoking || (a.sub.draining || a.finishing) && a.next >= a.end
 			if !ended && a.next < len(a.partition.records) {
 				r = a.partition.records[a.next]
 			}
@@ -82,13 +91,16 @@ func (a *assignment[T]) push(r *record[T], due bool) bool {
 	value := fresh(r.given.Value)
 	d.shared, _ = kafkaMessage(value)
 	s.mu.Lock()
-	skipped := r.element().Acked() || !r.dueAt.IsZero() && !due
+	last := r.element()
+	evicted := last.Provisional && errors.Is(last.Err, stream.ErrEvicted)
+	skipped := last.Acked() || !r.dueAt.IsZero() && !due
 	if !skipped {
 		r.dueAt, d.redeliveries = time.Time{}, r.requeues
 		r.deliveries, a.uncovered = append(r.deliveries, d), append(a.uncovered, d)
 	}
 	s.mu.Unlock()
-	if skipped || a.lane.Push(value, &d.Delivery, d) {
+	// As on Kafka, an eviction that no checkpoint has covered is made again, and the message is not run.
+	if skipped || evicted && a.lane.PushFailed(&d.Delivery, d, last.Err) || !evicted && a.lane.Push(value, &d.Delivery, d) {
 		return true
 	}
 	// The stream has refused the delivery, so it does not count. The lane's next owner may have
@@ -134,7 +146,7 @@ func (d *delivery[T]) Settled(o alo.Outcome, err error) {
 		r.requeues, r.dueAt = r.requeues+1, time.Now().Add(broker.NackDelay(err))
 		time.AfterFunc(broker.NackDelay(err), wake)
 	}
-	d.outcome, d.err, d.provisional = o, err, o.Acked() && sub.source.checkpoints
+	d.outcome, d.err, d.provisional = o, err, o.Acked() && (sub.source.checkpoints || sub.stores)
 	d.assignment.partition.advance()
 	sub.source.mu.Unlock()
 	if sub.source.queue {

@@ -41,7 +41,7 @@ func (s *Source[T]) AbortCheckpoint(ctx context.Context, lanes ...int32) error {
 func (s *Source[T]) checkpoint(ctx context.Context, saveErr error, lanes []int32) error {
 	err := errNotRunning
 	s.use(func(sub *subscription[T]) func() {
-		if !s.checkpoints {
+		if !s.checkpoints && !sub.stores {
 			err = errNoCheckpoints
 			return nil
 		}
@@ -130,11 +130,22 @@ func (sub *subscription[T]) save(chosen map[*assignment[T]]<-chan struct{}) erro
 		}
 	}
 	for a := range chosen {
-		// The last delivery may be waiting for the checkpoint to end, and then has no outcome yet.
-		for len(a.uncovered) > 0 && a.uncovered[0].provisional {
-			a.uncovered[0].provisional, a.uncovered = false, a.uncovered[1:]
-		}
-		a.partition.advance()
+		a.cover()
 	}
 	return nil
+}
+
+// cover makes the acks and the changes of state count. It is called under the lock.
+func (a *assignment[T]) cover() {
+	// A delivery has no outcome yet if it has been set aside, or is waiting for the checkpoint to end.
+	a.uncovered = slices.DeleteFunc(a.uncovered, func(d *delivery[T]) bool {
+		acked := d.provisional
+		d.provisional = false
+		return acked
+	})
+	a.partition.advance()
+	for _, c := range a.changes {
+		c.save()
+	}
+	a.generated = false
 }

@@ -141,6 +141,11 @@ func (tr *trial[T, U]) fault(ctx context.Context) error {
 	}
 	err := tr.behave(ctx, &tr.plan.inputs[inputs[0]].own)
 	tr.judgeUnacked(ctx, inputs, "the operator was still working on it")
+	if err != nil && tr.plan.handling.givesUp() { // its lane goes on, and it comes again if no checkpoint covers that
+		tr.mu.Lock()
+		defer tr.mu.Unlock()
+		tr.through[inputs[0]] = true
+	}
 	return err
 }
 

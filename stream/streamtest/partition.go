@@ -12,6 +12,7 @@ type partition[T any] struct {
 	records []*record[T]
 	head    int // the first record that is not acked
 	revoked bool
+	stores  map[string]map[string][]byte // the saved state, by store and key
 }
 
 // advance moves the head past the records that are acked.

@@ -18,6 +18,10 @@ const Topic = "source"
 // own key, value and headers. Each delivery of such a value, or of a []byte, is a copy. As on
 // Kafka, a record cannot be moved once a step has written to its bytes.
 //
+// It keeps the stores of package state from one subscription and Run to the next, as Kafka does. For a
+// stream that has such a store, an ack counts only once a checkpoint has covered it. The source makes
+// one 100 ms after each change, and when it stops, unless [Source.WithCheckpoints] leaves that to the test.
+//
 // It is safe for concurrent use.
 type Source[T any] struct {
 	mu            sync.Mutex
@@ -25,8 +29,9 @@ type Source[T any] struct {
 	records       []*record[T]
 	partitions    map[int32]*partition[T]
 	closed        bool
-	checkpoints   bool // an ack counts only once a checkpoint has covered it
-	queue         bool // it takes a requeued message back
+	checkpoints   bool              // an ack counts only once a checkpoint has covered it
+	queue         bool              // it takes a requeued message back
+	layouts       map[string]string // of the stores
 	subscriptions int
 	current       *subscription[T]
 }
@@ -41,7 +46,7 @@ func NewSource[T any](values ...T) *Source[T] {
 // NewOpenSource returns a source that starts with the values, in lane 0, and whose stream
 // waits for more until [Source.Close] is called.
 func NewOpenSource[T any](values ...T) *Source[T] {
-	s := &Source[T]{changed: make(chan struct{}), partitions: map[int32]*partition[T]{}}
+	s := &Source[T]{changed: make(chan struct{}), partitions: map[int32]*partition[T]{}, layouts: map[string]string{}}
 	s.Add(values...)
 	return s
 }
@@ -116,7 +121,7 @@ func (s *Source[T]) Subscriptions() int {
 
 func (s *Source[T]) partition(lane int32) *partition[T] {
 	if s.partitions[lane] == nil {
-		s.partitions[lane] = new(partition[T])
+		s.partitions[lane] = &partition[T]{stores: map[string]map[string][]byte{}}
 	}
 	return s.partitions[lane]
 }

@@ -19,6 +19,7 @@ type subscription[T any] struct {
 	calls         int        // the test's calls that are using the outlet
 	checkpointing syncx.Turn // held during a checkpoint
 	draining      bool
+	stores        bool // the stream has some
 }
 
 // serve is the [broker.Source].
@@ -28,11 +29,19 @@ func (s *Source[T]) serve(ctx context.Context, out *broker.Outlet[T]) error {
 		return err
 	}
 	defer s.await(nil, sub.leave)
-	if err := out.Start(ctx, delegate.Subscription{Requeues: s.queue}); err != nil {
+	err := sub.keepStores()
+	if err == nil {
+		err = out.Start(ctx, delegate.Subscription{Requeues: s.queue})
+	}
+	if err != nil {
 		s.change(func() { sub.draining = true }) // A checkpoint may be waiting for a lane.
 		return err
 	}
-	err := sub.deliver(ctx)
+	if sub.stores {
+		err = sub.deliverWithStores(ctx)
+	} else {
+		err = sub.deliver(ctx)
+	}
 	s.change(func() { sub.draining = true })
 	out.Drain()
 	return err
@@ -100,7 +109,9 @@ func (sub *subscription[T]) openLanes() {
 func (sub *subscription[T]) inputEnded() (delivered, finished bool) {
 	delivered, covered := sub.source.closed && sub.calls == 0, true
 	for _, a := range sub.assignments {
-		a.end = len(a.partition.records)
+		if !a.finishing {
+			a.end = len(a.partition.records)
+		}
 		delivered = delivered && a.flowing() && a.next == a.end
 		covered = covered && a.partition.head == a.end
 	}

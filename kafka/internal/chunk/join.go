@@ -95,7 +95,7 @@ func (j *joiner) Push(a alo.Alo[*kgo.Record]) {
 	} else if label, err := ReadLabel(r.Headers); err != nil {
 		j.fail(a, err)
 	} else {
-		j.gather(heldChunk{a, label.Index, record.Memory(r)}, label)
+		j.gather(heldChunk{a, label.Index, record.Memory(r), new(func())}, label)
 	}
 }
 
@@ -134,7 +134,11 @@ func (j *joiner) gather(c heldChunk, label Label) {
 		return
 	}
 	defer j.unlock()
-	switch m := j.table.add(l, c, label); {
+	m := j.table.add(l, c, label)
+	if m != nil { // a checkpoint would wait in vain, since it keeps the other chunks out
+		*c.takeBack = j.stage.SetAside(c.Handle())
+	}
+	switch {
 	case m == nil:
 	case j.stage.Ended(c.Handle()): // the Flush for that may have come and gone
 		j.table.giveUp(m, errEnded)
@@ -223,9 +227,12 @@ func join(value *kgo.Record, chunks []heldChunk) alo.Alo[*kgo.Record] {
 }
 
 // exempt takes chunks out of their subscription's memory budget while the joiner's own limits cover
-// them. With a sign of -1 it counts them again.
+// them. With a sign of -1 it counts them again, and checkpoints wait for them again.
 func exempt(sign int, chunks ...heldChunk) {
 	for _, c := range chunks {
+		if takeBack := *c.takeBack; takeBack != nil {
+			takeBack()
+		}
 		if p := record.PartitionOf(c.Value()); p != nil {
 			p.Exempt(sign * c.memory)
 		}

@@ -15,6 +15,7 @@ import (
 type heldChunk struct {
 	alo.Alo[*kgo.Record]
 	index, memory int
+	takeBack      *func() // points to nil unless the chunk has been set aside
 }
 
 // repeats reports whether both are the same chunk, byte for byte.

@@ -15,7 +15,7 @@ import (
 // The names of the settings in a [TopicConfig].
 const (
 	MaxMessageBytesKey = "max.message.bytes"
-	cleanupPolicyKey   = "cleanup.policy"
+	CleanupPolicyKey   = "cleanup.policy"
 )
 
 // TopicConfig has the settings of a topic that this package needs.
@@ -25,7 +25,7 @@ type TopicConfig map[string]string
 func ReadTopicConfig(ctx context.Context, client *kgo.Client, name string) (TopicConfig, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
-	described, err := ReadConfig(ctx, client, kmsg.ConfigResourceTypeTopic, name, MaxMessageBytesKey, cleanupPolicyKey)
+	described, err := ReadConfig(ctx, client, kmsg.ConfigResourceTypeTopic, name, MaxMessageBytesKey, CleanupPolicyKey)
 	if described == nil {
 		return nil, err
 	}
@@ -37,11 +37,11 @@ func ReadTopicConfig(ctx context.Context, client *kgo.Client, name string) (Topi
 }
 
 // Compacted reports whether the topic's cleanup policy is "compact" or "compact,delete".
-func (c TopicConfig) Compacted() bool { return strings.Contains(c[cleanupPolicyKey], "compact") }
+func (c TopicConfig) Compacted() bool { return strings.Contains(c[CleanupPolicyKey], "compact") }
 
 // CompactionError says that a compacted topic cannot hold the given kind of content.
 func CompactionError(topic string, content string) error {
-	return fault.ConfigError("topic %q is compacted, so it cannot hold %s: it would keep only the last of each key; set its %s to delete", topic, content, cleanupPolicyKey)
+	return fault.ConfigError("topic %q is compacted, so it cannot hold %s: it would keep only the last of each key; set its %s to delete", topic, content, CleanupPolicyKey)
 }
 
 // StatesRights reports whether the broker has said what this client may do with the topic.

@@ -3,11 +3,12 @@ package group
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
-	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/outbox"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -18,13 +19,12 @@ const (
 	longestPatience = time.Minute
 )
 
-var errChunksWithState = fault.ConfigError("with ExactlyOnce, JoinChunks cannot be in one stream with an operator that keeps state for its lanes, " +
-	"since a checkpoint would wait for chunks that it holds back; join them into another topic first")
-
 // checkpointing is the state of a partition whose stream has listeners with state. Each partition makes
 // its own checkpoints, so a slow one holds back no other, and those that are ready share a transaction.
 type checkpointing struct {
-	saving chan error // set while a checkpoint waits for a transaction
+	saving  chan error // set while a checkpoint waits for a transaction
+	entered bool       // all of that checkpoint is in the open one
+	storage *storage   // nil unless the stream has stores
 
 	turn     chan struct{} // is taken for a checkpoint, and guards patience
 	patience time.Duration
@@ -62,7 +62,7 @@ func (t *transactions) checkpointAll() {
 // checkpoint gives up the partition's turn when it is done.
 func (p *partition) checkpoint(ctx context.Context) {
 	defer func() { <-p.turn }()
-	if p.tracker.Unfinished() == 0 {
+	if !p.wantsCheckpoint() {
 		return
 	}
 	m, began := p.member, time.Now()
@@ -82,6 +82,14 @@ func (p *partition) checkpoint(ctx context.Context) {
 	}
 }
 
+func (p *partition) wantsCheckpoint() bool {
+	s := p.storage
+	if s != nil && s.load.Load() != nil {
+		return false
+	}
+	return p.tracker.Unfinished() > 0 || s != nil && s.generated.Load() > s.committed.Load()
+}
+
 // save has the partition's finished records committed. Once they are in a transaction, it waits for
 // the outcome until ctx ends, since the listeners must follow it.
 func (p *partition) save(ctx context.Context) error {
@@ -96,6 +104,7 @@ func (p *partition) save(ctx context.Context) error {
 		saved <- nil
 	default:
 		p.saving = saved
+		p.inputs.Withhold(false)
 	}
 	commits.unlock()
 	commits.soon.Raise()
@@ -117,7 +126,27 @@ func (p *partition) save(ctx context.Context) error {
 
 func (p *partition) endSave(err error) {
 	if p.saving != nil {
+		if s := p.storage; s != nil && err == nil {
+			s.committed.Store(s.generated.Load())
+		}
+		p.inputs.Withhold(true)
 		p.saving <- err
-		p.saving = nil
+		p.saving, p.entered = nil, false
 	}
+}
+
+// enterCheckpoints adds their changes of state to the transaction, for the checkpoints whose inputs are now in it.
+func (t *transactions) enterCheckpoints(c outbox.Collection) (changes []*outbox.Output) {
+	for _, p := range t.member.owned() {
+		if p.saving == nil || p.entered || !slices.Contains(c.Lanes, p.inputs) && !p.inputs.Empty() {
+			continue
+		}
+		if p.entered = true; p.storage == nil {
+			continue
+		}
+		if own := p.storage.takeChanges(slices.Contains(c.Advanced, p.inputs)); len(own) > 0 {
+			changes, t.written[p] = append(changes, own...), true
+		}
+	}
+	return changes
 }

@@ -59,9 +59,9 @@ func (c *committer) unlock() { <-c.turn }
 func (c *committer) run(ctx context.Context, stop <-chan struct{}) {
 	ticker := time.NewTicker(c.member.CommitInterval)
 	defer ticker.Stop()
-	t, due := c.member.transactions, broker.Signal(nil)
+	t, due, starved := c.member.transactions, broker.Signal(nil), broker.Signal(nil)
 	if t != nil {
-		due = t.due
+		due, starved = t.due, t.starved
 	}
 	for {
 		commit := true
@@ -74,6 +74,9 @@ func (c *committer) run(ctx context.Context, stop <-chan struct{}) {
 			}
 		case <-c.soon:
 		case <-due:
+			commit = false
+		case <-starved: // with state, only a checkpoint frees the memory of finished records
+			t.startCheckpoints()
 			commit = false
 		}
 		attempt, cancel := context.WithTimeout(ctx, c.timeout())

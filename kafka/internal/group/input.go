@@ -104,19 +104,22 @@ func (t *transactions) restart(p *partition) bool {
 		p.tracker.Restore()
 	}
 	p.inputs, p.inputsOf, p.aborted = t.Outbox.Open(p, t.stateful), done, false
+	if p.inputs.Withhold(t.stateful); p.storage != nil {
+		p.storage.feed(done, p.inputs)
+	}
 	return true
 }
 
 // Fit implements outbox.Partition.
 func (p *partition) Fit(offsets []int64) int {
-	if p.member.transactions.stateful && p.saving == nil {
-		return 0
-	}
 	return p.tracker.Fit(offsets, p.member.commits.metadataLimit())
 }
 
 // Rewind implements outbox.Partition.
 func (p *partition) Rewind() {
+	if !p.member.transactions.written[p] { // a checkpoint would wait in vain
+		p.endSave(errRemoved)
+	}
 	p.lane.Rewind()
 	p.member.transactions.setbacks.Add(1)
 }

@@ -87,9 +87,14 @@ func (m *member) open(id cluster.PartitionID, topic progress.Topic, start progre
 	if topic.Known() {
 		p.topicID = new(topic.ID())
 	}
-	p.lane = m.out.Open(lane.Info{
+	info := lane.Info{
 		System: cluster.System, Server: m.Server, Topic: id.Topic, Group: m.Group, Partition: id.Partition, Progress: p.tracker.Progress, KeepsNacked: true,
-	})
+	}
+	if m.changelogs.reader != nil {
+		p.storage = newStorage(p)
+		info.Storage, info.Progress = p.storage, p.storage.progress
+	}
+	p.lane = m.out.Open(info)
 	p.guardCrashes(start)
 	delete(m.unopened, id)
 	m.partitions[id] = p
@@ -142,7 +147,7 @@ func (p *partition) feed() {
 // starved asks for whatever would free some of the memory budget.
 func (m *member) starved() {
 	if m.out.Flush(); m.transactions != nil {
-		m.transactions.due.Raise()
+		m.transactions.starved.Raise()
 	}
 }
 
@@ -155,12 +160,7 @@ func (p *partition) observe(end, logEnd int64) {
 }
 
 // ExpectChunks implements record.Partition.
-func (p *partition) ExpectChunks() {
-	p.tracker.ExpectChunks()
-	if t := p.member.transactions; t != nil && t.stateful {
-		p.member.out.Fail(errChunksWithState)
-	}
-}
+func (p *partition) ExpectChunks() { p.tracker.ExpectChunks() }
 
 // Exempt implements record.Partition.
 func (p *partition) Exempt(bytes int) { p.member.buffer.Exempt(p.queue, bytes) }

@@ -12,6 +12,7 @@ const (
 	brokerProblem
 	fetchProblem
 	leaseProblem
+	loadProblem
 	problemKinds
 )
 

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/kafka/internal/changelog"
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/fetch"
@@ -40,7 +41,8 @@ type source struct {
 	starts   cluster.Offsets // from Start, for the partitions that do not begin at their earliest
 	ends     cluster.Offsets // of a bounded read
 
-	standalone *standalone // set if there is no group
+	standalone *standalone                 // set if there is no group
+	changelogs map[string]*changelog.Topic // by store
 }
 
 // clusterInfo is what a subscription learns of the cluster before it joins the group.
@@ -57,12 +59,18 @@ type clusterInfo struct {
 	starts, ends cluster.Offsets
 	standalone   *standalone
 	transactor   *produce.TransactorConfig // set for an exactly-once subscription
+	inputs       []kmsg.MetadataResponseTopic
+	changelogs   changelogs
 }
 
 func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record]) error {
 	p, err := s.settings()
 	if err != nil { // at a resubscription, a certificate's files may be in the middle of a renewal
 		return broker.Denied(err, s.history.Last(fault.TheCredential))
+	}
+	stores := out.KeepStores()
+	if err := checkStores(p, stores); err != nil {
+		return err
 	}
 	lease := lease.New(p.SessionTimeout, out.Suspend)
 	defer lease.End()
@@ -85,6 +93,11 @@ func (s *source) subscribe(ctx context.Context, out *broker.Outlet[*kgo.Record])
 	}
 	if err == nil && p.ExactlyOnce {
 		err = s.history.Mark(checkTransactions(ctx, p, *found.transactor))
+	}
+	if err == nil && len(stores) > 0 {
+		if err = s.history.Mark(s.prepareChangelogs(ctx, p, stores, &found, out)); found.changelogs.reader != nil {
+			defer found.changelogs.reader.Close()
+		}
 	}
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
@@ -165,7 +178,7 @@ func (s *source) inspect(ctx context.Context, p *Settings, out *broker.Outlet[*k
 	found = clusterInfo{history: &s.history, brokers: len(metadata.Brokers), pool: pool, recycle: !fetch.SeesRecords(client), earliest: earliest, starts: s.starts, ends: s.ends}
 	found.decompressor, _ = client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
 	found.standalone, found.hooked = s.standalone, produce.SeesSentRecords(client)
-	found.versions, found.topics = commitVersions(client, metadata), topicsOf(metadata)
+	found.versions, found.topics, found.inputs = commitVersions(client, metadata), topicsOf(metadata), metadata.Topics
 	return found, cluster.Identify(metadata), nil
 }
 

@@ -37,16 +37,17 @@ var (
 // for the member, so the group refuses it if that has been expelled.
 type transactions struct {
 	*produce.Transactor
-	member      *member
-	stateful    bool // a partition's records are committed only in a checkpoint of its lane
-	due         broker.Signal
-	setbacks    atomic.Int64 // counts whatever may have left finished records uncommitted
-	checkpoints sync.WaitGroup
-	saving      context.Context // of the checkpoints
-	stopSaving  context.CancelFunc
-	anchor      cluster.PartitionID // names the transactional ID; guarded by the member's mutex
+	member       *member
+	stateful     bool // a partition's records are committed only in a checkpoint of its lane
+	due, starved broker.Signal
+	setbacks     atomic.Int64 // counts whatever may have left finished records uncommitted
+	checkpoints  sync.WaitGroup
+	saving       context.Context // of the checkpoints
+	stopSaving   context.CancelFunc
+	anchor       cluster.PartitionID // names the transactional ID; guarded by the member's mutex
 
-	written    map[*partition]bool            // those with records in the transaction
+	written    map[*partition]bool            // those with inputs or state in the transaction
+	advanced   map[*partition]bool            // those of them with finished records, whose commits so differ from all earlier ones
 	unresolved map[*partition]progress.Commit // set while it is not known how the transaction has ended
 	failure    error                          // of the last transaction, until the next one may begin
 	backoff    broker.Backoff
@@ -55,7 +56,8 @@ type transactions struct {
 
 func newTransactions(m *member) *transactions {
 	t := &transactions{
-		member: m, stateful: m.out.NeedsCheckpoints(), due: broker.NewSignal(), written: map[*partition]bool{},
+		member: m, stateful: m.out.NeedsCheckpoints(), due: broker.NewSignal(), starved: broker.NewSignal(),
+		written: map[*partition]bool{}, advanced: map[*partition]bool{},
 		backoff: broker.Backoff{First: wait.RetryPause, Longest: longestPause},
 	}
 	t.saving, t.stopSaving = context.WithCancel(context.Background())
@@ -74,9 +76,15 @@ func (t *transactions) write(ctx context.Context) (more bool, err error) {
 		return false, err
 	}
 	t.failure = nil
-	lanes, more, err := t.Write(ctx)
-	for _, l := range lanes {
+	c, more, err := t.Write(ctx)
+	for _, l := range c.Lanes {
 		t.written[l.Partition().(*partition)] = true
+	}
+	for _, l := range c.Advanced {
+		t.advanced[l.Partition().(*partition)] = true
+	}
+	if err == nil && t.stateful {
+		err = t.WriteChanges(ctx, t.enterCheckpoints(c))
 	}
 	if err != nil {
 		return false, t.abort(err)
@@ -120,6 +128,9 @@ func (t *transactions) end(ctx context.Context) error {
 		return nil
 	}
 	if err := t.Flush(ctx); err != nil {
+		if errors.Is(err, produce.ErrChangeRefused) {
+			m.out.Fail(fault.ConfigError("%w", err))
+		}
 		return t.abort(err)
 	}
 	commits := map[*partition]progress.Commit{}
@@ -128,9 +139,12 @@ func (t *transactions) end(ctx context.Context) error {
 			next progress.Commit
 			ok   bool
 		)
-		if p.aborted {
+		switch {
+		case p.aborted:
 			next, ok = p.tracker.NotesAlone(m.commits.metadataLimit())
-		} else {
+		case t.written[p] && !t.advanced[p]: // only a commit has the group fence the transaction, and its next owner wait for it
+			next, ok = p.tracker.Current(m.commits.metadataLimit())
+		default:
 			next, ok = p.tracker.Pending(m.commits.metadataLimit(), false)
 		}
 		if ok {
@@ -194,12 +208,13 @@ func (t *transactions) fill(request *kmsg.TxnOffsetCommitRequest, commits map[*p
 }
 
 // resolve finds out how a transaction has ended whose commit was not confirmed. It has been committed
-// if the group has the commit of any one partition that had records in it.
+// if the group has the commit of any one partition that had records in it. Without such a one it counts as aborted,
+// which is right either way: no position has moved, and the state is loaded anew.
 func (t *transactions) resolve(ctx context.Context) error {
 	if t.unresolved == nil {
 		return nil
 	}
-	for p := range t.written {
+	for p := range t.advanced {
 		stored, err := t.stableCommit(ctx, p.id)
 		if err = cmp.Or(err, t.member.lease.Check()); err != nil { // a successor may have made the same commit
 			return fmt.Errorf("its outcome is not known yet: %w", errors.Join(t.failure, err))
@@ -243,15 +258,19 @@ func (t *transactions) confirm(commits map[*partition]progress.Commit) {
 		p.forgetRemovals()
 	}
 	clear(t.written)
+	clear(t.advanced)
 	t.unresolved, t.failure = nil, nil
 	for _, p := range t.member.owned() {
-		if p.saving != nil && p.inputs.Empty() {
+		if p.entered {
 			p.endSave(nil)
 		}
 	}
 	t.ForgetDoubts(func(of outbox.Partition, offset int64) bool {
 		p := of.(*partition)
-		return t.member.lookup(p.id) != p || p.tracker.Progress().Head > offset
+		if offset < 0 && p.storage.committed.Load()+firstGenerated > offset {
+			return true
+		}
+		return t.member.lookup(p.id) != p || offset >= 0 && p.tracker.Progress().Head > offset
 	})
 }
 
@@ -274,6 +293,7 @@ func (t *transactions) rewind(cause error) error {
 		p.Rewind()
 	}
 	clear(t.written)
+	clear(t.advanced)
 	refused := fault.Classify(cause).Kind == fault.Record
 	if !refused {
 		t.notBefore = time.Now().Add(t.backoff.Next())
@@ -305,6 +325,7 @@ func (t *transactions) remove(partitions []*partition) {
 		}
 		spoilt = spoilt || t.written[p] && t.unresolved == nil
 		delete(t.written, p)
+		delete(t.advanced, p)
 		if p.endSave(errRemoved); p.inputs != nil {
 			p.inputs.Close()
 		}

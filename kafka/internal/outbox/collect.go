@@ -7,10 +7,11 @@ import (
 
 // Collection is what may go into a transaction.
 type Collection struct {
-	Outputs []*Output // in the order of their staging
-	Lanes   []*Lane   // of the inputs, which have been released
-	Staged  int       // the bytes that have been staged since the last collection, whatever became of them
-	Large   bool      // a large output is waiting
+	Outputs  []*Output // in the order of their staging
+	Lanes    []*Lane   // of the inputs, which have been released
+	Advanced []*Lane   // those of them of which an input has an offset
+	Staged   int       // the bytes that have been staged since the last collection, whatever became of them
+	Large    bool      // a large output is waiting
 }
 
 // Collect takes the finished inputs out of the outbox, with their outputs. It leaves behind an input
@@ -24,6 +25,9 @@ func (o *Outbox) Collect(takeLarge bool) (c Collection) {
 	o.lanes = slices.DeleteFunc(o.lanes, func(l *Lane) bool { return l.closed })
 	// An output is staged before its inputs are settled, so in this order none is missed.
 	for _, l := range o.lanes {
+		if l.withheld {
+			continue
+		}
 		l.takeSettled()
 		slices.SortFunc(l.finished, func(a, b *Input) int { return cmp.Compare(a.offset, b.offset) })
 	}
@@ -146,9 +150,13 @@ func (b *blockedKeys) has(out *Output) bool {
 
 func (o *Outbox) holdUnfitting() {
 	for _, l := range o.lanes {
+		if l.withheld || l.allOrNone && slices.ContainsFunc(l.finished, func(in *Input) bool { return in.state != finished }) {
+			o.hold(l.finished)
+			continue
+		}
 		o.offsets = o.offsets[:0]
 		for _, in := range l.finished {
-			if in.state == finished {
+			if in.state == finished && in.offset >= 0 {
 				o.offsets = append(o.offsets, in.offset)
 			}
 		}
@@ -156,7 +164,7 @@ func (o *Outbox) holdUnfitting() {
 			continue
 		}
 		switch n := l.partition.Fit(o.offsets); {
-		case l.allOrNone && n < len(l.finished):
+		case l.allOrNone && n < len(o.offsets):
 			o.hold(l.finished)
 		case n < len(o.offsets):
 			first, _ := slices.BinarySearchFunc(l.finished, o.offsets[n], func(in *Input, offset int64) int { return cmp.Compare(in.offset, offset) })
@@ -178,16 +186,21 @@ func (o *Outbox) take(c *Collection) {
 	})
 	for _, l := range o.lanes {
 		before := len(l.finished)
+		advanced := false
 		l.finished = slices.DeleteFunc(l.finished, func(in *Input) bool {
 			if in.state == held {
 				in.state = finished
 				return false
 			}
+			advanced = advanced || in.offset >= 0
 			in.message.Release(true)
 			return true
 		})
 		if len(l.finished) < before {
 			c.Lanes = append(c.Lanes, l)
+		}
+		if advanced {
+			c.Advanced = append(c.Advanced, l)
 		}
 		if l.keeping != l.kept {
 			l.partition.Keep(l.keeping - l.kept)

@@ -33,6 +33,7 @@ type Lane struct {
 	closed  bool     // only the collector changes it
 
 	// The rest is the collector's.
+	withheld bool
 	spare    []*Input
 	finished []*Input // but not collected
 	kept     int      // the bytes of its outputs that waited after the last collection
@@ -46,6 +47,9 @@ func (o *Outbox) Open(partition Partition, allOrNone bool) *Lane {
 	l.alone[0], o.lanes = l, append(o.lanes, l)
 	return l
 }
+
+// Withhold keeps all of the lane's inputs out of the collections, or ends that.
+func (l *Lane) Withhold(withheld bool) { l.withheld = withheld }
 
 // Partition returns what the lane was opened for.
 func (l *Lane) Partition() Partition { return l.partition }
@@ -109,7 +113,7 @@ const (
 	held // finished, but it has to stay out of this collection
 )
 
-// Admit makes in the input of a record.
+// Admit makes in the input of a record. With a negative offset it stands for none, and its lane must be allOrNone.
 func (l *Lane) Admit(in *Input, offset int64, message Message) {
 	in.lane, in.offset, in.message = l, offset, message
 }
@@ -128,7 +132,7 @@ func (in *Input) Settle(acked bool) {
 	if acked = acked && !l.closed; acked {
 		l.settled = append(l.settled, in)
 	}
-	due := len(l.settled) == settledPerCollection
+	due := len(l.settled) == settledPerCollection && !l.allOrNone
 	l.mu.Unlock()
 	if !acked {
 		in.message.Release(false)

@@ -22,6 +22,11 @@ type doubts struct {
 type doubtKey struct {
 	partition outbox.Partition
 	topic     string // of the outputs
+	generated bool   // the inputs stand for no records, and so count apart
+}
+
+func doubtKeyOf(in *outbox.Input, topic string) doubtKey {
+	return doubtKey{in.Lane().Partition(), topic, in.Offset() < 0}
 }
 
 type offsetSpan struct{ first, last int64 }
@@ -32,6 +37,9 @@ func (d *doubts) add(t *Transactor, failures []failure) {
 		var last failure
 		for _, f := range failures {
 			topic := f.output.Record.Topic
+			if t.isChangelog(topic) {
+				continue
+			}
 			if last.output == nil || last.output.Record.Topic != topic || last.err != f.err { //nolint:errorlint // spares the work for a batch's other records
 				to := t.writer(topic).topic
 				to.outdated.Store(true)
@@ -41,10 +49,10 @@ func (d *doubts) add(t *Transactor, failures []failure) {
 				}
 			}
 			for _, in := range f.output.Inputs() {
-				key := doubtKey{in.Lane().Partition(), topic}
+				key := doubtKeyOf(in, topic)
 				span, known := d.inputs[key]
 				if !known {
-					span.first = in.Offset()
+					span = offsetSpan{in.Offset(), in.Offset()}
 				}
 				d.inputs[key] = offsetSpan{min(span.first, in.Offset()), max(span.last, in.Offset())}
 			}
@@ -94,7 +102,7 @@ func (d *doubts) cover(topic string, inputs []*outbox.Input) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, in := range inputs {
-		if span, ok := d.inputs[doubtKey{in.Lane().Partition(), topic}]; ok && span.first <= in.Offset() && in.Offset() <= span.last {
+		if span, ok := d.inputs[doubtKeyOf(in, topic)]; ok && span.first <= in.Offset() && in.Offset() <= span.last {
 			return true
 		}
 	}

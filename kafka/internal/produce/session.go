@@ -25,6 +25,9 @@ import (
 // ErrNotCommitted is how a transaction ends if its member has fallen behind its group, as in a rebalance.
 var ErrNotCommitted = errors.New("the group's coordinator did not take the offsets")
 
+// ErrChangeRefused marks a broker's refusal of a record of a changelog, for which no element can be given up.
+var ErrChangeRefused = errors.New("the changelog has refused a key's state")
+
 // shape is what a transactional client cannot change.
 type shape struct {
 	id string
@@ -108,6 +111,9 @@ func (s *session) options() ([]kgo.Opt, error) {
 		kgo.RecordPartitioner(writers{t}),
 		kgo.RecordDeliveryTimeout(0),
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
+			if bytes, ok := t.Changelogs[topic]; ok {
+				return bytes
+			}
 			if to := t.writer(topic); to != nil && !s.wide {
 				return min(to.batchBytes(), largest)
 			}
@@ -126,12 +132,22 @@ type writers struct{ transactor *Transactor }
 
 // ForTopic implements kgo.Partitioner.
 func (w writers) ForTopic(topic string) kgo.TopicPartitioner {
+	if w.transactor.isChangelog(topic) {
+		return kgo.ManualPartitioner().ForTopic(topic)
+	}
 	return partitioner{w.transactor.writer(topic).sender.Partitioner}.ForTopic(topic)
 }
 
 // OnProduceBatchWritten implements kgo.HookProduceBatchWritten.
 func (w writers) OnProduceBatchWritten(meta kgo.BrokerMetadata, topic string, partition int32, batch kgo.ProduceBatchMetrics) {
-	writeLog{w.transactor.writer(topic).sender}.OnProduceBatchWritten(meta, topic, partition, batch)
+	if !w.transactor.isChangelog(topic) {
+		writeLog{w.transactor.writer(topic).sender}.OnProduceBatchWritten(meta, topic, partition, batch)
+	}
+}
+
+func (t *Transactor) isChangelog(topic string) bool {
+	_, ok := t.Changelogs[topic]
+	return ok
 }
 
 func (s *session) begin(ctx context.Context) (err error) {
@@ -158,7 +174,8 @@ func (s *session) write(ctx context.Context, outputs []*outbox.Output, singly bo
 	t.unconfirmed.Take(int64(bytes))
 	err := s.begin(ctx)
 	for _, out := range outputs {
-		if err == nil && s.wide && s.unflushed > 0 && (singly || s.unflushed+out.Bytes > int(t.writer(out.Record.Topic).batchBytes())) {
+		if err == nil && s.wide && s.unflushed > 0 && !t.isChangelog(out.Record.Topic) &&
+			(singly || s.unflushed+out.Bytes > int(t.writer(out.Record.Topic).batchBytes())) {
 			err = s.await(ctx)
 		}
 		s.unanswered.Take(1)
@@ -222,6 +239,9 @@ func (s *session) flush(ctx context.Context) error {
 	defer s.mu.Unlock()
 	if len(s.failures) > 0 {
 		first := s.failures[0]
+		if s.transactor.isChangelog(first.output.Record.Topic) && fault.Classify(first.err).Kind == fault.Record {
+			first.err = fmt.Errorf("%w: %w", ErrChangeRefused, first.err)
+		}
 		return fmt.Errorf("send to topic %q: %w", first.output.Record.Topic, first.err)
 	}
 	return err

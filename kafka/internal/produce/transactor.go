@@ -38,6 +38,8 @@ type TransactorConfig struct {
 	Interval time.Duration
 	Hooked   bool // a hook of the user's is given the records, and may keep them
 	History  *fault.History
+	// Changelogs has the topics of the stream's stores, each with the most bytes of a batch.
+	Changelogs map[string]int32
 
 	ID  func() string // the transactional ID to use now
 	Due func()        // says that there is much to write, and does not block
@@ -108,12 +110,12 @@ func (t *Transactor) Claim(ctx context.Context) error {
 func (t *Transactor) Timeout() time.Duration { return t.patience.timeout() }
 
 // Write collects from the outbox, and starts to write that in the open transaction or in a new one.
-// It returns the lanes that it has taken inputs from, and whether it had to leave a large output to
+// It returns what it has collected, and whether it had to leave a large output to
 // the next transaction.
-func (t *Transactor) Write(ctx context.Context) (lanes []*outbox.Lane, leftLarge bool, err error) {
+func (t *Transactor) Write(ctx context.Context) (c outbox.Collection, leftLarge bool, err error) {
 	s := t.session
 	t.writtenAt.Store(t.unconfirmed.Taken())
-	c := t.Outbox.Collect(s.wide)
+	c = t.Outbox.Collect(s.wide)
 	if leftLarge = c.Large && !s.wide; c.Large {
 		t.largeAt.Store(time.Now().UnixNano())
 	}
@@ -124,7 +126,15 @@ func (t *Transactor) Write(ctx context.Context) (lanes []*outbox.Lane, leftLarge
 	if len(c.Outputs) > 0 {
 		err = s.write(ctx, c.Outputs, false)
 	}
-	return c.Lanes, leftLarge, err
+	return c, leftLarge, err
+}
+
+// WriteChanges follows [Transactor.Write], and adds records of the changelogs. Each names its partition.
+func (t *Transactor) WriteChanges(ctx context.Context, changes []*outbox.Output) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	return t.session.write(ctx, changes, false)
 }
 
 // Flush waits until the brokers have confirmed all that has been written.

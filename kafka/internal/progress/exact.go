@@ -85,6 +85,21 @@ func (t *Tracker) pendingExactly(limit int) (Commit, bool) {
 	return c, whole && (t.notes.due(c) || c != t.committed)
 }
 
+// Current is [Tracker.Pending], but also returns a commit that says nothing new.
+func (t *Tracker) Current(limit int) (Commit, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c, saved := t.position()
+	return t.describe(c, saved, t.exact.atLeastStored(limit))
+}
+
+// FirstUnfinished returns the least offset that the next commit can have.
+func (t *Tracker) FirstUnfinished() int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.ledger.Head()
+}
+
 // NotesAlone is [Tracker.Pending] for the time from an abort until [Tracker.Restore], in which only the
 // crash notes may be committed.
 func (t *Tracker) NotesAlone(limit int) (Commit, bool) {

@@ -1,0 +1,103 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aloestream/aloe/stream/lane"
+)
+
+// KeepStores returns the stores of the stream's operators, and says that the source's lanes have a storage for them.
+func (o *Outlet[T]) KeepStores() []lane.Store {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.keepsStores = true
+	return o.stores()
+}
+
+func (o *Outlet[T]) stores() (stores []lane.Store) {
+	for _, keeper := range o.env.keepers {
+		stores = append(stores, keeper.Store())
+	}
+	return stores
+}
+
+// checkStores fails if an operator's state would be lost while its input stays acked, or would mix with another's.
+func (o *Outlet[T]) checkStores() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	stores := o.stores()
+	for i, store := range stores {
+		if !o.keepsStores && !o.finite {
+			return ConfigError("the source has nowhere to keep store %q, so a restart would lose it; "+
+				"state needs kafka.Receive with ExactlyOnce, a streamtest.Source, or stream.FromSeq", store.Name)
+		}
+		if slices.ContainsFunc(stores[:i], func(other lane.Store) bool { return other.Name == store.Name }) {
+			return ConfigError("two operators use the store %q; give each a name of its own", store.Name)
+		}
+	}
+	return nil
+}
+
+// drainKeepers tells each keeper that the input has ended, once all that those before it have generated is settled.
+func (o *Outlet[T]) drainKeepers(lanes []*Lane) {
+	sub := o.env.Sub
+	for _, keeper := range o.env.keepers {
+		o.awaitGenerated(lanes)
+		o.mu.Lock()
+		told := o.enqueue(lanes, func() {
+			var open []lane.Lane
+			for _, l := range lanes {
+				if !l.stopping() {
+					open = append(open, l)
+				}
+			}
+			if len(open) == 0 {
+				return
+			}
+			if err := Safely(func() error { return keeper.HandleLaneEvent(sub.all.ctx, lane.Drained{Lanes: open}) }); err != nil {
+				o.Fail(fmt.Errorf("handling the event lane.Drained: %w", err))
+			}
+		})
+		o.mu.Unlock()
+		sub.await(told)
+	}
+	o.awaitGenerated(lanes)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.cut = o.cut || sub.all.stopping() // a keeper may have had more to pass on
+}
+
+// awaitGenerated returns once the sealed lanes have no generator at work and nothing in flight, or are out of time.
+func (o *Outlet[T]) awaitGenerated(lanes []*Lane) {
+	recheck := time.NewTicker(reflushEvery) // a checkpoint may take the signal
+	defer recheck.Stop()
+	for _, l := range lanes {
+		// An element in flight can wake a generator, and a generator can put one in flight.
+		for (l.generators.Load() > 0 || l.inFlight() > 0 || l.generators.Load() > 0) && l.ctx.Err() == nil { //nolint:staticcheck // read twice on purpose
+			select {
+			case <-l.idle:
+			case <-recheck.C:
+				o.env.flush(lane.Starved)
+			case <-l.ctx.Done():
+			}
+		}
+	}
+}
+
+// SetAside counts an element as one that checkpoints do not wait for, until takeBack is called.
+// afterState says that it has passed an operator with state.
+func SetAside(el *Element, afterState bool) (takeBack func()) {
+	l := el.lane
+	if from := el.lineage(); afterState || from.Joins > 0 || from.Children != nil {
+		l.stuckAside.Store(true)
+		return func() {}
+	}
+	l.aside.Add(1)
+	l.idle.Raise()
+	return func() { l.aside.Add(-1) }
+}
+
+var errStuckAside = ConfigError("an operator that waits for later messages, such as JoinChunks, comes after one that keeps state, " +
+	"joins or splits, so that no checkpoint could be made; put it directly after the source")
