@@ -217,6 +217,7 @@ func (l *Lane) input() observe.Input {
 func (m *monitor) Status() observe.Status {
 	s := observe.Status{Name: m.run.Name, Paused: m.run.Pause.Paused(), Stopping: m.stop.Err() != nil, Lanes: m.sample()}
 	m.unnameWaiting(s.Lanes)
+	s.Tables = m.run.tables.status()
 	m.mu.Lock()
 	s.Started, s.Restarting = len(m.started) > 0, m.backingOff > 0
 	s.Careful, s.Control = m.careful > 0, m.control

@@ -55,6 +55,7 @@ type run struct {
 	propagator any
 	crashed    context.Context
 	crash      context.CancelCauseFunc
+	tables     tables
 	sources    sync.Map // each source's function for this run
 }
 
@@ -71,6 +72,7 @@ func Run(ctx context.Context, options Options, subscribe func(Env) error) error 
 	defer cancel()
 	defer context.AfterFunc(r.crashed, cancel)()
 	defer r.watch(stop)()
+	defer r.tables.close()
 
 	err := r.subscribe(stop, nil, func(sub *Subscription) error {
 		return subscribe(Env{Sub: sub, flush: func(lane.Reason) {}})

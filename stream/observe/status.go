@@ -55,6 +55,20 @@ type Status struct {
 	Troubles []Trouble
 	// Budgets are the policies that have been passed over for having spent their budget.
 	Budgets []BudgetStatus
+	// Tables are those that the stream needs.
+	Tables []TableStatus
+}
+
+// TableStatus is the state of a table that steps look values up in.
+type TableStatus struct {
+	Topic string
+	// Loading is set until it has all that its topic had at the start. Its streams wait for that.
+	Loading bool
+	// Keys counts its keys, and Lag the offsets that it has yet to read.
+	Keys int
+	Lag  int64
+	// Problem is what keeps it from reading at present, or nil.
+	Problem error
 }
 
 // Recent counts the messages that were acked within some time, and those of them that were skipped or moved.

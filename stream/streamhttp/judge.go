@@ -90,7 +90,7 @@ func (l Limits) judge(s stream.DefinitionStatus) streamHealth {
 		found = append(found, failure("signal", degraded, s.SignalErr))
 	}
 	if age := time.Since(s.Since); s.State == stream.StateStarting && age >= l.SlowAfter {
-		outage := slices.ContainsFunc(s.Copies, hasProblem)
+		outage := slices.ContainsFunc(s.Copies, hasProblem) || slices.ContainsFunc(s.Copies, loadsTable) // a restart helps with neither
 		found = append(found, finding{Kind: "starting", Age: seconds(age), health: l.byAge(age, outage)})
 	}
 	hung := l.stopHangs(s)
@@ -146,6 +146,24 @@ func (l Limits) flood(copies []observe.Status) []finding {
 
 func hasProblem(c observe.Status) bool { return len(c.Problems) > 0 }
 
+func loadsTable(c observe.Status) bool {
+	return slices.ContainsFunc(c.Tables, func(t observe.TableStatus) bool { return t.Loading })
+}
+
+// inspectTables returns a finding for each table that is not current.
+func inspectTables(c observe.Status) (found []finding) {
+	for _, t := range c.Tables {
+		f := finding{Kind: "table", place: place{Topic: t.Topic}, Count: t.Lag, Error: text(t.Problem)}
+		if t.Problem != nil {
+			f.health = degraded
+		}
+		if t.Loading || t.Lag > 0 || t.Problem != nil {
+			found = append(found, f)
+		}
+	}
+	return found
+}
+
 // inOutage reports whether every lane of a copy stands still, through no fault of the stream's.
 func inOutage(c observe.Status) bool {
 	return hasProblem(c) || slices.ContainsFunc(c.Troubles, func(t observe.Trouble) bool { return t.Held && !t.Aside })
@@ -168,6 +186,7 @@ func (l Limits) inspect(c observe.Status) (found []finding) {
 		found = append(found, failure("source", degraded, problem))
 	}
 	found = append(found, l.refusedLogin(c)...)
+	found = append(found, inspectTables(c)...)
 	for _, b := range c.Budgets {
 		if time.Since(b.Last) < budgetMemory {
 			found = append(found, finding{Kind: "budget", Step: b.Step, Policy: b.Policy, Count: b.PassedOver, health: degraded})
