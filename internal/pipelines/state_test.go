@@ -86,7 +86,7 @@ func (p *plan) dropUnfitState() {
 	for st, at := range promises(p) {
 		joined := slices.ContainsFunc(at.upstream, func(before *stage) bool { return before.joins })
 		mixed := slices.ContainsFunc(at.upstream, func(before *stage) bool { return before.limit != nil })
-		if st.keepsState && (cutShort || joined && mixed) {
+		if st.keepsState && (cutShort || p.requeues() || joined && mixed) {
 			st.operator = named("Consume")
 		}
 	}

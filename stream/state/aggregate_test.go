@@ -2,7 +2,6 @@ package state_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -296,7 +295,7 @@ func TestStoredStateOfAnotherKindIsRefused(t *testing.T) {
 	err := state.Aggregate(source.Stream(), "totals", shopOf, func(context.Context, []string, sale) ([]string, error) { return nil, nil }).
 		OnError(delegate.Skip()).Run(t.Context())
 	assert.ErrorIs(t, err, stream.ErrConfig)
-	assert.False(t, errors.Is(err, delegate.ErrBadData))
+	assert.NotErrorIs(t, err, delegate.ErrBadData)
 }
 
 func TestAggregateKeepsTheLaws(t *testing.T) {

@@ -259,7 +259,7 @@ func (p *partition[A]) restore(cells map[string]*cell[A], key, value []byte) (*c
 		}
 		return c, nil
 	}
-	loaded, err := p.coder.load(value)
+	loaded, err := p.load(value)
 	c = p.put(cells, c, unsafe.String(unsafe.SliceData(key), len(key)), loaded) // which copies the key
 	c.stored = true
 	return c, err

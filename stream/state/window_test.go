@@ -184,7 +184,7 @@ func TestAnIdlePartitionClosesItsWindowsByTheClock(t *testing.T) {
 
 func TestAPartitionIsNotIdleWhileItsRecordsWaitInTheStream(t *testing.T) {
 	delay := func(s sale) { time.Sleep(time.Duration(s.Amount) * time.Minute) }
-	slow := func(_ context.Context, s sale) error { delay(s); return nil }
+	slow := func(ctx context.Context, s sale) error { delay(s); return ctx.Err() }
 	for name, before := range map[string]func(stream.Stream[sale]) stream.Stream[sale]{
 		"a step": func(s stream.Stream[sale]) stream.Stream[sale] { return s.Consume(slow) },
 		"a key": func(s stream.Stream[sale]) stream.Stream[sale] {
