@@ -19,11 +19,24 @@ import (
 // Letters are sent without waiting for each other, in one [Series]. Those that fail with
 // [ErrSharedRefusal] or [ErrTooLarge] are sent again in their order, and new letters wait for
 // that. A letter that is too large even alone is sent with fewer and fewer diagnostics.
-func NewEndpoint[M, R any](sender Sender[M, R], convert func(alo.Message) M, destination func() delegate.Destination) delegate.Endpoint {
-	return &endpoint[M, R]{sender: sender, convert: convert, destination: destination, series: new(Series)}
+func NewEndpoint[M, R any](sender Sender[M, R], convert func(alo.Message) M, destination func() delegate.Destination, opts ...EndpointOption) delegate.Endpoint {
+	e := &endpoint[M, R]{sender: sender, convert: convert, destination: destination, series: new(Series)}
+	for _, opt := range opts {
+		opt(&e.endpointOptions)
+	}
+	return e
 }
 
+// EndpointOption configures [NewEndpoint].
+type EndpointOption func(*endpointOptions)
+
+type endpointOptions struct{ keepSource bool }
+
+// KeepSource has a letter refused as too large rather than sent without the headers that say where it came from.
+func KeepSource() EndpointOption { return func(o *endpointOptions) { o.keepSource = true } }
+
 type endpoint[M, R any] struct {
+	endpointOptions
 	sender      Sender[M, R]
 	convert     func(alo.Message) M
 	destination func() delegate.Destination
@@ -187,9 +200,18 @@ func (e *endpoint[M, R]) sendAlone(l *letter[R]) error {
 	for m := l.message; ; {
 		_, err := e.sender.SendAlone(l.ctx, e.convert(m))
 		smaller, ok := delegate.Shrink(m)
-		if !ok || !errors.Is(err, ErrTooLarge) {
+		if !ok || !errors.Is(err, ErrTooLarge) || e.keepSource && !hasSource(smaller) {
 			return err
 		}
 		m = smaller
 	}
+}
+
+func hasSource(letter alo.Message) bool {
+	for _, h := range delegate.FailureHeaders(letter.Headers) {
+		if h.Key == delegate.HeaderSourceTopic {
+			return true
+		}
+	}
+	return false
 }

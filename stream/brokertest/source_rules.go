@@ -41,28 +41,43 @@ func stopMidway(c *trial) {
 
 func redelivery(c *trial) {
 	topic := c.filled("a", "bad", "b")
-	c.start(topic.values.Consume(failOnBad)).requireEnd(errBad)
-	c.requireLeft(topic, "bad", "b")
+	values, seen := tap(topic.values)
+	r := c.start(values.Consume(failOnBad))
+	r.requireEnd(errBad)
+	c.requireLeft(topic, c.fromBadOn(r, seen, "a", "bad", "b")...)
 }
 
 func stopDuringBackoff(c *trial) {
 	topic, dead := c.filled("a", "bad", "b"), c.NewTopic()
 	values, seen := tap(topic.values)
 	r := c.start(values.Consume(failOnBad).OnError(delegate.Retry(1).WithInterval(time.Hour), delegate.MoveTo(dead.endpoint)))
-	take(r, seen, 2)
+	left := c.fromBadOn(r, seen, "a", "bad", "b")
 	r.stop()
-	c.requireLeft(topic, "bad", "b")
+	c.requireLeft(topic, left...)
 	c.requireLeft(dead)
+}
+
+// fromBadOn waits for the bad one of a topic's values. It returns that one, and those that come after it.
+func (c *trial) fromBadOn(r *run, seen <-chan string, values ...string) []string {
+	c.t.Helper()
+	left := slices.Clone(values)
+	for v := next(r, seen, "the first message"); v != "bad"; v = next(r, seen, "the bad message") {
+		left = slices.DeleteFunc(left, func(other string) bool { return other == v })
+	}
+	if !c.Unordered {
+		return values[slices.Index(values, "bad"):]
+	}
+	return left
 }
 
 func expiredGrace(c *trial) {
 	topic := c.filled("a", "bad")
 	values, seen := tap(topic.values)
 	r := c.start(values.Consume(hangOnBad), stream.WithGrace(10*time.Millisecond))
-	take(r, seen, 2)
+	left := c.fromBadOn(r, seen, "a", "bad")
 	r.cancel()
 	r.requireEnd(stream.ErrGraceExpired)
-	c.requireLeft(topic, "bad")
+	c.requireLeft(topic, left...)
 }
 
 func outOfOrderAcks(c *trial) {

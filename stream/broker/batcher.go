@@ -1,0 +1,254 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aloestream/aloe/internal/engine"
+	"github.com/aloestream/aloe/internal/fault"
+)
+
+// BatchLimits are the limits of a [Batcher]. All must be positive.
+type BatchLimits struct {
+	// Entries and Bytes bound one request. An entry that is larger than Bytes goes alone.
+	Entries, Bytes int
+	// Requests is how many may be in flight at once.
+	Requests int
+	// Timeout is how long an entry is tried, and one request may take a third of that. Then the entry
+	// fails with [ErrUnconfirmed].
+	Timeout time.Duration
+}
+
+// BatchRequest makes one request. It returns an error if the request fails as a whole. Otherwise it calls
+// answer with the index of each entry and what the broker has said to that, before it returns.
+type BatchRequest[M, R any] func(ctx context.Context, entries []M, answer func(index int, result R, err error)) error
+
+// batchAnswer is what a broker has said to one entry.
+type batchAnswer[R any] struct {
+	result R
+	err    error
+}
+
+var errLeftOut = errors.New("the broker's answer to a request leaves out one of its entries")
+
+// Batcher gathers messages, or acks, into the requests of a broker that takes several at a time and
+// answers for each. It is safe for concurrent use, and has goroutines only while requests are in flight.
+//
+// An entry leaves at once if nothing is in flight. Otherwise it waits until a request is full or the
+// others have ended, so there is no timer. Entries with the same key are never in two requests at once.
+//
+// What fails as unavailable is tried again until the timeout. If a whole request is refused as bad
+// data, each of its entries is tried alone. So no entry is blamed for another.
+type Batcher[M, R any] struct {
+	limits  BatchLimits
+	request BatchRequest[M, R]
+	ctx     context.Context // ends when Close has run out of time
+	cancel  context.CancelFunc
+	pending Budget // counts the entries that have no answer
+	workers sync.WaitGroup
+
+	mu       sync.Mutex
+	queue    []batchEntry[M, R]
+	inFlight int
+	busy     map[string]bool // the keys that are in flight
+	closed   bool
+}
+
+type batchEntry[M, R any] struct {
+	value    M
+	key      string
+	size     int
+	deadline time.Time
+	promise  Promise[R]
+}
+
+// NewBatcher returns a batcher, which must be closed.
+func NewBatcher[M, R any](limits BatchLimits, request BatchRequest[M, R]) *Batcher[M, R] {
+	b := &Batcher[M, R]{limits: limits, request: request, busy: map[string]bool{}}
+	b.ctx, b.cancel = context.WithCancel(context.Background())
+	return b
+}
+
+// Send adds an entry of the given size, and resolves the promise with its answer. key is "" if its order
+// does not matter. Send blocks while twice as many entries are pending as can be in flight, until ctx ends.
+func (b *Batcher[M, R]) Send(ctx context.Context, m M, key string, size int, promise Promise[R]) {
+	if err := b.pending.WaitBelow(ctx, int64(2*b.limits.Requests*b.limits.Entries)); err != nil {
+		promise.Resolve(*new(R), fault.Mark(err, fault.Unavailable))
+		return
+	}
+	b.add(m, key, size, promise)
+}
+
+// add is Send for a caller that has its own bound, and must not block.
+func (b *Batcher[M, R]) add(m M, key string, size int, promise Promise[R]) {
+	b.mu.Lock()
+	closed := b.closed
+	if !closed {
+		b.pending.Take(1)
+		b.queue = append(b.queue, batchEntry[M, R]{m, key, size, time.Now().Add(b.limits.Timeout), promise})
+		b.dispatch()
+	}
+	b.mu.Unlock()
+	if closed {
+		promise.Resolve(*new(R), engine.ErrSenderClosed)
+	}
+}
+
+// Close refuses further entries, and waits up to [CloseTimeout] for the pending ones. What is left
+// fails with stream.ErrSenderClosed. It may be called more than once.
+func (b *Batcher[M, R]) Close() {
+	b.mu.Lock()
+	b.closed = true
+	b.mu.Unlock()
+	defer b.cancel()
+	defer time.AfterFunc(CloseTimeout, b.cancel).Stop()
+	b.workers.Wait()
+}
+
+// dispatch starts the requests that are due. The mutex is held.
+func (b *Batcher[M, R]) dispatch() {
+	for batch := b.take(); batch != nil; batch = b.take() {
+		b.workers.Go(func() { b.work(batch) })
+	}
+}
+
+// work makes requests for as long as one is due. That saves growing a new stack for each.
+func (b *Batcher[M, R]) work(batch []batchEntry[M, R]) {
+	for batch != nil {
+		b.complete(slices.Clone(batch))
+		b.mu.Lock()
+		for _, e := range batch {
+			delete(b.busy, e.key)
+		}
+		b.inFlight--
+		batch = b.take()
+		b.dispatch()
+		b.mu.Unlock()
+	}
+}
+
+// take removes the entries of the next request from the queue, or returns nil if none is due.
+func (b *Batcher[M, R]) take() []batchEntry[M, R] {
+	if b.inFlight >= b.limits.Requests {
+		return nil
+	}
+	count, size, end, full := 0, 0, 0, false
+	for ; end < len(b.queue) && !full; end++ {
+		if e := &b.queue[end]; !b.busy[e.key] {
+			if count > 0 && size+e.size > b.limits.Bytes {
+				full = true
+				break
+			}
+			count, size = count+1, size+e.size
+			full = count == b.limits.Entries
+		}
+	}
+	if count == 0 || !full && b.inFlight > 0 {
+		return nil
+	}
+	batch, kept := make([]batchEntry[M, R], 0, count), 0
+	for _, e := range b.queue[:end] {
+		if b.busy[e.key] {
+			b.queue[kept], kept = e, kept+1
+		} else {
+			batch = append(batch, e)
+		}
+	}
+	b.queue = slices.Delete(b.queue, kept, end)
+	for _, e := range batch {
+		if e.key != "" {
+			b.busy[e.key] = true
+		}
+	}
+	b.inFlight++
+	return batch
+}
+
+// complete gives every entry of the batch its answer.
+func (b *Batcher[M, R]) complete(batch []batchEntry[M, R]) {
+	ctx, cancel := context.WithDeadline(b.ctx, batch[len(batch)-1].deadline)
+	defer cancel()
+	backoff, cause := Backoff{First: 50 * time.Millisecond, Longest: time.Second}, error(context.DeadlineExceeded)
+	for ctx.Err() == nil {
+		var err error
+		if batch, err = b.attempt(ctx, batch); len(batch) == 0 {
+			return
+		}
+		if ctx.Err() == nil {
+			cause = err
+		}
+		Sleep(ctx.Done(), backoff.Next())
+	}
+	err := fault.Mark(fmt.Errorf("%w within %v: %w", ErrUnconfirmed, b.limits.Timeout, cause), fault.Unavailable)
+	if b.ctx.Err() != nil {
+		err = engine.ErrSenderClosed
+	}
+	for _, e := range batch {
+		b.resolve(e, batchAnswer[R]{err: err})
+	}
+}
+
+// attempt makes one request. It returns the entries that are to be tried again, and why.
+func (b *Batcher[M, R]) attempt(ctx context.Context, batch []batchEntry[M, R]) (again []batchEntry[M, R], cause error) {
+	values := make([]M, 0, len(batch))
+	batch = slices.DeleteFunc(batch, func(e batchEntry[M, R]) bool {
+		if e.promise.Series().Broken() {
+			b.resolve(e, batchAnswer[R]{err: ErrUnsent})
+			return true
+		}
+		values = append(values, e.value)
+		return false
+	})
+	if len(batch) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, b.limits.Timeout/3)
+	defer cancel()
+	answers := slices.Repeat([]batchAnswer[R]{{err: errLeftOut}}, len(batch))
+	err := b.request(ctx, values, func(i int, result R, err error) {
+		if i >= 0 && i < len(answers) {
+			answers[i] = batchAnswer[R]{result, err}
+		}
+	})
+	if fault.Of(err) == fault.BadData && len(batch) > 1 {
+		for i := range batch {
+			b.complete(batch[i : i+1])
+		}
+		return nil, nil
+	}
+	if err != nil {
+		answers = slices.Repeat([]batchAnswer[R]{{err: err}}, len(batch))
+	}
+	for i, e := range batch {
+		switch a := answers[i]; {
+		case a.err == nil || !errors.Is(fault.FromAdapter(a.err), fault.ErrUnavailable):
+			b.resolve(e, a)
+		case e.overtakenIn(batch[i+1:], answers[i+1:]):
+			// Only the stream can mend the order, by sending the later ones again after this one.
+			b.resolve(e, batchAnswer[R]{err: fmt.Errorf("%w: %w", ErrSharedRefusal, a.err)})
+		default:
+			again, cause = append(again, e), a.err
+		}
+	}
+	return again, cause
+}
+
+// overtakenIn reports whether the broker has taken one of the later entries that had to stay behind e.
+func (e batchEntry[M, R]) overtakenIn(later []batchEntry[M, R], answers []batchAnswer[R]) bool {
+	series := e.promise.Series()
+	for i, other := range later {
+		if e.key != "" && series != nil && other.key == e.key && other.promise.Series() == series && answers[i].err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+func (b *Batcher[M, R]) resolve(e batchEntry[M, R], a batchAnswer[R]) {
+	e.promise.Resolve(a.result, a.err)
+	b.pending.Release(1)
+}
