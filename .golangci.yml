@@ -95,8 +95,9 @@ linters:
             - {pkg: github.com/aloestream/aloe/kafka, desc: brokers import stream and not the reverse}
             - {pkg: github.com/aloestream/aloe/mqtt, desc: brokers import stream and not the reverse}
             - {pkg: github.com/aloestream/aloe/rabbitmq, desc: brokers import stream and not the reverse}
+            - {pkg: github.com/aloestream/aloe/sqs, desc: brokers import stream and not the reverse}
         broker-adapters:
-          files: ["${config-path}/kafka/**", "${config-path}/mqtt/**", "${config-path}/rabbitmq/**", "!$test"]
+          files: ["${config-path}/kafka/**", "${config-path}/mqtt/**", "${config-path}/rabbitmq/**", "${config-path}/sqs/**", "!$test"]
           deny:
             - {pkg: github.com/aloestream/aloe/internal, desc: a broker adapter is written with public API alone}
         kafka-clients:
@@ -126,6 +127,15 @@ linters:
           deny:
             - {pkg: github.com/rabbitmq, desc: only rabbitmq links the AMQP client}
             - {pkg: github.com/aloestream/aloe/rabbitmq, desc: only programs import a broker adapter}
+        sqs-client:
+          files:
+            - "!${config-path}/sqs/**"
+            - "!${config-path}/{bench,cmd,examples,internal/testenv}/**"
+            - "!${config-path}/dlq/*.go"
+            - "!$test"
+          deny:
+            - {pkg: github.com/aws, desc: only sqs links the AWS SDK}
+            - {pkg: github.com/aloestream/aloe/sqs, desc: only programs import a broker adapter}
         test-brokers:
           files:
             - "!${config-path}/kafka/kafkatest/**"

@@ -17,7 +17,7 @@ test:
 	$(if $(RACE),,@echo "cgo is off, so the tests run without the race detector")
 	ALOE_KAFKA_BROKERS= go test $(RACE) $(PACKAGES)
 
-# Needs a JDK and Maven, for Kafka, HiveMQ, Artemis and Apicurio Registry;
+# Needs a JDK and Maven, for Kafka, HiveMQ, Artemis, ElasticMQ and Apicurio Registry;
 # Python 3 with venv, for confluent-kafka; kcat; Mosquitto with its
 # clients, on PATH or listed in ALOE_MOSQUITTO; RabbitMQ 4, on PATH or in
 # ALOE_RABBITMQ; and PostgreSQL, on PATH, where Debian puts it or in

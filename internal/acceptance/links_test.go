@@ -12,7 +12,7 @@ func TestAKafkaProgramLinksNothingElse(t *testing.T) {
 	require.Contains(t, linked, module+"/kafka")
 	require.Contains(t, linked, "github.com/twmb/franz-go/pkg/kgo")
 	for _, name := range linked {
-		assert.NotRegexp(t, `mqtt|paho|rabbitmq|amqp|rxgo|/rx$|otel|telemetry|prometheus|kfake|testify|properties|pkcs|humanize`, name)
+		assert.NotRegexp(t, `mqtt|paho|rabbitmq|amqp|sqs|aws|rxgo|/rx$|otel|telemetry|prometheus|kfake|testify|properties|pkcs|humanize`, name)
 	}
 }
 
@@ -20,6 +20,6 @@ func TestADeadLetterDirectoryLinksNoBroker(t *testing.T) {
 	linked := output(t, command(t, checkout(t), "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "./dlq/directory"))
 	require.Contains(t, linked, module+"/dlq/directory")
 	for _, name := range linked {
-		assert.NotRegexp(t, `kafka|franz|mqtt|paho|amqp|rxgo|otel|prometheus|cobra|testify`, name)
+		assert.NotRegexp(t, `kafka|franz|mqtt|paho|amqp|sqs|aws|rxgo|otel|prometheus|cobra|testify`, name)
 	}
 }

@@ -1,6 +1,6 @@
 // Package testenv provides what Aloe's own tests, benchmarks and chaos runs
 // need around them: real Kafka and MQTT brokers, open or secured, PostgreSQL,
-// a schema registry, TLS certificates, and a proxy that can be cut. Everything
+// an emulator of SQS, a schema registry, TLS certificates, and a proxy that can be cut. Everything
 // listens on 127.0.0.1 only.
 package testenv
 
