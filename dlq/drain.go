@@ -70,6 +70,18 @@ func drain[M any](ctx context.Context, messages stream.Stream[M], idle time.Dura
 	return watch.moved.Load(), cmp.Or(err, watch.outage, ctx.Err())
 }
 
+// brokersLetter returns the letter for a message that a broker has dead-lettered by itself, and that was found at the given position.
+func brokersLetter(f delegate.Failure, reason string, found alo.Position) alo.Message {
+	m := delegate.Letter(f, found.Topic, 0)
+	for i, h := range delegate.FailureHeaders(m.Headers) {
+		if h.Key == delegate.HeaderFailureReason {
+			m.Headers[i].Value = []byte(reason)
+		}
+	}
+	m.Position = found
+	return m
+}
+
 // drainWatch ends a drain whose session is empty, or whose broker stays away.
 type drainWatch struct {
 	idle   time.Duration

@@ -107,14 +107,7 @@ func explainDeaths(m *rabbitmq.Message, received alo.Message) alo.Message {
 	m.Exchange, m.RoutingKey = first.exchange, first.routingKey
 	source := m.Source()
 	source.Topic = first.queue
-	letter := delegate.Letter(delegate.Failure{
+	return brokersLetter(delegate.Failure{
 		Err: errors.New("dead-lettered by RabbitMQ: " + strings.Join(history, "; ")), Attempts: int(attempts), Source: &source,
-	}, received.Topic, 0)
-	for i, h := range delegate.FailureHeaders(letter.Headers) {
-		if h.Key == delegate.HeaderFailureReason {
-			letter.Headers[i].Value = []byte(cmp.Or(deaths[0].reason, "dead-lettered") + " in " + deaths[0].queue)
-		}
-	}
-	letter.Position = received.Position
-	return letter
+	}, cmp.Or(deaths[0].reason, "dead-lettered")+" in "+deaths[0].queue, received.Position)
 }

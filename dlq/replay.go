@@ -12,6 +12,7 @@ import (
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/mqtt"
 	"github.com/aloestream/aloe/rabbitmq"
+	"github.com/aloestream/aloe/sqs"
 )
 
 // The defaults of a [Replay].
@@ -42,6 +43,8 @@ type Replay struct {
 	ToMQTT string
 	// ToRabbitMQ is a RabbitMQ queue for all the letters, in place of To.
 	ToRabbitMQ string
+	// ToSQS is an SQS queue for all the letters, in place of To.
+	ToSQS string
 	// Kafka is the cluster for a directory's letters that came from Kafka. Without it they are
 	// skipped. A topic's letters go to the topic's own cluster.
 	Kafka kafka.Config
@@ -49,6 +52,8 @@ type Replay struct {
 	MQTT mqtt.Config
 	// RabbitMQ is the broker for letters that came from RabbitMQ. Without it they are skipped.
 	RabbitMQ rabbitmq.Config
+	// SQS is for letters that came from SQS. They are skipped unless it has a setting, such as its Region.
+	SQS sqs.Config
 	// Rate is the most letters sent in a second. The default is [DefaultRate], and
 	// math.Inf(1) is no limit.
 	Rate float64

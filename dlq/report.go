@@ -61,6 +61,7 @@ const (
 	UnknownSource Cause = "unknown-source" // it names no source; set Replay.To
 	MissingTopic  Cause = "missing-topic"  // its source topic does not exist
 	NeedsRabbitMQ Cause = "needs-rabbitmq" // it came from RabbitMQ; set Replay.RabbitMQ
+	NeedsSQS      Cause = "needs-sqs"      // it came from SQS; set Replay.SQS
 	NeedsMQTT     Cause = "needs-mqtt"     // it came from MQTT; set Replay.MQTT
 	NeedsKafka    Cause = "needs-kafka"    // it came from Kafka, and is in a directory; set Replay.Kafka
 	OtherSystem   Cause = "other-system"   // it came from a system that the tool cannot send to; set Replay.To

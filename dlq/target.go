@@ -34,12 +34,18 @@ func (q *Queue) newTargets(r Replay, purpose purpose) (targets, error) {
 		broker.close()
 		return nil, err
 	}
-	return targets{systemKafka: q.newKafkaTarget(r, purpose), systemMQTT: broker, systemRabbitMQ: rabbit}, nil
+	queues, err := newSQSTarget(r)
+	if err != nil {
+		broker.close()
+		rabbit.close()
+		return nil, err
+	}
+	return targets{systemKafka: q.newKafkaTarget(r, purpose), systemMQTT: broker, systemRabbitMQ: rabbit, systemSQS: queues}, nil
 }
 
 // destination returns where the replay sends all its letters. Its topic is empty if each goes to its source.
 func (r Replay) destination() (to destination, _ error) {
-	for _, named := range []destination{{systemKafka, r.To}, {systemMQTT, r.ToMQTT}, {systemRabbitMQ, r.ToRabbitMQ}} {
+	for _, named := range []destination{{systemKafka, r.To}, {systemMQTT, r.ToMQTT}, {systemRabbitMQ, r.ToRabbitMQ}, {systemSQS, r.ToSQS}} {
 		if named.topic != "" && to.topic != "" {
 			return to, configError("the letters can go to %s or to %s, not to both", to.system, named.system)
 		} else if named.topic != "" {

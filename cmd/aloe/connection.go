@@ -14,6 +14,7 @@ import (
 	"github.com/aloestream/aloe/kafka/schema"
 	"github.com/aloestream/aloe/mqtt"
 	"github.com/aloestream/aloe/rabbitmq"
+	"github.com/aloestream/aloe/sqs"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/streamenv"
 )
@@ -23,6 +24,7 @@ type brokers struct {
 	Kafka        kafka.Config    `envPrefix:""`
 	MQTT         mqtt.Config     `envPrefix:"MQTT_"`
 	RabbitMQ     rabbitmq.Config `envPrefix:"RABBITMQ_"`
+	SQS          sqs.Config      `envPrefix:"SQS_"`
 	Registry     schema.Config   `envPrefix:"REGISTRY_"`
 	ConfigFile   string          `env:"KAFKA_CONFIG"`
 	PasswordFile string          `env:"SASL_PASSWORD_FILE"`
@@ -42,6 +44,7 @@ var inFlags = strings.NewReplacer(
 	"a Username and a Password", "--sasl-username, and ALOE_SASL_PASSWORD or --sasl-password-file",
 	"a Token or a TokenSource", "ALOE_SASL_TOKEN", "Config.Brokers", "--brokers",
 	"set SASL.TokenSource", "remove it, and set ALOE_SASL_TOKEN", "check Config.URL", "check --registry",
+	"Replay.SQS", "--sqs-region", "Config.Region", "--sqs-region", "Config.Endpoint", "--sqs-endpoint",
 	"Replay.RabbitMQ", "--rabbitmq-url", "put it in Config.Password", "put it in ALOE_RABBITMQ_PASSWORD",
 	"Config.URL", "--mqtt-url", "Queue.Registry", "--registry", "Filter.SourceTime", "--source-time",
 )
@@ -77,6 +80,13 @@ func (c *connection) addRabbitMQFlags(cmd *cobra.Command) {
 	f.StringVar(&broker.TLS.CAFile, "rabbitmq-tls-ca-file", "", "PEM `file` of the authorities to trust for RabbitMQ")
 }
 
+func (c *connection) addSQSFlags(cmd *cobra.Command) {
+	f, broker := cmd.Flags(), &c.flags.SQS
+	f.StringVar(&broker.Region, "sqs-region", "", "AWS `region` of the SQS queues")
+	f.StringVar(&broker.Profile, "sqs-profile", "", "`name` of the AWS profile to use for SQS")
+	f.StringVar(&broker.Endpoint, "sqs-endpoint", "", "`URL` of an emulator or a private endpoint of SQS")
+}
+
 func (c *connection) resolve() (brokers, error) {
 	b, err := streamenv.Load[brokers]("ALOE_")
 	if err != nil {
@@ -103,6 +113,7 @@ func (c *connection) resolve() (brokers, error) {
 		&k.TLS.ServerName: given.TLS.ServerName, &k.SASL.Mechanism: given.SASL.Mechanism,
 		&k.SASL.Username: given.SASL.Username, &b.PasswordFile: c.flags.PasswordFile, &b.MQTT.URL: c.flags.MQTT.URL,
 		&b.MQTT.Username: c.flags.MQTT.Username, &b.MQTT.TLS.CAFile: c.flags.MQTT.TLS.CAFile,
+		&b.SQS.Region: c.flags.SQS.Region, &b.SQS.Profile: c.flags.SQS.Profile, &b.SQS.Endpoint: c.flags.SQS.Endpoint,
 		&b.RabbitMQ.URL: c.flags.RabbitMQ.URL, &b.RabbitMQ.Username: c.flags.RabbitMQ.Username, &b.RabbitMQ.TLS.CAFile: c.flags.RabbitMQ.TLS.CAFile,
 		&b.Registry.URL: c.flags.Registry.URL, &b.Registry.Username: c.flags.Registry.Username, &b.Registry.TLS.CAFile: c.flags.Registry.TLS.CAFile,
 	} {

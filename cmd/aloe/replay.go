@@ -49,7 +49,7 @@ letters that hold one source message, only the first is sent.`,
 		},
 		RunE: t.run(func(ctx context.Context, j *job) error {
 			r.Filter, r.Kafka, r.MQTT = j.filter, j.brokers.Kafka, j.brokers.MQTT
-			r.RabbitMQ = j.brokers.RabbitMQ
+			r.RabbitMQ, r.SQS = j.brokers.RabbitMQ, j.brokers.SQS
 			do := j.queue.Plan
 			if yes {
 				do = j.queue.Replay
@@ -82,6 +82,7 @@ letters that hold one source message, only the first is sent.`,
 	f.Func("to", "send them all to this Kafka `topic`", setText(&r.To))
 	f.Func("to-mqtt", "send them all to this MQTT `topic`", setText(&r.ToMQTT))
 	f.Func("to-rabbitmq", "send them all to this RabbitMQ `queue`", setText(&r.ToRabbitMQ))
+	f.Func("to-sqs", "send them all to this SQS `queue`", setText(&r.ToSQS))
 	f.Func("from", "send the letters of this export `file`, or - for standard input", setText(&from))
 	f.Float64Var(&r.Rate, "rate", dlq.DefaultRate, "send at most `n` letters a second, or 0 for no limit")
 	f.IntVar(&r.MaxReplays, "max-replays", dlq.DefaultMaxReplays, "skip a letter that has been replayed `n` times")
@@ -90,6 +91,7 @@ letters that hold one source message, only the first is sent.`,
 	f.StringVar(&r.Note, "note", "", "keep this `text` with the letters' states")
 	t.connection.addMQTTFlags(cmd)
 	t.connection.addRabbitMQFlags(cmd)
+	t.connection.addSQSFlags(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("to", t.connection.completeAnyTopic)
 	return cmd
 }
@@ -148,6 +150,7 @@ var remedies = map[dlq.Cause]string{
 	dlq.MissingTopic:  "the topic does not exist; create it, or use --source with --to",
 	dlq.NeedsMQTT:     "they came from MQTT; add --mqtt-url",
 	dlq.NeedsRabbitMQ: "they came from RabbitMQ; add --rabbitmq-url",
+	dlq.NeedsSQS:      "they came from SQS; add --sqs-region",
 	dlq.NeedsKafka:    "they came from Kafka; add --brokers",
 	dlq.OtherSystem:   "they came from a system that this tool cannot send to; use --source with --to",
 	dlq.ReplayCap:     "they have been replayed too often; raise --max-replays",
