@@ -29,6 +29,7 @@ func catalog() []benchCase {
 		slowCase("skewed", skewedKeys, 200*thousand),
 		mqttCase(),
 		rabbitCase("classic", 30*thousand, 1500), rabbitCase("quorum", 15*thousand, 400),
+		sqsCase(),
 		tenfold("steps", "Four steps", inProcess, 15*million, func(name string, n int) contender { return fourSteps(name, n, through(acked, threeSteps)) }),
 		tenfold("relay", "Relay", apache, million, func(name string, n int) contender { return usual.by(name, n, aloePlain) }),
 		dlqCase(),

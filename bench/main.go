@@ -51,7 +51,7 @@ func command(ctx context.Context) error {
 	everything := regexp.MustCompile("")
 	flag.TextVar(o.cases, "cases", everything, "run the cases that match this `regexp`")
 	flag.TextVar(o.contenders, "contenders", everything, "run the contenders that match this `regexp`")
-	flag.TextVar(o.brokers, "broker", everything, "run on the brokers that match this `regexp`: apache, kfake, mosquitto, rabbitmq, none")
+	flag.TextVar(o.brokers, "broker", everything, "run on the brokers that match this `regexp`: apache, kfake, mosquitto, rabbitmq, elasticmq, none")
 	flag.IntVar(&o.rounds, "rounds", 3, "how often each contender runs")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply the number of messages by this")
 	flag.StringVar(&o.profile, "profile", "", "write CPU and allocation profiles of the last round into this `directory`")

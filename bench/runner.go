@@ -23,12 +23,13 @@ const (
 	kfakeOwn  venue = "kfake"
 	mosquitto venue = "mosquitto"
 	rabbit    venue = "rabbitmq"
+	elasticMQ venue = "elasticmq"
 )
 
-var venues = []venue{inProcess, apache, kfakeOwn, mosquitto, rabbit}
+var venues = []venue{inProcess, apache, kfakeOwn, mosquitto, rabbit, elasticMQ}
 
 func (v venue) title() string {
-	return map[venue]string{inProcess: "in process", apache: "Apache Kafka", kfakeOwn: "kfake", mosquitto: "Mosquitto", rabbit: "RabbitMQ"}[v]
+	return map[venue]string{inProcess: "in process", apache: "Apache Kafka", kfakeOwn: "kfake", mosquitto: "Mosquitto", rabbit: "RabbitMQ", elasticMQ: "ElasticMQ"}[v]
 }
 
 // benchCase is a set of contenders that take turns, and the targets that compare them.
@@ -62,6 +63,7 @@ type session struct {
 	kafka    *cluster
 	mqtt     *testenv.Mosquitto
 	rabbit   *testenv.RabbitMQ
+	sqs      *testenv.ElasticMQ
 	versions map[string]string
 	runs     int
 }
@@ -110,7 +112,7 @@ func (s *session) runAll(ctx context.Context, v venue, cases []benchCase) (heats
 	}
 	defer stop()
 	// Warm the broker up. A failure will show again in the first round.
-	for range map[venue]int{apache: 2, kfakeOwn: 1, rabbit: 1}[v] {
+	for range map[venue]int{apache: 2, kfakeOwn: 1, rabbit: 1, elasticMQ: 1}[v] {
 		_, _ = s.runOnce(ctx, v, cases[0], cases[0].contenders[0])
 	}
 	for _, c := range cases {
@@ -180,6 +182,9 @@ func (s *session) startBroker(ctx context.Context, v venue) (stop func(), err er
 	case rabbit:
 		s.rabbit, err = startRabbitMQ(ctx, s.versions)
 		return s.rabbit.Close, err
+	case elasticMQ:
+		s.sqs, err = testenv.StartElasticMQ(ctx, true)
+		return s.sqs.Close, err
 	default:
 		return func() {}, nil
 	}

@@ -24,6 +24,7 @@ func moduleVersions() map[string]string {
 		"github.com/ThreeDotsLabs/watermill-kafka/v3": "watermill-kafka",
 		"github.com/ThreeDotsLabs/watermill-amqp/v3":  "watermill-amqp",
 		"github.com/rabbitmq/amqp091-go":              "amqp091-go",
+		"github.com/aws/aws-sdk-go-v2/service/sqs":    "aws-sdk-go-v2/service/sqs",
 		"github.com/IBM/sarama":                       "Sarama",
 		"github.com/reactivex/rxgo/v2":                "RxGo",
 		"github.com/destel/rill":                      "rill",
