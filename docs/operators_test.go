@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/codec"
@@ -35,4 +36,14 @@ func Example_route() {
 	}
 	routed := stream.Route(all, bySize, small, large)
 	_ = routed
+}
+
+func Example_pipeline() {
+	decoded := kafka.Decode(orders, codec.JSON[Order]()).
+		Filter(func(o kafka.Decoded[Order]) bool { return o.Value.Quantity > 0 })
+	priced := stream.Map(stream.ConcurrentByKey(decoded, 64, kafka.Key), price)
+	err := kafka.Send(priced, sender, kafka.Encode("orders.priced", codec.ToJSON[Order], nil)).
+		OnError(delegate.Production(dlq)).
+		Run(ctx)
+	_ = err
 }
