@@ -81,7 +81,7 @@ func TestADirectoryNeedsNoKafka(t *testing.T) {
 		"replay --to orders":        "needs --brokers",
 		"replay --to-mqtt a/b":      "needs --mqtt-url",
 		"replay --to a --to-mqtt b": "not to both",
-		"drain":                     "[session queue] is required",
+		"drain":                     "[session queue sqs-queue] is required",
 		"drain --session b":         "give --mqtt-url",
 	} {
 		words := strings.Fields(line)
