@@ -41,6 +41,8 @@ type Filter struct {
 	IDs []ID
 	// State is the letters' state, which is [StateOpen] unless it is set. [AnyState] selects all.
 	State State
+	// Scope narrows the selection to a group of a summary, or to the letters that were there at some time.
+	Scope Scope
 }
 
 // Moment is a time, either absolute or counted back from the start of each call that uses it.

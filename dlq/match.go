@@ -26,7 +26,7 @@ type matcher struct {
 }
 
 func (q *Queue) matcher(f Filter) (*matcher, error) {
-	m, err := f.matcher(time.Now())
+	m, err := f.matcher(f.Scope.now())
 	if err == nil {
 		m.decodes = q.Registry != nil && (f.Key != nil || f.Value != "" || len(f.Fields) > 0)
 	}
@@ -89,7 +89,8 @@ func (m *matcher) matchesAtAnyTime(l *Letter) bool {
 
 // matchesEnvelope checks what is neither the letter's time, nor its key or value.
 func (m *matcher) matchesEnvelope(l *Letter) bool {
-	return m.hasPosition(l) && m.matchesSource(l.Source) && containsFold(l.Reason, m.Reason) && m.matchesError(l) && m.matchesHeaders(l)
+	return m.hasPosition(l) && m.matchesSource(l.Source) && containsFold(l.Reason, m.Reason) && m.matchesError(l) && m.matchesHeaders(l) &&
+		m.Scope.includes(l)
 }
 
 func (m *matcher) hasPosition(l *Letter) bool {

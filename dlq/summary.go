@@ -49,6 +49,8 @@ func (c *StateCounts) add(s State) {
 
 // Group is the letters with one reason and source whose errors differ only in ids and numbers.
 type Group struct {
+	// ID selects the group's letters, as [Scope.Group]. A mixed group has none.
+	ID      string `json:"-"`
 	Reason  string `json:"reason"`
 	System  string `json:"system"`
 	Source  string `json:"source"`
@@ -107,11 +109,8 @@ func (s *summarizer) add(l *Letter) error {
 
 // group finds or makes the group of l, unless there is no room.
 func (s *summarizer) group(l *Letter) *Group {
-	const separator = 0xFF // in no valid UTF-8
-	reason, system, source := clip(l.Reason, maxPatternBytes), clip(l.Source.System, maxPatternBytes), clip(l.Source.Topic, maxPatternBytes)
-	s.key = append(append(append(append(append(s.key[:0], reason...), separator), system...), separator), source...)
-	coarse := len(s.key)
-	s.key = appendPattern(append(s.key, separator), l.Error)
+	var coarse int
+	s.key, coarse = appendGroupKey(s.key[:0], l)
 	if g := s.groups[string(s.key)]; g != nil {
 		return g
 	}
@@ -123,11 +122,24 @@ func (s *summarizer) group(l *Letter) *Group {
 		}
 	}
 	g := &Group{
-		Reason: strings.Clone(reason), System: strings.Clone(system), Source: strings.Clone(source),
-		Sample: strings.Clone(clip(l.Error, maxSampleBytes)), Mixed: mixed,
+		Reason: strings.Clone(clip(l.Reason, maxPatternBytes)), System: strings.Clone(clip(l.Source.System, maxPatternBytes)),
+		Source: strings.Clone(clip(l.Source.Topic, maxPatternBytes)), Sample: strings.Clone(clip(l.Error, maxSampleBytes)), Mixed: mixed,
+	}
+	if !mixed {
+		g.ID = groupID(s.key)
 	}
 	s.groups[string(s.key)] = g
 	return g
+}
+
+// appendGroupKey appends what the letters of l's group have in common. Those of a mixed group share
+// only the first coarse bytes.
+func appendGroupKey(to []byte, l *Letter) (key []byte, coarse int) {
+	const separator = 0xFF // in no valid UTF-8
+	for _, part := range [...]string{l.Reason, l.Source.System, l.Source.Topic} {
+		to = append(append(to, clip(part, maxPatternBytes)...), separator)
+	}
+	return appendPattern(to, l.Error), len(to) - 1
 }
 
 func (s *summarizer) finish() Summary {

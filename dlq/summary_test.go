@@ -43,9 +43,10 @@ func TestSummary(t *testing.T) {
 	}
 	s, err := f.Summarize(t.Context(), Filter{})
 	require.NoError(t, err)
+	require.Len(t, s.Groups, 2)
 	assert.Equal(t, []Group{
-		{Reason: "E", System: "kafka", Source: "a", Letters: 3, Sample: "order 0", First: start, Last: start.Add(100 * time.Minute)},
-		{Reason: "E", System: "kafka", Source: "b", Letters: 1, Sample: "order 3", First: start.Add(time.Minute), Last: start.Add(time.Minute)},
+		{ID: s.Groups[0].ID, Reason: "E", System: "kafka", Source: "a", Letters: 3, Sample: "order 0", First: start, Last: start.Add(100 * time.Minute)},
+		{ID: s.Groups[1].ID, Reason: "E", System: "kafka", Source: "b", Letters: 1, Sample: "order 3", First: start.Add(time.Minute), Last: start.Add(time.Minute)},
 	}, s.Groups)
 	require.Len(t, s.Histogram, 21)
 	assert.Equal(t, Bucket{start, start.Add(5 * time.Minute), 2}, s.Histogram[0])

@@ -34,8 +34,11 @@ func (q *Queue) locate(ctx context.Context, f Filter) (_ *view, err error) {
 	if v.matcher, err = q.matcher(f); err != nil {
 		return nil, err
 	}
-	if v.spans, err = q.store.spans(ctx, v.matcher, v.matcher.since); err != nil || len(f.IDs) == 0 {
-		return v, err
+	if v.spans, err = q.store.spans(ctx, v.matcher, v.matcher.since); err != nil {
+		return nil, err
+	}
+	if v.spans = f.Scope.narrow(v.spans); len(f.IDs) == 0 {
+		return v, nil
 	}
 	v.ids = map[ID]bool{}
 	for _, id := range f.IDs {
