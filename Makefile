@@ -10,7 +10,7 @@ RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: test integration lint demo chaos bench
+.PHONY: test integration lint demo ui chaos bench
 
 # Needs only Go.
 test:
@@ -18,8 +18,9 @@ test:
 	ALOE_KAFKA_BROKERS= go test $(RACE) $(PACKAGES)
 
 # Needs a JDK and Maven, for Kafka, HiveMQ, Artemis, ElasticMQ and Apicurio Registry;
-# Python 3 with venv, for confluent-kafka; kcat; Mosquitto with its
-# clients, on PATH or listed in ALOE_MOSQUITTO; RabbitMQ 4, on PATH or in
+# Python 3 with venv, for confluent-kafka; kcat; Chromium, on PATH or in
+# ALOE_CHROMIUM; Mosquitto with its clients, on PATH or listed in
+# ALOE_MOSQUITTO; RabbitMQ 4, on PATH or in
 # ALOE_RABBITMQ; and PostgreSQL, on PATH, where Debian puts it or in
 # ALOE_POSTGRES. ALOE_KAFKA_BROKERS selects an existing cluster for the tests
 # that do not start their own.
@@ -42,6 +43,10 @@ $(LINT):
 # Needs only Go.
 demo:
 	go run ./examples/orders
+
+# Needs only Go.
+ui:
+	go run ./examples/orders -ui
 
 chaos:
 	go run ./internal/cmd/chaos

@@ -118,23 +118,14 @@ func (t *tool) queueAndLetters(cmd *cobra.Command, args []string) error {
 // run returns a RunE that opens the queue and does the work.
 func (t *tool) run(work func(context.Context, *job) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		config, err := t.connection.resolve()
-		if err != nil {
-			return err
-		}
-		registry, err := openRegistry(config.Registry)
-		if err != nil {
-			return err
-		}
-		queue, err := openQueue(cmd.Context(), args[0], config)
+		queue, config, err := t.connection.open(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
 		defer queue.Close()
 		bar := newBar(cmd.ErrOrStderr())
 		defer bar.close()
-		queue.OnProgress, queue.Registry = bar.update, registry
-		queue.OnWarning = warnOnce(cmd.ErrOrStderr(), bar)
+		queue.OnProgress, queue.OnWarning = bar.update, warnOnce(cmd.ErrOrStderr(), bar)
 
 		j := &job{tool: t, name: args[0], queue: queue, brokers: config, width: terminalWidth(cmd.OutOrStdout())}
 		stdout := cmd.OutOrStdout()

@@ -5,6 +5,7 @@
 //
 // See "aloe dlq --help", and docs/dlq.md. "aloe evict" removes a stuck element from a running
 // service; see docs/operating.md. "aloe group" shows and moves a consumer group; see docs/group.md.
+// "aloe ui" shows dead letters and services in a browser; see docs/ui.md.
 package main
 
 import (
@@ -80,7 +81,7 @@ func newRoot() *cobra.Command {
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		root.Version = info.Main.Version
 	}
-	root.AddCommand(newDLQ(), newEvict(), newGroup())
+	root.AddCommand(newDLQ(), newEvict(), newGroup(), newUI())
 	return root
 }
 

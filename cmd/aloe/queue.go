@@ -22,6 +22,28 @@ func isPath(arg string) bool {
 	return arg == "." || arg == ".." || strings.ContainsAny(arg, "/"+string(filepath.Separator))
 }
 
+// open opens a queue with the flags' and the variables' settings, and also returns those.
+func (c *connection) open(ctx context.Context, arg string) (*dlq.Queue, brokers, error) {
+	config, err := c.resolve()
+	if err != nil {
+		return nil, config, err
+	}
+	registry, err := openRegistry(config.Registry)
+	if err != nil {
+		return nil, config, err
+	}
+	queue, err := openQueue(ctx, arg, config)
+	if err == nil {
+		queue.Registry = registry
+	}
+	return queue, config, err
+}
+
+// connect gives a replay the brokers that it may send to.
+func (b brokers) connect(r *dlq.Replay) {
+	r.Kafka, r.MQTT, r.RabbitMQ, r.SQS = b.Kafka, b.MQTT, b.RabbitMQ, b.SQS
+}
+
 // openQueue opens the topic or the directory that an argument names, and refuses one that could be either.
 func openQueue(ctx context.Context, arg string, config brokers) (queue *dlq.Queue, err error) {
 	topic, marked := strings.CutPrefix(arg, topicPrefix)

@@ -48,8 +48,8 @@ letters that hold one source message, only the first is sent.`,
 			return err
 		},
 		RunE: t.run(func(ctx context.Context, j *job) error {
-			r.Filter, r.Kafka, r.MQTT = j.filter, j.brokers.Kafka, j.brokers.MQTT
-			r.RabbitMQ, r.SQS = j.brokers.RabbitMQ, j.brokers.SQS
+			r.Filter = j.filter
+			j.brokers.connect(&r)
 			do := j.queue.Plan
 			if yes {
 				do = j.queue.Replay

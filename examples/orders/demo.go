@@ -23,26 +23,31 @@ func (o options) openCluster(t topics) (k *demo.Kafka, err error) {
 	return demo.On(cluster, 3, t.orders, t.priced, t.deadLetters)
 }
 
-// sampleOrders returns 1,000 orders. In each hundred, three are bad and five fail once.
-func sampleOrders(topic string) []*kafka.Record {
-	items := []string{"aloe", "cactus", "fern"}
-	var records []*kafka.Record
-	for n := 1; n <= 1000; n++ {
-		id := fmt.Sprintf("order-%04d", n)
-		rest := fmt.Sprintf(`"item":%q,"quantity":%d}`, items[n%3], 1+n%4)
-		switch n % 100 {
-		case 17:
-			rest = `"item":"al`
-		case 42:
-			rest = `"item":"fern","quantity":-2}`
-		case 73:
-			rest = `"item":"triffid","quantity":1}`
-		case 10, 30, 50, 70, 90:
-			rest = `"item":"aloe","quantity":1,"flaky":true}`
-		}
-		records = append(records, &kafka.Record{Topic: topic, Key: []byte(id), Value: fmt.Appendf(nil, `{"id":%q,%s`, id, rest)})
+const sampleSize = 1000
+
+func sampleOrders(topic string) (records []*kafka.Record) {
+	for n := 1; n <= sampleSize; n++ {
+		records = append(records, sampleOrder(topic, n))
 	}
 	return records
+}
+
+// sampleOrder returns the order with a number. In each hundred, three are bad and five fail once.
+func sampleOrder(topic string, n int) *kafka.Record {
+	items := []string{"aloe", "cactus", "fern"}
+	id := fmt.Sprintf("order-%04d", n)
+	rest := fmt.Sprintf(`"item":%q,"quantity":%d}`, items[n%3], 1+n%4)
+	switch n % 100 {
+	case 17:
+		rest = `"item":"al`
+	case 42:
+		rest = `"item":"fern","quantity":-2}`
+	case 73:
+		rest = `"item":"triffid","quantity":1}`
+	case 10, 30, 50, 70, 90:
+		rest = `"item":"aloe","quantity":1,"flaky":true}`
+	}
+	return &kafka.Record{Topic: topic, Key: []byte(id), Value: fmt.Appendf(nil, `{"id":%q,%s`, id, rest)}
 }
 
 // report prints what the topics hold.

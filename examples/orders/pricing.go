@@ -20,13 +20,15 @@ func priceOrders(ctx context.Context, cluster kafka.Config, from kafka.Subscript
 		return err
 	}
 	defer sender.Close()
+	return pricing(cluster, sender, from, to).Run(ctx)
+}
 
+func pricing(cluster kafka.Config, sender *kafka.Sender, from kafka.Subscription, to topics) stream.Stream[kafka.Result] {
 	orders := kafka.Decode(kafka.Receive(cluster, from), codec.JSON[Order]().Validate(Order.Validate))
 	prices := stream.Map(orders, price)
 
 	return kafka.Send(prices, sender, kafka.Encode(to.priced, codec.ToJSON[Price], Price.Key)).
-		OnError(delegate.Production(sender.Endpoint(to.deadLetters)).WithRetryDelay(10*time.Millisecond, time.Second)).
-		Run(ctx)
+		OnError(delegate.Production(sender.Endpoint(to.deadLetters)).WithRetryDelay(10*time.Millisecond, time.Second))
 }
 
 // Order is what comes in.
