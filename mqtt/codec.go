@@ -1,7 +1,6 @@
 package mqtt
 
 import (
-	"context"
 	"slices"
 
 	"github.com/aloestream/aloe/stream"
@@ -21,17 +20,7 @@ type Decoded[T any] struct {
 // An empty payload, which in MQTT clears a retained message, is a tombstone: it fails with
 // [codec.ErrTombstone] unless the decoder is [codec.Nullable].
 func Decode[T any](messages stream.Stream[*Message], decode codec.Decoder[T], opts ...stream.StepOption) stream.Stream[Decoded[T]] {
-	var step func(context.Context, *Message) (Decoded[T], error)
-	if decode != nil {
-		step = func(_ context.Context, m *Message) (Decoded[T], error) {
-			payload := m.Payload
-			if len(payload) == 0 {
-				payload = nil
-			}
-			value, err := decode(payload)
-			return Decoded[T]{Value: value, Message: m}, err
-		}
-	}
+	step := broker.DecodeStep(decode, func(m *Message) []byte { return m.Payload }, func(v T, m *Message) Decoded[T] { return Decoded[T]{v, m} })
 	return stream.Map(messages, step, broker.DecodeOptions[T](opts)...)
 }
 

@@ -85,17 +85,7 @@ type Decoded[T any] struct {
 // Decode decodes each message's body. A failure goes through the policies like that of any step, and its
 // dead letter is the original bytes. An empty body fails with [codec.ErrTombstone] unless the decoder is [codec.Nullable].
 func Decode[T any](messages stream.Stream[*Message], decode codec.Decoder[T], opts ...stream.StepOption) stream.Stream[Decoded[T]] {
-	var step func(context.Context, *Message) (Decoded[T], error)
-	if decode != nil {
-		step = func(_ context.Context, m *Message) (Decoded[T], error) {
-			body := m.Body
-			if len(body) == 0 {
-				body = nil
-			}
-			value, err := decode(body)
-			return Decoded[T]{value, m}, err
-		}
-	}
+	step := broker.DecodeStep(decode, func(m *Message) []byte { return m.Body }, func(v T, m *Message) Decoded[T] { return Decoded[T]{v, m} })
 	return stream.Map(messages, step, broker.DecodeOptions[T](opts)...)
 }
 
