@@ -1,5 +1,9 @@
 // Package alo defines the element of an Aloe stream: a value that carries its own
 // acknowledgement, its context and the broker message that it came from.
+//
+// An [Alo] must be settled: acked once it has been dealt with, or nacked if it cannot be. A stream
+// does that for its steps, so most programs meet an Alo only in Subscribe or in an operator of
+// their own. In any step, [SourceOf] returns the [Message] that the value came from.
 package alo
 
 import (
