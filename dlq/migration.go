@@ -50,7 +50,7 @@ func (v *view) findProgress(ctx context.Context, r Replay) error {
 			continue
 		}
 		delete(stored, hash)
-		old.to, _ = known.destination()
+		old.to, _ = Replay{To: known.To, ToMQTT: known.ToMQTT}.destination() // Version 1 had no others.
 		if old.partitions, err = load(ctx); err != nil {
 			return err
 		}

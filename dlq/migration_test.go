@@ -105,6 +105,17 @@ func TestAnOldSelectionCountsOnceItsCommandIsRun(t *testing.T) {
 	})
 }
 
+func TestOldProgressKeepsItsOwnDestination(t *testing.T) {
+	f := newFixture(t)
+	source, red := f.newTopic(1), Filter{Error: "red"}
+	f.put(0, deadIn(source, 0, "a", "x-error-message", "red"))
+	f.storeProgress(Replay{Filter: red}, 1, "")
+	// Version 1 had no such destination, so its hash is that of a replay to the sources.
+	_, err := f.viewToChange(t.Context(), Replay{Filter: red, ToRabbitMQ: "rescue"}, &states{purpose: toWrite})
+	require.NoError(t, err)
+	assert.Equal(t, Status{State: StateReplayed}, f.letter(ID{0, 0}).Status)
+}
+
 func TestAnOldExportGoesOnWhereItStopped(t *testing.T) {
 	inEachStore(t, func(t *testing.T, f *fixture, source string) {
 		f.putNumbered(source, 4)
