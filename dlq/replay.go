@@ -60,7 +60,7 @@ type Replay struct {
 	// MaxReplays skips a letter that has been replayed this often. The default is [DefaultMaxReplays].
 	MaxReplays int
 	// Again, unless zero, also sends the letters that were last replayed at or before this time,
-	// which is usually now. A replay with the same time goes on where this one stopped.
+	// which is usually now and may not be later. A replay with the same time goes on where this one stopped.
 	Again time.Time
 	// Note is kept with the letters' states.
 	Note string
@@ -105,6 +105,10 @@ func (q *Queue) replay(ctx context.Context, r Replay, purpose purpose) (_ Report
 	if n.to, err = r.destination(); err != nil {
 		return Report{}, err
 	}
+	// What this replay sends must count as later than Again, and a state's time is in milliseconds.
+	if err := pause(ctx, time.Until(r.Again.Truncate(time.Millisecond).Add(time.Millisecond))); err != nil {
+		return Report{}, err
+	}
 	file, err := q.encodeEdits(ctx, r.From)
 	if err != nil {
 		return Report{}, err
@@ -142,6 +146,8 @@ func (r Replay) check() (*rate.Limiter, error) {
 		return nil, configError("the rate %v is not positive", r.Rate)
 	case r.MaxReplays < 0:
 		return nil, configError("the cap of %d replays is negative", r.MaxReplays)
+	case time.Until(r.Again) > 0:
+		return nil, configError("the time %s is yet to come, so each run would send the same letters again", r.Again.UTC().Format(time.RFC3339))
 	}
 	// The burst is also the size of a batch, so that a slow replay holds no letter back.
 	burst := max(min(perSecond*batchTime.Seconds(), batchLetters), 1)

@@ -99,6 +99,21 @@ func TestAReplayAgainGoesOnWhereItStopped(t *testing.T) {
 	})
 }
 
+// Letters that it sent would still count as replayed before that time, and be sent by each run.
+func TestAReplayAgainTakesNoTimeThatIsYetToCome(t *testing.T) {
+	inVirtualTime(t, func(f *fixture, source string) {
+		want := f.putNumbered(source, 1)
+		f.send(Replay{})
+		_, err := f.Replay(f.t.Context(), Replay{Again: time.Now().Add(2 * time.Hour)})
+		assert.ErrorIs(f.t, err, stream.ErrConfig)
+		again := Replay{Again: time.Now()}
+		for range 2 { // within one millisecond
+			f.send(again)
+		}
+		assert.Equal(f.t, slices.Repeat(want, 2), f.values(source))
+	})
+}
+
 func TestDismissClosesWithoutSending(t *testing.T) {
 	inEachStore(t, func(t *testing.T, f *fixture, source string) {
 		f.putNumbered(source, 4)
