@@ -18,7 +18,10 @@ func (directoryStore) close() {}
 
 func (d directoryStore) identify(context.Context) (name, id string, _ error) {
 	path, err := filepath.Abs(string(d.dir))
-	return filepath.Base(path), "", err
+	if err == nil {
+		id, err = d.dir.ID()
+	}
+	return filepath.Base(path), id, err
 }
 
 func (d directoryStore) spans(ctx context.Context, m *matcher, _ time.Time) ([]span, error) {

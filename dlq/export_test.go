@@ -74,11 +74,14 @@ func TestExportFormat(t *testing.T) {
 	}
 }
 
-func TestOnlyALineWithJSONHasVersion2(t *testing.T) {
+func TestALineHasTheLowestVersionThatHoldsIt(t *testing.T) {
 	plain := Letter{Key: []byte("\x00k"), Value: []byte("\x00v"), Source: Parse(record("")).Source}
 	key, value := plain, plain
 	key.KeyJSON, value.ValueJSON = []byte(`"k"`), []byte(`{"id":1}`)
-	golden(t, "export-v2.jsonl", string(value.AppendLine(key.AppendLine(plain.AppendLine(nil)))))
+	read := exported()[0]
+	read.FailureHeaders, read.QueueID, read.KeyChecksum = nil, "RYgSx2mVQ1aXW0z3mhtq4A", keyChecksum(&read)
+	golden(t, "export-v2.jsonl", string(read.AppendLine(value.AppendLine(key.AppendLine(plain.AppendLine(nil))))))
+	requireRoundTrip(t, read)
 	requireRoundTrip(t, key)
 	requireRoundTrip(t, value)
 }

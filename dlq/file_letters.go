@@ -46,8 +46,9 @@ func (v *view) fromFile(ctx context.Context, file *File) ([]*outgoing, error) {
 // originalOf returns the letter of the queue that l stands for, given the one that is at its position.
 // A position alone proves nothing: a line that leaves it out is at 0:0.
 func (v *view) originalOf(l, there *Letter) *Letter {
+	hasIDs := l.QueueID != "" && v.states.queueID != ""
 	switch {
-	case l.Topic == "" || there != nil && there.Topic != l.Topic:
+	case l.Topic == "" || hasIDs && l.QueueID != v.states.queueID || there != nil && there.Topic != l.Topic:
 	case there != nil && l.Time.IsZero():
 		if hasSourceOffset(l) && l.Source == there.Source {
 			return there
@@ -56,7 +57,7 @@ func (v *view) originalOf(l, there *Letter) *Letter {
 		if stamp.Writable(there.Time).UnixMilli() == stamp.Writable(l.Time).UnixMilli() {
 			return there
 		}
-	case !l.Time.IsZero() && l.Topic == v.states.queueName: // A letter that has been purged or has expired keeps its state.
+	case !l.Time.IsZero() && (hasIDs || l.Topic == v.states.queueName): // A letter that has been purged or has expired keeps its state.
 		if s, ok := spanOf(v.states.spans, l.Partition); ok && l.Offset < s.end {
 			return l
 		}

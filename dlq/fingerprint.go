@@ -67,7 +67,7 @@ func messageFingerprint(l *Letter, to destination) ledger.Fingerprint {
 
 // foreignFingerprint identifies a letter that was exported from another queue, however it is edited.
 func foreignFingerprint(l *Letter) ledger.Fingerprint {
-	return fingerprint(fmt.Sprintf("letter %q %d %d %d", l.Topic, l.Partition, l.Offset, l.Time.UnixMilli()))
+	return fingerprint(fmt.Sprintf("letter %q %d %d %d", l.Topic+l.QueueID, l.Partition, l.Offset, l.Time.UnixMilli()))
 }
 
 // writtenFingerprint identifies a letter that names no queue or no time, by what it says and by how many

@@ -2,6 +2,7 @@ package dlq
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/dlq/internal/ledger"
@@ -52,7 +53,10 @@ func (p *outgoing) aim(to destination) {
 	}
 }
 
-func sourceOf(l *Letter) destination { return destination{l.Source.System, l.Source.Topic} }
+// sourceOf takes the system in either case, since a person may have typed it.
+func sourceOf(l *Letter) destination {
+	return destination{strings.ToLower(strings.TrimSpace(l.Source.System)), l.Source.Topic}
+}
 
 // status returns the letter's status, as far as the states know it now.
 func (p *outgoing) status(s *states) Status {

@@ -110,8 +110,8 @@ func (p Purge) exported() (func(*Letter) bool, error) {
 	hashes, seed := map[int64]uint64{}, maphash.MakeSeed()
 	var line []byte
 	hash := func(l *Letter) uint64 {
-		bare := *l // An export keeps the bytes beside their JSON.
-		bare.KeyJSON, bare.ValueJSON, bare.Status = nil, nil, Status{}
+		bare := *l // without what an export adds to it
+		bare.KeyJSON, bare.ValueJSON, bare.Status, bare.QueueID, bare.KeyChecksum = nil, nil, Status{}, "", ""
 		line = bare.AppendLine(line[:0])
 		return maphash.Bytes(seed, line)
 	}

@@ -68,7 +68,7 @@ func (q *Queue) Letters(ctx context.Context, f Filter) iter.Seq2[Letter, error] 
 			if err := q.decode(ctx, l); err != nil {
 				return err
 			}
-			if !yield(*l, nil) {
+			if l.KeyChecksum = keyChecksum(l); !yield(*l, nil) {
 				return errEnough
 			}
 			return nil

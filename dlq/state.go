@@ -56,10 +56,11 @@ type states struct {
 	// onChange, if set, is called after each change.
 	onChange func()
 
-	// queueName and topicID identify the queue.
-	queueName, topicID string
-	log                stateLog
-	table              ledger.Table
+	// queueName and queueID identify the queue. topicID is the ID of a topic, whose states outlive it.
+	queueName, queueID, topicID string
+
+	log   stateLog
+	table ledger.Table
 	// migrated has the marks of the progress of version 1 that has become states, and
 	// unmigrated is the progress that still counts by itself.
 	migrated   []string
@@ -69,8 +70,11 @@ type states struct {
 // load reads the log. Somebody who may read the letters but not their states is warned, and
 // sees every letter as open.
 func (s *states) load(ctx context.Context, q *Queue) (err error) {
-	if s.queueName, s.topicID, err = q.store.identify(ctx); err != nil {
+	if s.queueName, s.queueID, err = q.store.identify(ctx); err != nil {
 		return err
+	}
+	if _, ok := q.store.(*topicStore); ok {
+		s.topicID = s.queueID
 	}
 	s.log = q.store.openLog(func(text []byte) error {
 		c, err := ledger.Decode(text, s.sent != nil)
@@ -116,9 +120,9 @@ func spanOf(spans []span, partition int32) (span, bool) {
 	return span{}, false
 }
 
-// fill sets the status of a letter of the queue.
+// fill sets the status of a letter of the queue, and the ID of the queue in which it has that.
 func (s *states) fill(l *Letter) {
-	l.Status = s.table.Status(ledger.PlaceOf(l))
+	l.Status, l.QueueID = s.table.Status(ledger.PlaceOf(l)), s.queueID
 	for _, old := range s.unmigrated {
 		if l.Status.State != StateReplayed && old.sent(l, l.Partition, l.Offset) {
 			l.Status = old.status()

@@ -8,7 +8,7 @@ import (
 
 // store is where a queue's letters are kept, with their states.
 type store interface {
-	// identify returns the queue's name, and an ID that a queue made anew does not share, or "".
+	// identify returns the queue's name, and an ID that no other queue of that name shares, or "".
 	identify(ctx context.Context) (name, id string, _ error)
 	// spans returns where the letters that m selects may now be, none being older than since.
 	spans(ctx context.Context, m *matcher, since time.Time) ([]span, error)

@@ -76,7 +76,7 @@ func TestAReadOnlyDiskCanOnlyBeRead(t *testing.T) {
 func TestWhoMayReadTheFiles(t *testing.T) {
 	requireAll := func(path string, mode fs.FileMode, owner int) {
 		require.NoError(t, send(t, New(path), "a"))
-		for _, name := range []string{"lock", "next-offset", filepath.Base(segments(t, path)[0])} {
+		for _, name := range []string{"id", "lock", "next-offset", filepath.Base(segments(t, path)[0])} {
 			info, err := os.Stat(filepath.Join(path, name))
 			require.NoError(t, err)
 			require.Equal(t, mode, info.Mode(), name)

@@ -53,6 +53,8 @@ func TestAMovedMessageIsStoredWhole(t *testing.T) {
 	require.NoError(t, err)
 	export, err := dlq.ReadFile(bytes.NewReader(text))
 	require.NoError(t, err)
+	assert.NotEmpty(t, l.QueueID)
+	letters[0].QueueID, letters[0].KeyChecksum = "", "" // Reading the queue adds these.
 	assert.Equal(t, letters, export.Letters, "a segment is an export")
 }
 

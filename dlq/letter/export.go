@@ -17,10 +17,10 @@ import (
 	"github.com/aloestream/aloe/dlq/internal/stamp"
 )
 
-// A line has the lowest version that can hold it, so that older programs read all that they can.
+// A line has the lowest version that can hold it.
 const (
 	versionBytes = 1
-	// versionJSON adds "json" to a key and a value, and "status" to a letter that is closed.
+	// versionJSON adds "json" to a key and a value, and "queue_id", "key_checksum" and "status" to a letter.
 	versionJSON = 2
 )
 
@@ -43,6 +43,8 @@ type line[B any] struct {
 	Group          string          `json:"group,omitempty"`
 	Dialect        string          `json:"dialect,omitempty"`
 	FailureHeaders []lineHeader[B] `json:"failure_headers,omitempty"`
+	QueueID        string          `json:"queue_id,omitempty"`
+	KeyChecksum    string          `json:"key_checksum,omitempty"`
 	Status         Status          `json:"status,omitzero"`
 }
 
@@ -78,11 +80,12 @@ func (l Letter) AppendLine(text []byte) []byte {
 		Version: versionBytes, Topic: l.Topic, Partition: l.Partition, Offset: l.Offset,
 		Key: toPayload(l.Key, l.KeyJSON), Value: toPayload(l.Value, l.ValueJSON), Headers: toLineHeaders(l.Headers),
 		Reason: l.Reason, Error: l.Error, Attempts: l.Attempts, Replays: l.Replays, Group: l.Group,
-		Dialect: l.Dialect, FailureHeaders: toLineHeaders(l.FailureHeaders), Status: l.Status,
+		Dialect: l.Dialect, FailureHeaders: toLineHeaders(l.FailureHeaders),
+		QueueID: l.QueueID, KeyChecksum: l.KeyChecksum, Status: l.Status,
 	}
 	_, keyDecoded := out.Key.(decodedBlob)
 	_, valueDecoded := out.Value.(decodedBlob)
-	if keyDecoded || valueDecoded || l.Status != (Status{}) {
+	if keyDecoded || valueDecoded || l.QueueID != "" || l.KeyChecksum != "" || l.Status != (Status{}) {
 		out.Version = versionJSON
 	}
 	if !l.Time.IsZero() {
@@ -150,7 +153,8 @@ func fromLine(in *line[json.RawMessage]) (Letter, error) {
 	}
 	out := Letter{
 		Topic: in.Topic, Partition: in.Partition, Offset: in.Offset, Dialect: in.Dialect, Group: in.Group,
-		Reason: in.Reason, Error: in.Error, Attempts: in.Attempts, Replays: in.Replays, Status: in.Status,
+		Reason: in.Reason, Error: in.Error, Attempts: in.Attempts, Replays: in.Replays,
+		QueueID: in.QueueID, KeyChecksum: in.KeyChecksum, Status: in.Status,
 	}
 	var errs [6]error
 	if in.Time != "" {

@@ -68,6 +68,9 @@ type Letter struct {
 
 	// Status is what the queue knew of the letter when it was read. A replay asks the queue anew.
 	Status Status
+	// QueueID and KeyChecksum are noted when a queue is read, and are to be kept through an edit. By
+	// them a replay tells the queue from another of its name, and notices that Key has been corrected.
+	QueueID, KeyChecksum string
 }
 
 // Parse reads a message of a dead-letter queue. A malformed header counts as missing. The

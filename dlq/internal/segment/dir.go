@@ -1,6 +1,7 @@
 // Package segment is the layout of a dead-letter directory, which its writers and its tools share.
 //
 //	letters-<first offset>.jsonl   the segments: lines of an export, in the order of their offsets
+//	id                             random text that tells the directory from others of its name
 //	lock                           locked by whoever changes the segments, or looks for their end
 //	next-offset                    keeps offsets from being used again when the last segment is removed
 //	states.jsonl, states.lock      the letters' states, and the lock of whoever changes them
@@ -14,6 +15,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,6 +28,7 @@ import (
 )
 
 const (
+	idName         = "id"
 	lockName       = "lock"
 	nextOffsetName = "next-offset"
 	prefix, suffix = "letters-", ".jsonl"
@@ -126,6 +129,23 @@ func (d Dir) lockToWrite(ctx context.Context) (unlock func(), _ error) {
 		return nil, err
 	}
 	return d.lock(ctx, true)
+}
+
+// ID returns the directory's ID, which stays when it is moved, or "" if it has none.
+func (d Dir) ID() (string, error) {
+	text, err := d.ReadFile(idName)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return string(bytes.TrimSpace(text)), err
+}
+
+// noteID gives the directory an ID if it has none. The caller holds the lock.
+func (d Dir) noteID() error {
+	if id, err := d.ID(); id != "" || err != nil {
+		return err
+	}
+	return d.WriteFile(idName, []byte(rand.Text()+"\n"))
 }
 
 // nextOffset returns the last offset that was noted as unused, or 0. The segments may show a later one.

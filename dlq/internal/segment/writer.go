@@ -85,6 +85,7 @@ func (w *Writer) Append(letters []letter.Letter) (n int, err error) {
 		return 0, err
 	}
 	if w.last == nil || w.last.Name() != info.Name() || !os.SameFile(w.last, info) {
+		_ = w.Dir.noteID() // The letters are safe without it, and the next segment tries again.
 		// Whoever made this segment may have died before its name was durable.
 		if err := cmp.Or(syncDir(string(w.Dir)), w.measure(earlier)); err != nil {
 			return 0, err
