@@ -52,6 +52,7 @@ chaos:
 	go run ./internal/cmd/chaos
 	go run ./internal/cmd/chaos -exactly-once
 	go run ./internal/cmd/chaos -exactly-once -kip848
+	go run ./internal/cmd/chaos -windows
 
 bench:
 	cd bench && go run .

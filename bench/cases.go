@@ -33,6 +33,12 @@ func catalog() []benchCase {
 		tenfold("steps", "Four steps", inProcess, 15*million, func(name string, n int) contender { return fourSteps(name, n, through(acked, threeSteps)) }),
 		tenfold("relay", "Relay", apache, million, func(name string, n int) contender { return usual.by(name, n, aloePlain) }),
 		dlqCase(),
+		windowsCase("windows", "Windowed count of 10,000 keys", 10*thousand, 3*million, windowSize,
+			ratioAtLeast("Windowed count of 10,000 keys: throughput against Kafka Streams", rate, "aloe", "kafka-streams", 2)),
+		windowsCase("windows-1M-keys", "Windowed count of a million keys", million, 3*million, windowSize,
+			ratioAtLeast("Windowed count of a million keys: throughput against Kafka Streams", rate, "aloe", "kafka-streams", 1.5)),
+		windowsCase("windows-hopping", "Count of 10,000 keys, each record in three windows", 10*thousand, million, windowSize/3),
+		loadCase(),
 	}
 }
 

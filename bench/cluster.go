@@ -180,6 +180,9 @@ func (c *cluster) filled(ctx context.Context, in input) (string, error) {
 	sent := kgo.AbortingFirstErrPromise(client)
 	for id := 0; id < in.n && ctx.Err() == nil; id++ {
 		for _, r := range in.onTopic(id) {
+			if in.timed {
+				r.Timestamp = timeOf(id, in.n)
+			}
 			client.Produce(ctx, r, sent.Promise())
 		}
 	}
@@ -203,8 +206,9 @@ func read(ctx context.Context, client *kgo.Client, n int64, f func(*kgo.Record))
 	return nil
 }
 
-// verify fails unless the topic's committed records are exactly what is wanted.
-func (c *cluster) verify(ctx context.Context, what, topic string, want tally) error {
+// verify fails unless the topic's committed records are exactly what is wanted. With updates, only the last
+// record of each key counts.
+func (c *cluster) verify(ctx context.Context, what, topic string, want tally, updates bool) error {
 	unread, err := c.ends(ctx, topic)
 	if err != nil {
 		return err
@@ -216,19 +220,27 @@ func (c *cluster) verify(ctx context.Context, what, topic string, want tally) er
 	}
 	defer client.Close()
 	var got tally
+	last := map[string]string{}
 	for len(unread) > 0 {
 		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
 			return err
 		}
 		for r := range fetches.RecordsAll() {
-			if !r.Attrs.IsControl() {
+			switch {
+			case r.Attrs.IsControl():
+			case updates:
+				last[string(r.Key)] = string(r.Value)
+			default:
 				got.addMessage(r.Key, r.Value)
 			}
 			if r.Offset+1 >= unread[r.Partition].Offset {
 				delete(unread, r.Partition)
 			}
 		}
+	}
+	for key, value := range last {
+		got.addMessage([]byte(key), []byte(value))
 	}
 	return want.check(what, got)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
@@ -77,11 +78,14 @@ type shape struct {
 	format           format
 	// chunks is how many records each message is written as, if it is chunked.
 	chunks int
+	// keys, if set, is the number of keys in place of keyCount. timed gives the records the times of [timeOf].
+	keys  int
+	timed bool
 }
 
 // record returns the input's record with the given number.
 func (s shape) record(id int) *kgo.Record {
-	r := &kgo.Record{Partition: int32(id % s.partitions), Key: strconv.AppendInt(nil, int64(id%keyCount), 10)}
+	r := &kgo.Record{Partition: int32(id % s.partitions), Key: strconv.AppendInt(nil, int64(id%cmp.Or(s.keys, keyCount)), 10)}
 	if s.format == formatJSON {
 		r.Value = fmt.Appendf(make([]byte, 0, s.size), `{"id":%d,"customer":"c%s","cents":%d,"paid":true,"note":"`, id, r.Key, id%9973)
 		r.Value = append(appendProse(r.Value, id, s.size-len(r.Value)-2), `"}`...)

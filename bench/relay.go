@@ -23,6 +23,9 @@ type work struct {
 	delay time.Duration
 	// exactlyOnce has the output and the commits written in transactions.
 	exactlyOnce bool
+	// advance is set for a windowed count. updates lets that emit the counts as they change, and not once.
+	advance time.Duration
+	updates bool
 	// shared has the input read by a share group.
 	shared bool
 }
@@ -55,6 +58,9 @@ type assignment struct {
 }
 
 func (w work) expect(n int) (want outcome, err error) {
+	if w.advance > 0 {
+		return outcome{out: w.expectCounts(n)}, nil
+	}
 	for id := range n {
 		switch r := w.record(id); {
 		case w.format == formatJSON:
@@ -102,7 +108,7 @@ func (w work) backlog(ctx context.Context, s *session, j job) (_ sample, err err
 
 // verified gives a run new topics to write to, and checks them and its commits afterwards.
 func (w work) verified(ctx context.Context, c *cluster, j job, run func(context.Context, job) (report, error)) (_ sample, err error) {
-	defer func() { err = errors.Join(err, c.drop(ctx, j.Out, j.Dead)) }()
+	defer func() { err = errors.Join(err, c.drop(ctx, j.Out, j.Dead), c.dropChangelogs(ctx, j.ID)) }()
 	j.Broker, j.Ends = c.addr, w.ends(j.N)
 	if j.Out, err = c.newTopic(ctx, w.partitions); err != nil {
 		return sample{}, err
@@ -126,7 +132,7 @@ func (w work) verified(ctx context.Context, c *cluster, j job, run func(context.
 		verifyInput = c.verifyAccepts
 	}
 	return r.sample, errors.Join(verifyInput(ctx, j),
-		c.verify(ctx, "the output", j.Out, want.out), c.verify(ctx, "the dead-letter topic", j.Dead, want.dead))
+		c.verify(ctx, "the output", j.Out, want.out, w.updates), c.verify(ctx, "the dead-letter topic", j.Dead, want.dead, false))
 }
 
 func (w work) live(ctx context.Context, s *session, j job) (_ sample, err error) {

@@ -31,7 +31,7 @@ func (w work) byJVM(peer jvmPeer, n int) contender {
 		defer func() { err = errors.Join(err, s.kafka.drop(ctx, j.Scratch)) }()
 		return w.backlog(ctx, s, j)
 	}
-	return contender{name: peer.name, n: n, stage: stage, run: runJVM}
+	return contender{name: peer.name, n: n, stage: stage, run: w.runJVM}
 }
 
 // build returns the directory of the relay's classes and jars.
@@ -52,12 +52,18 @@ func (p jvmPeer) build(ctx context.Context, s *session) (string, error) {
 
 func classpath(dir string) string { return dir + ":" + filepath.Join(dir, "*") }
 
-func runJVM(ctx context.Context, j job, m *meter) error {
+func (w work) runJVM(ctx context.Context, j job, m *meter) error {
 	var ends []string
 	for _, end := range j.Ends {
 		ends = append(ends, strconv.FormatInt(end, 10))
 	}
-	java := program(ctx, "java", "-XX:+UseParallelGC", "-Xms512m", "-Xmx512m", "-XX:-UsePerfData",
+	heap := "512m"
+	if w.keys >= million {
+		heap = "2g"
+	}
+	java := program(ctx, "java", "-XX:+UseParallelGC", "-Xms"+heap, "-Xmx"+heap, "-XX:-UsePerfData",
+		fmt.Sprintf("-Dwindows=%d,%d,%d", windowSize.Milliseconds(), w.advance.Milliseconds(), windowGrace.Milliseconds()),
+		"-Dorg.slf4j.simpleLogger.log.org.apache.kafka.streams.kstream.internals=error", // it warns of each late record
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Djava.io.tmpdir="+j.Tool, "-cp", classpath(j.Tool),
 		"Relay", j.Broker, j.ID, j.In, j.Out, j.Scratch, strings.Join(ends, ","))
 	timing, err := output(java)

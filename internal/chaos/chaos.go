@@ -37,7 +37,7 @@ const (
 	fatalPatience = 10*time.Minute + patience
 )
 
-var topics = check.Topics{Input: "input", Output: "output", DeadLetters: "dead-letters"}
+var topics = check.Topics{Input: "input", Output: "output", DeadLetters: "dead-letters", Sums: "sums"}
 
 // Config describes a run. No field has a default.
 type Config struct {
@@ -52,6 +52,8 @@ type Config struct {
 	KIP848 bool
 	// ExactlyOnce makes the workers write in transactions, and the checker excuse no repeat.
 	ExactlyOnce bool
+	// Windows, with ExactlyOnce, makes them also add up the records in windows.
+	Windows bool
 	// Embedded runs on kfake, without faults of brokers, in place of Apache Kafka.
 	Embedded bool
 	// EarlyAck makes the workers ack before the work is done, which the checker must catch.
@@ -73,6 +75,8 @@ type Result struct {
 	Faults map[Kind]int
 	// Deaths counts the workers that fatal records have killed.
 	Deaths int
+	// Sums is set for a run with windows.
+	Sums check.SumsReport
 }
 
 type run struct {
@@ -130,7 +134,11 @@ func Run(ctx context.Context, c Config) (Result, error) {
 	if err == nil && report.Records != c.Records {
 		err = fmt.Errorf("the input topic has %d of the %d records that were written", report.Records, c.Records)
 	}
-	return Result{report, r.faults, r.fleet.deaths}, err
+	result := Result{Report: report, Faults: r.faults, Deaths: r.fleet.deaths}
+	if err == nil && c.Windows {
+		result.Sums, err = check.Sums(ctx, r.clientOptions(), topics)
+	}
+	return result, err
 }
 
 // process takes the whole input through the workers and the faults, and stops the workers.
@@ -194,6 +202,9 @@ func (r *run) process(ctx context.Context, fail context.CancelCauseFunc) bool {
 	step("write the last slice", func(ctx context.Context) error { return r.feeder.feed(ctx, r.Records) })
 	background.Wait()
 	step("wait for the last commits", func(ctx context.Context) error { return r.awaitCommits(ctx, r.Records) })
+	if r.Windows {
+		step("wait for the last windows", r.awaitSums)
+	}
 	step("stop the workers", func(ctx context.Context) error { return r.fleet.end(ctx, syscall.SIGTERM, r.fleet.all()...) })
 	return ctx.Err() == nil
 }
@@ -206,6 +217,9 @@ func (r *run) setUp(ctx context.Context) (err error) {
 	err = errors.Join(err, r.access.SetPassword(ctx, user, password), r.access.Grant(ctx, user, rights...))
 	if r.ExactlyOnce {
 		err = errors.Join(err, r.access.Grant(ctx, user, writeTransactions))
+	}
+	if r.Windows {
+		err = errors.Join(err, r.setUpWindows(ctx))
 	}
 	for range firstWorkers {
 		err = errors.Join(err, r.fleet.start())

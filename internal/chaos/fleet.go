@@ -104,7 +104,7 @@ func (f *fleet) ended(p *process, state *os.ProcessState) error {
 func (f *fleet) launch(p *process) (*exec.Cmd, io.Reader, error) {
 	c := f.config
 	w := worker{ID: p.id, KIP848: c.KIP848, EarlyAck: c.EarlyAck, Session: c.Session, Work: c.Work, DeliveryTimeout: c.DeliveryTimeout}
-	w.ExactlyOnce, w.Embedded = c.ExactlyOnce, c.Embedded
+	w.ExactlyOnce, w.Windows, w.Embedded = c.ExactlyOnce, c.Windows, c.Embedded
 	w.ReceiverProxies, w.SenderProxies = map[string]string{}, map[string]string{}
 	for broker, gate := range f.gates {
 		var receiverErr, senderErr error

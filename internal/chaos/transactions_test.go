@@ -19,6 +19,8 @@ func runExactlyOnce(t *testing.T, c Config, kinds ...Kind) {
 	assert.True(t, result.ExactlyOnce)
 	assert.Zero(t, result.Violations(), result.Report)
 	assert.Positive(t, result.Poison)
+	assert.Zero(t, result.Sums.Violations(), result.Sums)
+	assert.Equal(t, c.Windows, result.Sums.Windows > 0)
 	assert.Len(t, result.Faults, len(kinds))
 }
 
@@ -31,6 +33,11 @@ func TestExactlyOnce(t *testing.T) {
 			runExactlyOnce(t, c, Kill, Freeze, Cut, LoseCommits, LoseAnswers)
 		})
 	}
+	t.Run("windows", func(t *testing.T) {
+		c := short(t)
+		c.Windows = true
+		runExactlyOnce(t, c, Kill, Cut, LoseAnswers)
+	})
 	t.Run("faults of the output", func(t *testing.T) {
 		c := short(t)
 		c.Seed, c.DeliveryTimeout = 3, 2*time.Second // the outage comes first, so the others meet workers that have written

@@ -41,6 +41,7 @@ type worker struct {
 	ID              int
 	KIP848          bool
 	ExactlyOnce     bool
+	Windows         bool
 	Embedded        bool
 	EarlyAck        bool
 	Session         time.Duration
@@ -106,8 +107,17 @@ func (w *worker) process(ctx context.Context, sender *kafka.Sender) error {
 		return w.ackEarly(ctx, byKey.Consume(validate).OnError(policies...), sender)
 	}
 	handled := byKey.Consume(validate).Consume(w.work).OnError(policies...)
+	send := func(records stream.Stream[*kafka.Record]) stream.Stream[kafka.Result] {
+		return kafka.Send(records, sender, w.toOutput)
+	}
+	sent := send(handled)
+	if w.Windows {
+		sent = stream.Tee(handled, func(records stream.Stream[*kafka.Record]) stream.Stream[kafka.Result] {
+			return sendSums(records, sender)
+		}, send)
+	}
 	// With no retries before it, this catch-all would take the first send that is wrongly blamed.
-	return kafka.Send(handled, sender, w.toOutput).OnError(deadLetter).ResubscribeOnError("chaos").Run(ctx, stream.WithObserver(w.witness))
+	return sent.OnError(deadLetter).ResubscribeOnError("chaos").Run(ctx, stream.WithObserver(w.witness))
 }
 
 // ackEarly makes the classic mistake: it acks a record once that is in a queue in memory.

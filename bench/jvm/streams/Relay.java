@@ -1,4 +1,6 @@
 import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Arrays;
 import java.util.Map;
 import java.util.Properties;
 import java.util.concurrent.atomic.AtomicLong;
@@ -12,12 +14,17 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
+import org.apache.kafka.streams.KeyValue;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.Consumed;
+import org.apache.kafka.streams.kstream.KStream;
+import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.Produced;
+import org.apache.kafka.streams.kstream.TimeWindows;
 import org.apache.kafka.streams.processor.internals.DefaultKafkaClientSupplier;
+import org.apache.kafka.streams.state.Stores;
 
-/** A Kafka Streams topology that sends each record on, with exactly_once_v2. */
+/** A Kafka Streams topology that sends each record on, or counts the keys in windows, with exactly_once_v2. */
 public final class Relay {
   public static void main(String[] args) throws InterruptedException {
     Harness.run(args, Relay::relay);
@@ -47,13 +54,18 @@ public final class Relay {
 
     var began = new AtomicReference<Harness.Clock>();
     var builder = new StreamsBuilder();
-    builder.stream(job.in(), Consumed.with(Serdes.ByteArray(), Serdes.ByteArray()))
+    var records = builder.stream(job.in(), Consumed.with(Serdes.ByteArray(), Serdes.ByteArray()))
         .peek((key, value) -> {
           if (began.get() == null) {
             began.compareAndSet(null, Harness.Clock.now());
           }
-        })
-        .to(job.out(), Produced.with(Serdes.ByteArray(), Serdes.ByteArray()));
+        });
+    var windows = Arrays.stream(System.getProperty("windows").split(","))
+        .map(millis -> Duration.ofMillis(Long.parseLong(millis))).toList();
+    if (!windows.get(1).isZero()) {
+      records = count(records, windows.get(0), windows.get(1), windows.get(2));
+    }
+    records.to(job.out(), Produced.with(Serdes.ByteArray(), Serdes.ByteArray()));
 
     var open = job.openPartitions();
     var committed = new AtomicLongArray(job.ends().length);
@@ -76,6 +88,17 @@ public final class Relay {
       Harness.await(open, relayed::get);
       return Harness.Clock.now().since(began.get());
     }
+  }
+
+  /** Counts in memory, and emits the changed counts at each commit, which is quicker than holding them back. */
+  private static KStream<byte[], byte[]> count(
+      KStream<byte[], byte[]> records, Duration size, Duration advance, Duration grace) {
+    return records.groupByKey()
+        .windowedBy(TimeWindows.ofSizeAndGrace(size, grace).advanceBy(advance))
+        .count(Materialized.as(Stores.inMemoryWindowStore("counts", size.plus(grace), size, false)))
+        .toStream()
+        .map((window, count) -> KeyValue.pair(
+            (new String(window.key()) + "@" + window.window().start()).getBytes(), count.toString().getBytes()));
   }
 
   private static boolean isBalanced(KafkaStreams streams, int partitions, int threads) {

@@ -36,7 +36,7 @@ func TestAnArchiveIsJudgedAsTheBeginningOfTheOutput(t *testing.T) {
 			archived, err := Archive(t.Context(), options, "deleted", 2)
 			require.NoError(t, err)
 			assert.Len(t, archived, len(records(c.deleted)), "the markers are left out")
-			report, err := Run(t.Context(), options, Topics{"input", "output", "dead"}, archived, nil, false)
+			report, err := Run(t.Context(), options, Topics{Input: "input", Output: "output", DeadLetters: "dead"}, archived, nil, false)
 			require.NoError(t, err)
 			assert.Equal(t, c.lost, report.Lost)
 			assert.Equal(t, c.outOfOrder, report.OutOfOrder)

@@ -11,7 +11,7 @@ import (
 )
 
 // Topics names the topics of a run.
-type Topics struct{ Input, Output, DeadLetters string }
+type Topics struct{ Input, Output, DeadLetters, Sums string }
 
 // Run reads the topics to their ends and judges them. Nothing may still be writing to them.
 // cluster has the options of a client. archived has what [Archive] saved of each earlier output

@@ -35,6 +35,7 @@ func main() {
 	flag.IntVar(&c.Fatal, "fatal", 3, "the number of records that kill their worker")
 	flag.BoolVar(&c.KIP848, "kip848", false, "use a KIP-848 group in place of a classic one")
 	flag.BoolVar(&c.ExactlyOnce, "exactly-once", false, "make the workers write in transactions, and fail on any duplicate or stale write")
+	flag.BoolVar(&c.Windows, "windows", false, "also add the records up in windows, and check each sum; implies -exactly-once")
 	flag.BoolVar(&c.Embedded, "embedded", false, "use the embedded cluster, which needs no Java and has no broker faults")
 	flag.BoolVar(&c.EarlyAck, "early-ack", false, "make the workers ack before the work is done, to see the check fail")
 	limit := flag.Duration("timeout", 45*time.Minute, "give up after this long")
@@ -47,6 +48,7 @@ func main() {
 	if c.EarlyAck { // its records are acked before they could kill
 		c.Fatal = 0
 	}
+	c.ExactlyOnce = c.ExactlyOnce || c.Windows
 	if c.Seed == 0 {
 		c.Seed = 1 + rand.Uint64N(1e9)
 	}
@@ -79,8 +81,8 @@ func run(c chaos.Config, limit time.Duration) error {
 	c.Log = log.New(out, "", log.Ltime)
 
 	began := time.Now()
-	c.Log.Printf("starting with -seed %d -records %d -faults %d -fatal %d -kip848=%t -exactly-once=%t",
-		c.Seed, c.Records, c.Faults, c.Fatal, c.KIP848, c.ExactlyOnce)
+	c.Log.Printf("starting with -seed %d -records %d -faults %d -fatal %d -kip848=%t -exactly-once=%t -windows=%t",
+		c.Seed, c.Records, c.Faults, c.Fatal, c.KIP848, c.ExactlyOnce, c.Windows)
 	result, err := chaos.Run(ctx, c)
 	if err != nil {
 		return err
@@ -91,7 +93,10 @@ func run(c chaos.Config, limit time.Duration) error {
 	}
 	fmt.Fprintf(out, "%9d  workers killed by fatal records\n", result.Deaths)
 	fmt.Fprint(out, result.Report)
-	if n := result.Violations() + result.StaleKeys; n > 0 {
+	if c.Windows {
+		fmt.Fprint(out, result.Sums)
+	}
+	if n := result.Violations() + result.StaleKeys + result.Sums.Violations(); n > 0 {
 		return fmt.Errorf("%d violations", n)
 	}
 	fmt.Fprintln(out, "PASSED with -seed", c.Seed)
