@@ -80,6 +80,18 @@ func TestVerificationFindsWhatARelayGetsWrong(t *testing.T) {
 	}
 }
 
+func TestAWindowedCountEqualsThePlainComputation(t *testing.T) {
+	const n = 20 * thousand
+	c, w := newCluster(t), work{shape: shape{size: 8, partitions: 8, keys: 80, timed: true}, exactlyOnce: true, advance: windowSize / 3}
+	in, err := c.filled(t.Context(), input{w.shape, n})
+	require.NoError(t, err)
+	_, err = w.verified(t.Context(), c, job{N: n, ID: "windows", In: in}, func(ctx context.Context, j job) (report, error) {
+		return report{}, aloe(aloeRelay.counting)(ctx, w, j, newMeter(j))
+	})
+	assert.NoError(t, err)
+	assert.NotZero(t, w.expectCounts(n).Count)
+}
+
 func TestBothJSONJobsWriteTheSameBytes(t *testing.T) {
 	const n = 203
 	c := newCluster(t)

@@ -14,6 +14,7 @@ import (
 	"github.com/aloestream/aloe/mqtt"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/rx"
+	"github.com/aloestream/aloe/stream/state"
 )
 
 // Programs outside this repository are compiled against the calls in this file, so it must
@@ -111,6 +112,14 @@ func _(c ctx, s stream.Stream[in], r *kgo.Record, toRecord func(in) (*kafka.Reco
 	is[delegate.Endpoint](sender.Endpoint("topic"))
 	is[stream.Stream[kafka.Result]](kafka.Send[in](s, sender, toRecord))
 	sender.Close()
+}
+
+func _(s stream.Stream[in], key func(in) string, at func(in) time.Time, fold func(ctx, out, in) (out, error), d time.Duration) {
+	is[error](state.ErrLate)
+	is[stream.Stream[state.Keyed[out]]](state.Aggregate[in, out](s, "store", key, fold))
+	is[stream.Stream[state.Windowed[out]]](state.Window[in, out](s, "store", state.Windows{Size: d, Advance: d, Grace: d}, key, at, fold))
+	is[out](state.Keyed[out]{Key: ""}.Value)
+	is[out](state.Windowed[out]{Key: "", Start: time.Time{}, End: time.Time{}}.Value)
 }
 
 func _(m *mqtt.Message) {

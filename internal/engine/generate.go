@@ -142,6 +142,7 @@ func (l *Lane) settleGenerated(o alo.Outcome) {
 		l.pushed.Add(1)
 		l.counts[o].Add(1)
 	}
+	l.generatedEnds.Add(1)
 	l.leaveGenerated()
 }
 

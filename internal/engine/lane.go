@@ -47,13 +47,14 @@ type Lane struct {
 	watches   watchList
 	lastEvent <-chan struct{} // closes once the listeners have had it; guarded by the outlet's mutex
 
-	generation syncx.Suspension // keeps generated elements out, for the Opened event or a checkpoint
-	generators atomic.Int32     // those that are at work
-	generated  atomic.Int64     // their elements in flight
-	flushEnded func()
-	opening    atomic.Bool  // the listeners are handling its Opened event
-	aside      atomic.Int64 // the elements in flight that a checkpoint does not wait for
-	stuckAside atomic.Bool  // one should have been set aside, and could not be
+	generation    syncx.Suspension // keeps generated elements out, for the Opened event or a checkpoint
+	generators    atomic.Int32     // those that are at work
+	generated     atomic.Int64     // their elements in flight
+	generatedEnds atomic.Int64     // counts those that have been settled
+	flushEnded    func()
+	opening       atomic.Bool  // the listeners are handling its Opened event
+	aside         atomic.Int64 // the elements in flight that a checkpoint does not wait for
+	stuckAside    atomic.Bool  // one should have been set aside, and could not be
 
 	_      [64]byte // pushing and settling often run on different cores
 	pushed atomic.Int64

@@ -19,11 +19,12 @@ const stallWarning = time.Minute
 
 // headMark is when a lane's head was first seen where it is.
 type headMark struct {
-	head    int64
-	since   time.Time
-	warned  bool
-	pushed  int64
-	waiting time.Time // since when the lane has had lag and no work
+	head          int64
+	since         time.Time
+	warned        bool
+	pushed        int64
+	generatedEnds int64
+	waiting       time.Time // since when the lane has had lag and no work
 }
 
 // sample returns the status of every lane, and notes the heads that have moved.
@@ -46,6 +47,9 @@ func (m *monitor) sample() []observe.LaneStatus {
 		var stalled bool
 		m.update(func() {
 			m.noteIntake(l, mark)
+			if ends := l.generatedEnds.Load(); ends != mark.generatedEnds { // the head waits for work that is getting on
+				mark.generatedEnds, mark.since = ends, time.Time{}
+			}
 			lane.Age, stalled = mark.age(lane)
 			lane.Waiting = mark.wait(lane)
 		})

@@ -56,7 +56,7 @@ type Changelog interface {
 	// that later ones replace. A nil value deletes its key. apply must copy the bytes that it keeps.
 	Load(ctx context.Context, apply func(key, value []byte) error) error
 
-	// Write is for [Prepare], and adds a change to that checkpoint. It keeps the slices. A key must begin
+	// Write is for [Prepare], and adds a change to that checkpoint. It copies the bytes. A key must begin
 	// with a letter, and a nil value deletes it.
 	Write(key, value []byte)
 

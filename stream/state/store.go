@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -274,21 +273,15 @@ func (p *partition[A]) touch(c *cell[A]) {
 
 // writeDirty writes the cells that have changed, under the keys and with the values that the functions append.
 func (p *partition[A]) writeDirty(appendKey, appendValue func([]byte, *cell[A]) []byte) {
-	var buffer []byte // shared by many records, to spare allocations
+	var key, value []byte
 	for _, c := range p.dirty {
-		if c.dirty = false; c.deleted && !c.stored {
-			continue
+		if key = appendKey(key[:0], c); !c.deleted {
+			value = appendValue(value[:0], c)
+			p.changelog.Write(key, value)
+		} else if c.stored {
+			p.changelog.Write(key, nil)
 		}
-		if cap(buffer) < framingBytes+len(c.key)+len(c.encoded) {
-			buffer = make([]byte, 0, min(len(p.dirty)*2*framingBytes, 32<<10))
-		}
-		buffer = appendKey(buffer, c)
-		key, value := slices.Clip(buffer), []byte(nil)
-		if buffer, c.stored = buffer[len(buffer):], !c.deleted; c.stored {
-			buffer = appendValue(buffer, c)
-			value, buffer = slices.Clip(buffer), buffer[len(buffer):]
-		}
-		p.changelog.Write(key, value)
+		c.dirty, c.stored = false, !c.deleted
 	}
 	clear(p.dirty)
 	p.dirty = p.dirty[:0]

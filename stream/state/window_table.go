@@ -3,8 +3,8 @@ package state
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,14 +27,36 @@ type windowTable[A any] struct {
 	horizon      int64 // no time up to this one is too far ahead
 	idleness     idleness
 
-	windows []*window[A] // by their starts, with those that have closed and are still to be emitted
-	leaving []*cell[A]   // of the first window, in reverse order, while that is being emitted
+	windows []*window[A]    // by their starts, with those that have closed and are still to be emitted
+	leaving []sortedCell[A] // of the first window, in reverse order, while that is being emitted
 	emit    func()
 }
 
 type window[A any] struct {
 	start int64
 	cells map[string]*cell[A]
+}
+
+// sortedCell has the first bytes of its key at hand, since a sort that follows pointers is slow.
+type sortedCell[A any] struct {
+	head uint64
+	*cell[A]
+}
+
+func inReverseOrder[A any](cells map[string]*cell[A]) []sortedCell[A] {
+	sorted := make([]sortedCell[A], 0, len(cells))
+	for key, c := range cells {
+		var head [8]byte
+		copy(head[:], key)
+		sorted = append(sorted, sortedCell[A]{binary.BigEndian.Uint64(head[:]), c})
+	}
+	slices.SortFunc(sorted, func(a, b sortedCell[A]) int {
+		if a.head != b.head {
+			return cmp.Compare(b.head, a.head)
+		}
+		return strings.Compare(b.key, a.key)
+	})
+	return sorted
 }
 
 const windowPrefix, timeKey = "w:", "time"
@@ -118,7 +140,7 @@ func (t *windowTable[A]) apply(key string, at int64, updates []update[A]) {
 		start -= int64(t.Advance)
 	}
 	t.clock.observe(at, t.longestStep())
-	if t.stage.InOrder() {
+	if t.stage.InOrder() && len(t.busy) == 1 {
 		t.closeDue()
 	}
 	t.noteActivity()
@@ -149,7 +171,7 @@ func (t *windowTable[A]) due() bool {
 func (t *windowTable[A]) next() (result Windowed[A], message func() alo.Message, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for t.due() && len(t.windows[0].cells) == 0 {
+	for t.due() && len(t.windows[0].cells)+len(t.leaving) == 0 {
 		t.windows[0], t.windows, t.leaving = nil, t.windows[1:], nil
 	}
 	if !t.due() {
@@ -157,12 +179,11 @@ func (t *windowTable[A]) next() (result Windowed[A], message func() alo.Message,
 	}
 	w := t.windows[0]
 	if t.leaving == nil {
-		t.leaving = slices.AppendSeq(make([]*cell[A], 0, len(w.cells)), maps.Values(w.cells))
-		slices.SortFunc(t.leaving, func(a, b *cell[A]) int { return strings.Compare(b.key, a.key) })
+		t.leaving, w.cells = inReverseOrder(w.cells), nil
 	}
 	last := len(t.leaving) - 1
-	c := t.leaving[last]
-	t.leaving[last], t.leaving = nil, t.leaving[:last]
+	c := t.leaving[last].cell
+	t.leaving[last].cell, t.leaving = nil, t.leaving[:last]
 	kept, key, start := c.held, c.key, w.start
 	value, err := t.coder.open(kept)
 	if err != nil { // only a type whose own methods disagree can cause this, and the value must not be lost for it

@@ -40,6 +40,12 @@ func TestAWindowClosesWhenItsPartitionPassesItsGrace(t *testing.T) {
 	})
 }
 
+func TestTheValuesOfAWindowComeInTheOrderOfTheirKeys(t *testing.T) {
+	got, err := sums(streamtest.NewSource(sale{"customer-2", 0, 1}, sale{"d", 0, 1}, sale{"customer-10", 0, 1}, sale{"c", 0, 1}).Stream(), minutes).Collect(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []string{"c@0=1", "customer-10@0=1", "customer-2@0=1", "d@0=1"}, got)
+}
+
 func TestALateRecordStopsAStreamWithoutPolicies(t *testing.T) {
 	err := sums(streamtest.NewSource(sale{"a", 600, 1}, sale{"a", 5, 1}).Stream(), minutes).Run(t.Context(), quiet)
 	assert.ErrorIs(t, err, state.ErrLate)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -16,6 +17,7 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
 	"github.com/aloestream/aloe/stream/observe"
+	"github.com/aloestream/aloe/stream/state"
 	"github.com/aloestream/aloe/stream/streamtest"
 )
 
@@ -46,6 +48,27 @@ func TestHealthShowsATableThatIsNotCurrent(t *testing.T) {
 		assert.Empty(t, expect(t, s, http.StatusOK, "idle"))
 		table.status.Store(&observe.TableStatus{Topic: "prices", Problem: errDown})
 		assert.Equal(t, []finding{{Kind: "table", Topic: "prices", Error: errDown.Error()}}, expect(t, s, http.StatusOK, "degraded"))
+	})
+}
+
+func TestALargeWindowThatIsBeingEmittedIsNotStalled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source := streamtest.NewOpenSource[int]()
+		for n := range 602 {
+			source.Add(n)
+		}
+		windows := state.Window(source.Stream(), "keys", state.Windows{Size: 600 * time.Second}, strconv.Itoa,
+			func(n int) time.Time { return time.Unix(int64(n), 0) }, func(context.Context, int, int) (int, error) { return 1, nil })
+		s := supervise(t, define(windows.Consume(func(ctx context.Context, w state.Windowed[int]) error {
+			if time.Sleep(time.Second); w.Key == "99" { // the last
+				<-ctx.Done()
+			}
+			return nil
+		})))
+		time.Sleep(5 * time.Minute)
+		expect(t, s, http.StatusOK, "ok")
+		time.Sleep(10 * time.Minute)
+		expect(t, s, http.StatusServiceUnavailable, "stalled")
 	})
 }
 

@@ -181,7 +181,7 @@ func (c *changelog[T]) Write(key, value []byte) {
 	s := c.assignment.sub.source
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c.unsaved[string(key)] = value
+	c.unsaved[string(key)] = slices.Clone(value)
 }
 
 func (*changelog[T]) MaxBytes() int { return maxChangeBytes }

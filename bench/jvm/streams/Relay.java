@@ -90,7 +90,7 @@ public final class Relay {
     }
   }
 
-  /** Counts in memory, and emits the changed counts at each commit, which is quicker than holding them back. */
+  /** Counts in memory, and emits the changed counts at each commit. */
   private static KStream<byte[], byte[]> count(
       KStream<byte[], byte[]> records, Duration size, Duration advance, Duration grace) {
     return records.groupByKey()

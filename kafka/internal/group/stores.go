@@ -175,19 +175,14 @@ type changeWriter struct {
 	storage *storage
 	topic   *changelog.Topic
 	changes []*outbox.Output
-	spare   []outbox.Output
 }
 
 func (w *changeWriter) MaxBytes() int { return w.topic.MaxBytes() }
 
 func (w *changeWriter) Write(key, value []byte) {
-	if len(w.spare) == 0 {
-		w.spare = make([]outbox.Output, min(len(w.changes)+2, 128))
-	}
-	out := &w.spare[0]
-	out.Record = kgo.Record{Topic: w.topic.Name, Partition: w.storage.partition.id.Partition, Key: key, Value: value}
-	out.Bytes = len(key) + len(value)
-	w.changes, w.spare = append(w.changes, out), w.spare[1:]
+	p := w.storage.partition
+	t := p.member.transactions
+	w.changes = append(w.changes, t.Outbox.Copy(&kgo.Record{Topic: w.topic.Name, Partition: p.id.Partition, Key: key, Value: value}, t.Hooked))
 }
 
 func (w *changeWriter) Load(ctx context.Context, apply func(key, value []byte) error) error {

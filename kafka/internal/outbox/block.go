@@ -41,6 +41,13 @@ func (o *Outbox) copyOf(r *kgo.Record, reuse bool) *Output {
 	return out
 }
 
+// Copy returns an output of no input, which is not staged: the caller writes it. kept is as in [Traits].
+func (o *Outbox) Copy(r *kgo.Record, kept bool) *Output {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.copyOf(r, !kept)
+}
+
 func (o *Outbox) nextBlock() *block {
 	if full := o.block; full != nil {
 		full.release(int32(blockOutputs + 1 - full.used))

@@ -105,6 +105,9 @@ func (o *Outbox) holdShared() {
 
 func (o *Outbox) holdOvertaking() {
 	for _, out := range o.waiting {
+		if out.batch == nil && out.input[0].lane.withheld { // so is all that could overtake it
+			continue
+		}
 		if o.ready(out) && !slices.ContainsFunc(out.lanes(), func(l *Lane) bool { return l.blocked.has(out) }) {
 			continue
 		}

@@ -12,7 +12,7 @@ import (
 // ErrSettled is the error of a write for an input that has ended, and so may be committed already.
 var ErrSettled = errors.New("its element has already ended, so it cannot commit together with that")
 
-// Outbox is the staged outputs of one member. [Outbox.Stage] and the methods of [Input] are safe
+// Outbox is the staged outputs of one member. [Outbox.Stage], [Outbox.Copy] and the methods of [Input] are safe
 // for concurrent use. All else is for one goroutine at a time, the collector.
 type Outbox struct {
 	due func()
