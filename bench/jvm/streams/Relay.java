@@ -1,11 +1,14 @@
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Map;
 import java.util.Properties;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.atomic.AtomicLongArray;
 import java.util.concurrent.atomic.AtomicReference;
+import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.consumer.ConsumerGroupMetadata;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.KafkaProducer;
@@ -62,7 +65,8 @@ public final class Relay {
         });
     var windows = Arrays.stream(System.getProperty("windows").split(","))
         .map(millis -> Duration.ofMillis(Long.parseLong(millis))).toList();
-    if (!windows.get(1).isZero()) {
+    boolean counts = !windows.get(1).isZero();
+    if (counts) {
       records = count(records, windows.get(0), windows.get(1), windows.get(2));
     }
     records.to(job.out(), Produced.with(Serdes.ByteArray(), Serdes.ByteArray()));
@@ -77,11 +81,12 @@ public final class Relay {
         open.countDown();
       }
     });
-    try (var streams = new KafkaStreams(builder.build(), properties, clients)) {
+    try (var streams = new KafkaStreams(builder.build(), properties, clients);
+        var admin = Admin.create(Map.of("bootstrap.servers", job.broker()))) {
       // It starts paused, so that no rebalance between the threads is timed.
       streams.pause();
       streams.start();
-      while (!isBalanced(streams, job.ends().length, threads)) {
+      while (counts ? !isAssigned(admin, job, threads) : !isBalanced(streams, job.ends().length, threads)) {
         Thread.sleep(10);
       }
       streams.resume();
@@ -106,6 +111,17 @@ public final class Relay {
         .mapToInt(thread -> thread.activeTasks().size()).summaryStatistics();
     return streams.state() == KafkaStreams.State.RUNNING
         && tasks.getSum() == partitions && tasks.getMin() >= partitions / threads;
+  }
+
+  /** Asks the group, since a paused task with a store does not start, and so is not listed by its thread. */
+  private static boolean isAssigned(Admin admin, Harness.Job job, int threads) throws InterruptedException {
+    try {
+      var group = admin.describeConsumerGroups(List.of(job.group())).all().get().get(job.group());
+      var owned = group.members().stream().mapToInt(member -> member.assignment().topicPartitions().size()).summaryStatistics();
+      return owned.getCount() == threads && owned.getSum() == job.ends().length && owned.getMin() >= job.ends().length / threads;
+    } catch (ExecutionException notKnownYet) {
+      return false;
+    }
   }
 
   private interface CommitListener {
