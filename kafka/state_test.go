@@ -204,6 +204,42 @@ func TestAnExpelledMemberCannotCommitAnIdleWindow(t *testing.T) {
 	})
 }
 
+func TestAnExpelledMemberDoesNotTakeItsSuccessorsStateForAMistake(t *testing.T) {
+	virtual(t, func(w *world) {
+		in, out := w.topic(1), w.topic(1)
+		var armed, frozen atomic.Bool
+		wake, rejoin := make(chan struct{}), make(chan struct{})
+		zombie := w.with(kgo.RequestTimeoutOverhead(10*time.Minute), kgo.SessionTimeout(10*time.Second)).tapped(func(key kmsg.Key, write func()) bool {
+			switch {
+			case key == kmsg.Heartbeat && frozen.Load():
+				<-rejoin
+			case key == kmsg.Produce && armed.Load() || frozen.Load():
+				frozen.Store(true)
+				<-wake
+			}
+			write()
+			return false
+		})
+		w.produceKeyed(in, 0, "a=")
+		old := start(w, kafka.Send(counted(zombie.exactly(in)), w.sender(), forwardTo(out)))
+		w.awaitValues(out, 1)
+		armed.Store(true)
+		w.produceKeyed(in, 0, "a=")
+		w.await("it is frozen", frozen.Load)
+		successor := start(w, kafka.Send(counted(w.exactly(in)), w.sender(), forwardTo(out)))
+		time.Sleep(time.Minute)
+		w.awaitValues(out, 2)
+		close(wake) // its transaction is aborted, so it loads the partition anew
+		time.Sleep(20 * time.Second)
+		close(rejoin)
+		require.NoError(w, successor.stop())
+		w.produceKeyed(in, 0, "a=")
+		time.Sleep(time.Minute)
+		require.NoError(w, old.stop())
+		w.requireExact(out, numbers(1, 4))
+	})
+}
+
 func TestALongLoadShowsItsProgressAndHoldsBackNoOtherPartition(t *testing.T) {
 	virtual(t, func(w *world) {
 		in, out := w.topic(2), w.topic(1)

@@ -56,19 +56,19 @@ func (r *Reader) Close() { r.client.Close() }
 type Load struct {
 	Topic     *Topic
 	Partition int32
-	// Position is the offset in the input that the stream is about to go on from.
-	Position int64
-	Apply    func(key, value []byte) error
+	Apply     func(key, value []byte) error
 	// Problem is told what keeps the load from going on, and with nil that it does again.
 	Problem func(error)
 
 	// Done of Total offsets have been read. They are for any goroutine.
 	Done, Total atomic.Int64
 
+	// Covered is the offset before which the loaded state has all input.
+	Covered int64
+
 	leader           *kgo.Broker
 	start, next, end int64
 	known            bool  // start and end are
-	covered          int64 // the offset before which the state has all input
 	refusal          error // of Apply
 }
 
@@ -95,11 +95,13 @@ func (r *Reader) Run(ctx context.Context, l *Load) error {
 			return ctx.Err()
 		}
 	}
-	if l.Position < l.covered {
-		return t.errorf("has counted partition %d up to offset %d, and the group is at %d, so records would be counted twice; "+
-			"move the group to %[2]d, or, %[4]s", l.Partition, l.covered, l.Position, startAfresh)
-	}
 	return nil
+}
+
+// MovedBack returns the error for a group whose commit is before what the state has.
+func (l *Load) MovedBack(commit int64) error {
+	return l.Topic.errorf("has counted partition %d up to offset %d, and the group is at %d, so records would be counted twice; "+
+		"move the group to %[2]d, or, %[4]s", l.Partition, l.Covered, commit, startAfresh)
 }
 
 // advance makes one fetch.
@@ -123,7 +125,7 @@ func (r *Reader) advance(ctx context.Context, l *Load) (err error) {
 				return nil
 			}
 		case string(record.Key) == positionKey:
-			l.covered, _ = strconv.ParseInt(string(record.Value), 10, 64)
+			l.Covered, _ = strconv.ParseInt(string(record.Value), 10, 64)
 		}
 	}
 	l.Done.Store(min(l.next, l.end) - l.start)

@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"math"
 	"sync"
@@ -10,11 +11,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka/internal/changelog"
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
 	"github.com/aloestream/aloe/kafka/internal/outbox"
 	"github.com/aloestream/aloe/kafka/internal/produce"
+	"github.com/aloestream/aloe/kafka/internal/progress"
+	"github.com/aloestream/aloe/kafka/internal/wait"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
 	"github.com/aloestream/aloe/stream/observe"
@@ -189,7 +193,7 @@ func (w *changeWriter) Load(ctx context.Context, apply func(key, value []byte) e
 	p, failing := w.storage.partition, false
 	m := p.member
 	l := &changelog.Load{
-		Topic: w.topic, Partition: p.id.Partition, Position: p.tracker.Progress().Head, Apply: apply,
+		Topic: w.topic, Partition: p.id.Partition, Apply: apply,
 		Problem: func(err error) {
 			if failing || err != nil { // the load of another partition may be failing
 				m.problems.set(loadProblem, err)
@@ -199,5 +203,29 @@ func (w *changeWriter) Load(ctx context.Context, apply func(key, value []byte) e
 	}
 	w.storage.load.Store(l)
 	defer w.storage.load.Store(nil)
-	return m.changelogs.reader.Run(ctx, l)
+	if err := m.changelogs.reader.Run(ctx, l); err != nil {
+		return err
+	}
+	return p.checkCovered(ctx, l)
+}
+
+// checkCovered fails if the loaded state has records that the partition is about to deliver.
+func (p *partition) checkCovered(ctx context.Context, l *changelog.Load) error {
+	m, position := p.member, p.tracker.Progress().Head
+	if position >= l.Covered {
+		return nil
+	}
+	var stored progress.Commit
+	if err := wait.Persist(ctx, func(error) bool { return true }, func() (err error) {
+		stored, err = m.transactions.stableCommit(ctx, p.id)
+		return err
+	}); err != nil {
+		return err
+	}
+	if stored.Offset < l.Covered {
+		return l.MovedBack(position)
+	}
+	// Another member has committed since, so this one has been expelled, and is about to learn of that.
+	broker.Sleep(ctx.Done(), m.SessionTimeout+m.RebalanceTimeout)
+	return delegate.Unavailable(fmt.Errorf("kafka: another member has committed %v", p.id))
 }
