@@ -11,7 +11,10 @@ import (
 
 // A run with windows also adds up the numbers that end the values of each key's good records. A record's
 // number is its time too, in seconds. A sum has the key "KEY@START" and its decimal value.
-const WindowSize, WindowAdvance = 2000, 1000
+const (
+	WindowSize    = 2000
+	WindowAdvance = 1000
+)
 
 // SumsReport is the verdict on the windows of a run.
 type SumsReport struct {
