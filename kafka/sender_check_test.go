@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"io"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -89,5 +90,29 @@ func TestACompactedTopicIsRefusedForMovesAndChunks(t *testing.T) {
 		assert.NoError(t, sender.CheckTopic(t.Context(), topic))
 		assert.NoError(t, finish(w, sendAll(sender, recordsFor(topic, "plain")...)))
 		assert.Equal(t, []string{"plain"}, w.values(topic))
+	}
+}
+
+func TestACompactedTopicDoesNotPassWhileItsSettingsCannotBeRead(t *testing.T) {
+	for name, answer := range map[string]func(kmsg.Request) (kmsg.Response, error){
+		"the connection is cut": func(kmsg.Request) (kmsg.Response, error) { return nil, io.EOF },
+		"the broker is busy": func(r kmsg.Request) (kmsg.Response, error) {
+			response := r.ResponseKind().(*kmsg.DescribeConfigsResponse)
+			response.Resources = []kmsg.DescribeConfigsResponseResource{{ErrorCode: kerr.RequestTimedOut.Code}}
+			return response, nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(w *world) {
+				topic, sender := w.topic(1, "cleanup.policy", "compact"), w.sender()
+				w.cluster.Fake().ControlKey(kmsg.DescribeConfigs.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+					w.cluster.Fake().KeepControl()
+					response, err := answer(r)
+					return response, err, true
+				})
+				w.assertFault(delegate.ErrUnavailable, w.move(sender.Endpoint(topic), "letter"))
+				assert.Empty(w, w.values(topic))
+			})
+		})
 	}
 }

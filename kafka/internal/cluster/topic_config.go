@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/wait"
 )
 
 // The names of the settings in a [TopicConfig].
@@ -21,13 +23,19 @@ const (
 // TopicConfig has the settings of a topic that this package needs.
 type TopicConfig map[string]string
 
-// ReadTopicConfig returns a topic's settings, or none if the client may not read them.
+// ReadTopicConfig returns a topic's settings, or none if the broker will not tell them to this client.
+// It fails if the broker cannot tell them now, so that an outage never lets a compacted topic pass.
 func ReadTopicConfig(ctx context.Context, client *kgo.Client, name string) (TopicConfig, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
-	described, err := ReadConfig(ctx, client, kmsg.ConfigResourceTypeTopic, name, MaxMessageBytesKey, CleanupPolicyKey)
-	if described == nil {
-		return nil, err
+	var described Config
+	err := wait.Persist(ctx, kerr.IsRetriable, func() (err error) {
+		described, err = ReadConfig(ctx, client, kmsg.ConfigResourceTypeTopic, name, MaxMessageBytesKey, CleanupPolicyKey)
+		return err
+	})
+	unanswered := described == nil && (ctx.Err() != nil || errors.Is(err, kgo.ErrClientClosed) || !fault.Classify(err).Fatal)
+	if unanswered || kerr.IsRetriable(err) {
+		return nil, fmt.Errorf("kafka: describe topic %q: %w", name, err)
 	}
 	configs := TopicConfig{}
 	for key, setting := range described {

@@ -190,7 +190,9 @@ func (s *source) checkTopics(ctx context.Context, p *Settings, client *kgo.Clien
 			return err
 		}
 		if p.RetryTopics[name] > 0 {
-			if configs, _ := cluster.ReadTopicConfig(ctx, client, name); configs.Compacted() {
+			if configs, err := cluster.ReadTopicConfig(ctx, client, name); err != nil {
+				return err
+			} else if configs.Compacted() {
 				return cluster.CompactionError(name, "dead letters or retries")
 			}
 		}

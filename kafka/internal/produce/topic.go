@@ -3,7 +3,6 @@ package produce
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -193,8 +192,8 @@ func (s *Sender) describe(ctx context.Context, client *kgo.Client, name string) 
 		d.id, d.partitions = found.TopicID, len(found.Partitions)
 	}
 	configs, err := cluster.ReadTopicConfig(ctx, client, name)
-	if errors.Is(err, kgo.ErrClientClosed) {
-		return nil, fmt.Errorf("kafka: describe topic %q: %w", name, err)
+	if err != nil {
+		return nil, err
 	}
 	limit, err := strconv.Atoi(configs[cluster.MaxMessageBytesKey])
 	if err != nil {
