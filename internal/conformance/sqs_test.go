@@ -103,7 +103,8 @@ func (s *sqsBroker) checkCrossing(other func() route) {
 		moveOne(t, origin.sources, dead.endpoint)
 		moveOne(t, dead.sources, back.endpoint)
 		got := first(t, back.sources)
-		assert.Equal(t, foreign, alo.Message{Key: got.Key, Value: got.Value, Headers: got.Headers[:len(foreign.Headers)]})
+		content := alo.Message{Key: got.Key, Value: got.Value, Headers: got.Headers[:len(foreign.Headers)]}
+		assert.Equal(t, foreign, content)
 		assert.Equal(t, "2", header(got, delegate.HeaderFailedAttempts))
 		assert.Equal(t, "sqs", header(got, delegate.HeaderSourceSystem))
 		assert.Equal(t, origin.endpoint.Destination().Topic, header(got, delegate.HeaderOriginTopic))

@@ -172,7 +172,7 @@ func (b *Batcher[M, R]) take() []batchEntry[M, R] {
 func (b *Batcher[M, R]) complete(batch []batchEntry[M, R]) {
 	ctx, cancel := context.WithDeadline(b.ctx, batch[len(batch)-1].deadline)
 	defer cancel()
-	backoff, cause := Backoff{First: 50 * time.Millisecond, Longest: time.Second}, error(context.DeadlineExceeded)
+	backoff, cause := Backoff{First: 50 * time.Millisecond, Longest: time.Second}, context.DeadlineExceeded
 	for ctx.Err() == nil {
 		var err error
 		if batch, err = b.attempt(ctx, batch); len(batch) == 0 {

@@ -81,7 +81,8 @@ func TestTheFormatOfAnEnvelope(t *testing.T) {
 func TestPlainContentNeedsNoEnvelope(t *testing.T) {
 	c := broker.Content{Body: []byte("text"), Attributes: attributes("c", "1", "a", "2", "b", "3")}
 	body, outside := envelope.Seal(c, false)
-	assert.Equal(t, c, broker.Content{Body: body, Attributes: outside})
+	assert.Equal(t, c.Body, body)
+	assert.Equal(t, c.Attributes, outside)
 	assert.Equal(t, attributes("a", "2", "b", "3", "c", "1"), envelope.Open(body, outside).Attributes)
 }
 

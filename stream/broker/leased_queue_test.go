@@ -30,13 +30,13 @@ func taking(d time.Duration, seen *calls) func(context.Context, int) error {
 
 func TestALongHoldCostsNoDelivery(t *testing.T) {
 	withQueue(t, 200, func(t *testing.T, q *leasing) {
-		recovers := time.Now().Add(10 * time.Minute)
+		recovers := time.Now().Add(3 * time.Minute)
 		rival := q.consumer()
-		time.AfterFunc(5*time.Minute, func() {
-			assert.NoError(t, q.runFor(time.Minute, rival.stream()))
+		time.AfterFunc(2*time.Minute, func() {
+			assert.NoError(t, q.runFor(10*time.Second, rival.stream()))
 			assert.Contains(t, q.values(isLeft), 50)
 		})
-		require.NoError(t, q.runFor(12*time.Minute, q.consumer().stream().Consume(func(_ context.Context, v int) error {
+		require.NoError(t, q.runFor(4*time.Minute, q.consumer().stream().Consume(func(_ context.Context, v int) error {
 			if v == 50 && time.Now().Before(recovers) {
 				return delegate.Unavailable(errDown)
 			}
