@@ -69,7 +69,7 @@ func cut(n int, text string) string {
 func period(d time.Duration) string {
 	switch day := 24 * time.Hour; {
 	case d < time.Second:
-		return "under 1 s"
+		return "<1 s"
 	case d < time.Minute:
 		return fmt.Sprintf("%d s", d/time.Second)
 	case d < 2*time.Hour && d != time.Hour:
