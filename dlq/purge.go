@@ -12,7 +12,7 @@ import (
 // Purge says which letters of a directory may be removed for good. A file goes only if all of its
 // letters may, so no file is rewritten and a full disk is no obstacle.
 type Purge struct {
-	// Filter selects the letters. Unless its State is set, it selects them in all the states.
+	// Filter selects the letters. Its default State, [StateOpen], selects them in all the states.
 	Filter Filter
 	// Unreplayed allows the removal of any selected letter. By default a letter must also have been
 	// replayed or dismissed.

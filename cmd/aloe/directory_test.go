@@ -144,6 +144,7 @@ func TestPurgeRemovesOnlyClosedLetters(t *testing.T) {
 
 	w.run(0, "dismiss", "--yes")
 	assert.Zero(t, w.purge("--state", "dismissed").Letters)
+	assert.Contains(t, w.run(exitUsage, "purge", "--state", "open"), "cannot take --state open", "it would remove the replayed letters")
 	w.store(inKafka(source), 32, 34)
 	assert.Contains(t, w.run(0, "purge"), "Nothing was removed")
 	require.Len(t, w.exported("--state", "all"), 34)

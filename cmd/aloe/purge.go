@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -32,6 +33,12 @@ that --exported names. A file is removed only if all of its letters may go.`,
     aloe dlq purge ./dead-letters --exported /backup/letters.jsonl --yes`,
 		Args:              onlyDirectory,
 		ValidArgsFunction: completeDirectory,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("state") && t.filter.State == dlq.StateOpen { // To a purge, that is the default: all.
+				return errors.New("a purge cannot take --state open; leave it out, and add --exported or --unreplayed to remove open letters with the closed ones")
+			}
+			return nil
+		},
 		RunE: t.run(func(ctx context.Context, j *job) error {
 			p.Filter = j.filter
 			if exported != "" {
