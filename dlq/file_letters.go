@@ -80,26 +80,12 @@ func (v *view) findOriginals(ctx context.Context, file *File) (map[ID]*Letter, e
 	return originals, v.store.scan(ctx, spans, func(c chunk) error {
 		for l := range c.letters {
 			if _, ok := originals[IDOf(l)]; ok {
-				originals[IDOf(l)] = detach(&l)
+				l.FailureHeaders = slices.DeleteFunc(l.FailureHeaders, func(h alo.Header) bool { // Stack traces are long.
+					return !slices.Contains(sourceTimeHeaders, h.Key)
+				})
+				originals[IDOf(l)] = new(detached(l))
 			}
 		}
 		return nil
 	})
-}
-
-// detach returns l's position and message, without the memory of the letters that were read with it.
-func detach(l *Letter) *Letter {
-	own := &Letter{
-		Topic: l.Topic, Partition: l.Partition, Offset: l.Offset, Time: l.Time, Source: l.Source, Dialect: l.Dialect, BrokerTime: l.BrokerTime,
-		Key: slices.Clone(l.Key), Value: slices.Clone(l.Value), Headers: slices.Clone(l.Headers),
-	}
-	for i, h := range own.Headers {
-		own.Headers[i].Value = slices.Clone(h.Value)
-	}
-	for _, h := range l.FailureHeaders {
-		if slices.Contains(sourceTimeHeaders, h.Key) {
-			own.FailureHeaders = append(own.FailureHeaders, alo.Header{Key: h.Key, Value: slices.Clone(h.Value)})
-		}
-	}
-	return own
 }

@@ -66,7 +66,7 @@ func (m *matcher) hasPartition(p int32) bool {
 }
 
 func (m *matcher) matches(l *Letter) bool {
-	return !l.Time.Before(m.since) && !m.tooNew(l) && m.matchesAtAnyTime(l)
+	return !l.Time.Before(m.since) && !m.tooNew(l) && m.matchesEnvelope(l) && m.matchesKey(l) && m.matchesValue(l)
 }
 
 func (m *matcher) tooNew(l *Letter) bool { return !m.until.IsZero() && !l.Time.Before(m.until) }
@@ -81,10 +81,6 @@ func (m *matcher) checkTime(l *Letter) error {
 		"select by offset, or by the source's time with Filter.SourceTime; "+
 		"with message.timestamp.type=LogAppendTime on the topic, later letters have their own time",
 		l.Partition, l.Offset, strings.ToUpper(l.Dialect[:1])+l.Dialect[1:])
-}
-
-func (m *matcher) matchesAtAnyTime(l *Letter) bool {
-	return m.matchesEnvelope(l) && m.matchesKey(l) && m.matchesValue(l)
 }
 
 // matchesEnvelope checks what is neither the letter's time, nor its key or value.
