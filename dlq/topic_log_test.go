@@ -141,3 +141,17 @@ func TestWhoeverMayReadOnlyTheLettersIsWarned(t *testing.T) {
 	_, err = f.Replay(t.Context(), Replay{})
 	assert.ErrorContains(t, err, "read the letters' states")
 }
+
+// The right to write a topic includes the right to describe it, so only the fetch is refused.
+func TestNothingIsSentIfStatesMayBeWrittenButNotRead(t *testing.T) {
+	f := fixtureOn(t, kafkatest.New(t))
+	source := f.newTopic(1)
+	f.put(0, deadIn(source, 0, "a"))
+	require.NoError(t, f.cluster.CreateTopic(stateTopic(f.topic), 1, map[string]string{"cleanup.policy": "compact"}))
+	f.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: stateTopic(f.topic), Err: kerr.TopicAuthorizationFailed, Count: -1})
+	for range 2 { // The topic is empty at first, and then has the ticket of the first replay.
+		_, err := f.Replay(t.Context(), Replay{})
+		assert.ErrorIs(t, err, kerr.TopicAuthorizationFailed)
+	}
+	assert.Empty(t, f.values(source))
+}
