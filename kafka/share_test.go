@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -141,10 +142,12 @@ func TestShareNackRejects(t *testing.T) {
 	w := anyBroker(t)
 	topic := w.filled("bad", "good")
 	var seen log
+	var logged strings.Builder
 	run := start(w, w.shared(topic, func(s *kafka.ShareSubscription) { s.OnNack = broker.NackReject }).
-		Consume(seen.add).Consume(failing("bad")).OnErrorDelegate())
+		Consume(seen.add).Consume(failing("bad")).OnErrorDelegate(), stream.WithLogger(slog.New(slog.NewTextHandler(&logged, nil))))
 	w.awaitCount(&seen, 2)
 	require.NoError(t, run.stop())
+	assert.Regexp(t, `level=WARN msg="rejected a failed element".*offset 0`, logged.String())
 	w.requireShareLeft(topic)
 }
 

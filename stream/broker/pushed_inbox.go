@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -213,6 +214,7 @@ func (o *inboxOrigin[T]) Settled(outcome alo.Outcome, err error) {
 	case NackEmit:
 		in.out.Fail(err)
 	case NackReject:
+		in.out.Log(slog.LevelWarn, "rejected a failed element", slog.Any("error", err))
 		o.setAnswer(AnswerReject)
 	case NackRequeue:
 		in.mu.Lock()

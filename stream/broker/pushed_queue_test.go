@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,7 +40,7 @@ func (*pusher) Lost() error                   { return errBad }
 func (*pusher) Take(m int) broker.Pushed[int] { return pushed(m) }
 func (c *pusher) Close()                      { c.told = append(c.told, "close") }
 func (c *pusher) Tell(m broker.Pushed[int], a broker.Answer, andEarlier bool) {
-	c.told = append(c.told, fmt.Sprint([]string{broker.AnswerAck: "ack", broker.AnswerRequeue: "requeue"}[a], " ", m, " ", andEarlier))
+	c.told = append(c.told, fmt.Sprint([]string{broker.AnswerAck: "ack", broker.AnswerRequeue: "requeue", broker.AnswerReject: "reject"}[a], " ", m, " ", andEarlier))
 }
 
 // consumeFor pushes the messages, of which 2 fails and each takes as many milliseconds as it says, and returns what the broker is told.
@@ -68,5 +69,24 @@ func TestPushedQueue(t *testing.T) {
 			"no ack covers a message that waits for its delay")
 		assert.Equal(t, []string{"close"}, consumeFor(t, time.Second, 2), "a stop does not wait for a delay")
 		assert.Equal(t, []string{"ack 1 false", "ack -1 true", "close"}, consumeFor(t, time.Second, -1, 1), "but it waits for a copy")
+	})
+}
+
+func TestPushedQueueLogsARejection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := &pusher{deliveries: make(chan int, 1)}
+		c.deliveries <- 1
+		queue := broker.PushedQueue[int, int]{
+			Window: 10, OnNack: broker.NackReject, Connect: func(context.Context) (broker.Consumer[int, int], error) { return c, nil },
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		var logged strings.Builder
+		require.NoError(t, stream.FromSource(func() broker.Source[int] {
+			return func(ctx context.Context, out *broker.Outlet[int]) error { return queue.Consume(ctx, out, nil) }
+		}).Consume(func(context.Context, int) error { return errBad }).
+			OnErrorDelegate().Run(ctx, stream.WithLogger(slog.New(slog.NewTextHandler(&logged, nil)))))
+		assert.Equal(t, []string{"reject 1 false", "close"}, c.told)
+		assert.Regexp(t, `level=WARN msg="rejected a failed element".*`+errBad.Error(), logged.String())
 	})
 }

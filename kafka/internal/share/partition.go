@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -173,6 +174,7 @@ func (d *delivery) Settled(outcome alo.Outcome, err error) {
 		l.notBefore = time.Now().Add(broker.NackDelay(err))
 		l.decide(release)
 	case s.OnNack.For(err) == broker.NackReject:
+		s.out.Log(slog.LevelWarn, "rejected a failed element", slog.Any("error", err))
 		l.decide(reject)
 	default:
 		s.out.Fail(err)
