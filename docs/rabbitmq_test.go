@@ -30,6 +30,13 @@ func Example_rabbitMQ() {
 			Run(ctx)
 	}
 
+	_ = func(config rabbitmq.Config, sender *rabbitmq.Sender, handle func(context.Context, *rabbitmq.Message) error) error {
+		return rabbitmq.Receive(config, rabbitmq.Subscription{Queue: "orders"}).
+			Consume(handle).
+			OnError(delegate.Requeue().WithMaxRetries(4).Exclude(codec.IsBadData), delegate.MoveTo(sender.Endpoint("orders.dlq"))).
+			Run(ctx)
+	}
+
 	_ = func(config rabbitmq.Config, handle func(context.Context, *rabbitmq.Message) error) error {
 		return rabbitmq.Receive(config, rabbitmq.Subscription{Queue: "orders", OnNack: broker.NackReject}).
 			Consume(handle).

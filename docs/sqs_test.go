@@ -31,7 +31,7 @@ func Example_sqs() {
 	_ = func(config sqs.Config, sender *sqs.Sender, handle func(context.Context, *sqs.Message) error) error {
 		return sqs.Receive(config, sqs.Subscription{Queue: "orders"}).
 			Consume(handle).
-			OnError(delegate.Requeue().WithMaxRetries(4), delegate.MoveTo(sender.Endpoint("orders-dlq"))).
+			OnError(delegate.Requeue().WithMaxRetries(4).Exclude(codec.IsBadData), delegate.MoveTo(sender.Endpoint("orders-dlq"))).
 			Run(ctx)
 	}
 
