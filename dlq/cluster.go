@@ -143,7 +143,7 @@ func isDenied(err error) bool {
 		errors.Is(err, kerr.ClusterAuthorizationFailed)
 }
 
-// findReaders fills in the groups that have offsets in each destination, or a member that
+// findReaders fills in the consumer and share groups that have offsets in each destination, or a member that
 // subscribes to it. With an error it still fills in what it found.
 func (c *cluster) findReaders(ctx context.Context, destinations []Destination) error {
 	if !slices.ContainsFunc(destinations, func(d Destination) bool { return d.System == systemKafka }) {
@@ -153,10 +153,33 @@ func (c *cluster) findReaders(ctx context.Context, destinations []Destination) e
 	defer cancel()
 	listed, err := c.admin.ListGroups(ctx)
 	maps.DeleteFunc(listed, func(name string, _ kadm.ListedGroup) bool { return strings.HasPrefix(name, groupPrefix) })
-	if len(listed) == 0 {
+	note := func(group string, topics []string) {
+		for i := range destinations {
+			d := &destinations[i]
+			if d.System == systemKafka && slices.Contains(topics, d.Topic) && !slices.Contains(d.FailedGroups, group) {
+				d.OtherGroups = append(d.OtherGroups, group)
+				slices.Sort(d.OtherGroups)
+			}
+		}
+	}
+	var groups, shareGroups []string
+	for name, group := range listed {
+		if strings.EqualFold(group.GroupType, "share") {
+			shareGroups = append(shareGroups, name)
+		} else {
+			groups = append(groups, name)
+		}
+	}
+	if len(shareGroups) > 0 {
+		shared, sharedErr := c.admin.DescribeShareGroupOffsets(ctx, shareGroups...)
+		for name, group := range shared {
+			note(name, slices.Collect(maps.Keys(group.Offsets)))
+		}
+		err = cmp.Or(err, sharedErr, shared.Error())
+	}
+	if len(groups) == 0 {
 		return err
 	}
-	groups := listed.Groups()
 	commits := c.admin.FetchManyOffsets(ctx, groups...)
 	classic, describeErr := c.admin.DescribeGroups(ctx, groups...)
 	// A cluster without the newer group protocol refuses this, and has no such groups.
@@ -166,12 +189,7 @@ func (c *cluster) findReaders(ctx context.Context, destinations []Destination) e
 		for _, member := range modern[name].Members {
 			topics = append(append(topics, member.SubscribedTopics...), member.Assignment.Topics()...)
 		}
-		for i := range destinations {
-			d := &destinations[i]
-			if d.System == systemKafka && slices.Contains(topics, d.Topic) && !slices.Contains(d.FailedGroups, name) {
-				d.OtherGroups = append(d.OtherGroups, name)
-			}
-		}
+		note(name, topics)
 	}
 	return cmp.Or(err, describeErr, commits.Error())
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/internal/testenv"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/kafka/kafkatest"
@@ -117,6 +118,41 @@ func TestPlanNamesOtherGroups(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, plan.GroupsError)
 	assert.Equal(t, []Destination{{"kafka", source, 1, 0, []string{failed}, []string{idle, live}}}, plan.Destinations)
+}
+
+func TestReplayReachesAShareGroupAndThePlanNamesTheOthers(t *testing.T) {
+	f := newFixture(t)
+	source, failed, other := f.newTopic(1), testenv.Name(t, "a"), testenv.Name(t, "b")
+	require.NoError(t, f.cluster.Produce(&kafka.Record{Topic: source, Value: []byte("a")}))
+	config := kafka.Config{Brokers: f.cluster.Brokers(), Options: f.cluster.ClientOptions()}
+	sender, err := kafka.NewSender(config)
+	require.NoError(t, err)
+	defer sender.Close()
+	receiveOne := func(group string, result error) (received *kafka.Record) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		err := kafka.ReceiveShared(config, kafka.ShareSubscription{Group: group, Topics: []string{source}}).
+			Consume(func(_ context.Context, r *kafka.Record) error {
+				if received = r; result == nil {
+					cancel()
+				}
+				return result
+			}).OnError(delegate.MoveTo(sender.Endpoint(f.topic)).Publish(func(context.Context, delegate.Failure) { cancel() })).Run(ctx)
+		require.NoError(t, err)
+		require.NotNil(t, received)
+		return received
+	}
+	receiveOne(failed, assert.AnError)
+	receiveOne(other, nil)
+
+	plan, err := f.Plan(t.Context(), Replay{})
+	require.NoError(t, err)
+	assert.Empty(t, plan.GroupsError)
+	assert.Equal(t, []Destination{{"kafka", source, 1, 0, []string{failed}, []string{other}}}, plan.Destinations)
+	f.send(Replay{})
+	again := receiveOne(failed, nil)
+	assert.Equal(t, "a", string(again.Value))
+	assert.EqualValues(t, 1, again.Offset)
 }
 
 func inVirtualTime(t *testing.T, test func(f *fixture, source string)) {
