@@ -32,8 +32,8 @@ type ShareSubscription struct {
 	ResendTopic string `env:"RESEND_TOPIC"`
 	// DeliveryLimit states the group's limit of deliveries, for a client that may not read it. The default is 5.
 	DeliveryLimit int `env:"DELIVERY_LIMIT"`
-	// KeepGroupConfig leaves the group's settings alone. Otherwise a group that has none of its own is
-	// set to begin at the earliest record, and to read only committed transactions.
+	// KeepGroupConfig leaves the group's settings alone. Otherwise a group that has none of its own is set
+	// to begin at the earliest record, to read only committed transactions, and to allow ten deliveries.
 	KeepGroupConfig bool `env:"KEEP_GROUP_CONFIG"`
 
 	// CrashNotes is where the crash guard keeps its notes, such as a directory.New(path). The default

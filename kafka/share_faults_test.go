@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -122,6 +123,13 @@ func TestShareNeedsABrokerThatRenewsLocks(t *testing.T) {
 	})
 }
 
+func TestShareRefusesAClientThatMayNotRenewLocks(t *testing.T) {
+	virtual(t, func(w *world) {
+		err := finish(w, w.with(kgo.MaxVersions(kversion.V4_1_0())).shared(w.filled("a")))
+		assert.ErrorContains(w, err, "Kafka 4.2 or later")
+	})
+}
+
 func TestShareWithoutRightsOnTheSettingsNeedsKeepGroupConfig(t *testing.T) {
 	virtual(t, func(w *world) {
 		topic := w.filled("bad")
@@ -182,13 +190,32 @@ func TestShareReleasesWhatItCannotDecode(t *testing.T) {
 					sent <- r.(*kmsg.ShareAcknowledgeRequest).Topics[0].Partitions[0].AcknowledgementBatches[0].AcknowledgeTypes
 					return r.ResponseKind(), nil, true
 				})
-				run := start(w, w.shared(topic))
+				start(w, w.shared(topic))
 				const release = 2
 				assert.Equal(w, []int8{release}, <-sent)
-				if time.Sleep(time.Minute); name == "wrong checksum" {
-					assert.ErrorIs(w, run.stop(), delegate.ErrUnavailable)
-				}
 			})
 		})
 	}
+}
+
+type brokenDecompressor struct{}
+
+func (brokenDecompressor) Decompress([]byte, kgo.CompressionCodecType) ([]byte, error) {
+	return nil, errBad
+}
+
+func TestShareKeepsABatchThatItCannotDecodeFromBeingDiscarded(t *testing.T) {
+	virtual(t, func(w *world) {
+		large := strings.Repeat("x", 1000) // so that it is compressed
+		topic, other := w.filled(large), w.topic(1)
+		var seen log
+		var o watcher
+		run := start(w, w.with(kgo.WithDecompressor(brokenDecompressor{})).shared(topic+","+other).Consume(seen.add), stream.WithObserver(&o))
+		time.Sleep(10 * time.Minute)
+		assert.ErrorContains(w, errors.Join(o.status().Problems...), fmt.Sprintf("topic %q partition 0 cannot be decoded from offset 0", topic))
+		w.produce(other, 0, "a")
+		w.awaitCount(&seen, 1)
+		require.NoError(w, run.stop())
+		w.requireShareLeft(topic, large)
+	})
 }

@@ -5,6 +5,7 @@ package kafka_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -13,7 +14,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/dlq/directory"
@@ -48,6 +51,61 @@ func TestShareHeedsTheGroupsOwnDeliveryLimit(t *testing.T) {
 	for range 3 {
 		require.ErrorIs(t, finish(w, w.shared(topic).Consume(failing("bad"))), errBad)
 	}
+}
+
+func TestShareHasDeliveriesToSpareForACopyThatFails(t *testing.T) {
+	const resendFrom = 8
+	w := anyBroker(t)
+	topic := w.filled("bad")
+	for range resendFrom - 1 {
+		require.ErrorIs(t, finish(w, w.shared(topic).Consume(failing("bad"))), errBad)
+	}
+	assert.Len(t, w.records(topic), 1, "nothing was resent yet")
+
+	small := w.topic(1, "max.message.bytes", "10")
+	var o watcher
+	run := start(w, w.shared(topic, func(s *kafka.ShareSubscription) { s.ResendTopic = small }), stream.WithObserver(&o))
+	w.await("the copy is refused", func() bool { return errors.Is(errors.Join(o.status().Problems...), kerr.MessageTooLarge) })
+	require.NoError(t, run.stop())
+	w.requireShareLeft(topic, "bad")
+}
+
+// This is the table of rights in docs/share-groups.md.
+func TestShareNeedsTheRightsThatTheManualLists(t *testing.T) {
+	t.Parallel()
+	apache := testenv.NewApacheKafka(t, testenv.KafkaConfig{Security: &testenv.KafkaSecurity{}})
+	admin := newWorld(t, apache.Cluster())
+	access, topic := testenv.KafkaAccess{Client: admin.client()}, admin.filled("a")
+	require.NoError(t, access.SetPassword(t.Context(), "me", "secret"))
+	w := *admin
+	w.config = kafka.Config{Brokers: []string{apache.Nodes[0].SASLAddr}, SASL: kafka.SASL{Mechanism: "SCRAM-SHA-512", Username: "me", Password: "secret"}}
+	require.NoError(t, access.Grant(t.Context(), "me", testenv.TopicRight(kmsg.ACLOperationDescribe, topic)))
+	describe, alter := testenv.GroupRight(kmsg.ACLOperationDescribeConfigs, w.group), testenv.GroupRight(kmsg.ACLOperationAlterConfigs, w.group)
+	for _, step := range []struct {
+		lacking testenv.Right
+		want    string
+	}{
+		{testenv.TopicRight(kmsg.ACLOperationRead, topic), "no READ right on topic"},
+		{testenv.TopicRight(kmsg.ACLOperationWrite, topic), "ResendTopic says where"},
+		{describe, "set KeepGroupConfig"},
+		{alter, "set KeepGroupConfig"},
+		{testenv.GroupRight(kmsg.ACLOperationRead, w.group), "GROUP_AUTHORIZATION_FAILED"},
+	} {
+		err := finish(&w, w.shared(topic))
+		assert.ErrorIs(t, err, stream.ErrConfig, step.lacking)
+		assert.ErrorContains(t, err, step.want, step.lacking)
+		require.NoError(t, access.Grant(t.Context(), "me", step.lacking))
+	}
+	require.NoError(t, access.Revoke(t.Context(), "me", alter))
+	w.requireShareLeft(topic, "a")
+
+	require.NoError(t, access.Revoke(t.Context(), "me", describe))
+	w.produce(topic, 0, "b")
+	var seen log
+	var o watcher
+	start(&w, w.shared(topic, func(s *kafka.ShareSubscription) { s.KeepGroupConfig = true }).Consume(seen.add), stream.WithObserver(&o))
+	w.awaitCount(&seen, 1)
+	w.await("the lag is known", func() bool { lanes := o.status().Lanes; return len(lanes) == 1 && lanes[0].Lag == 0 })
 }
 
 // shareTopics are three topics, each with a share group of its name.
@@ -106,6 +164,8 @@ func TestShareCrashGuardConvictsBeforeTheDeliveryLimit(t *testing.T) {
 		return
 	}
 	topic, notes := w.filled("fatal", "good"), t.TempDir()
+	w.group = topic
+	w.configureShareGroup("share.delivery.count.limit", fmt.Sprint(deliveryLimit))
 	require.NoError(t, w.cluster.CreateTopic(topic+"-dead", 1, nil))
 	for deaths := 0; ; deaths++ {
 		require.Less(t, deaths, deliveryLimit-1, "the culprit has reached its last delivery")

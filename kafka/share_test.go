@@ -28,8 +28,15 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 )
 
-// deliveryLimit is Kafka's default.
+// deliveryLimit is Kafka's default, and the only limit of the embedded cluster.
 const deliveryLimit = 5
+
+// withoutSpareDeliveries is anyBroker for a group whose limit Aloe does not raise.
+func withoutSpareDeliveries(t *testing.T) *world {
+	w := anyBroker(t)
+	w.configureShareGroup("share.delivery.count.limit", fmt.Sprint(deliveryLimit))
+	return w
+}
 
 func (w *world) shared(topic string, changes ...func(*kafka.ShareSubscription)) stream.Stream[*kafka.Record] {
 	subscription := kafka.ShareSubscription{Group: w.group, Topics: []string{topic}}
@@ -81,7 +88,7 @@ func TestShareAcceptsNoUnsettledRecordAtALaterFetch(t *testing.T) {
 func TestShareStopsDoNotUseUpTheDeliveryLimit(t *testing.T) {
 	for _, elsewhere := range []bool{false, true} {
 		t.Run(fmt.Sprint("ResendTopic=", elsewhere), func(t *testing.T) {
-			w := anyBroker(t)
+			w := withoutSpareDeliveries(t)
 			topic := w.topic(1)
 			require.NoError(t, w.cluster.Produce(&kafka.Record{Topic: topic, Key: []byte("k"), Value: []byte("good"), Headers: []kafka.Header{{Key: "h", Value: []byte("v")}}}))
 			copies, resending := topic, func(*kafka.ShareSubscription) {}
@@ -109,7 +116,7 @@ func TestShareStopsDoNotUseUpTheDeliveryLimit(t *testing.T) {
 }
 
 func TestShareRequeuesUpToTheLimitAndThenMoves(t *testing.T) {
-	w := anyBroker(t)
+	w := withoutSpareDeliveries(t)
 	topic, dead := w.filled("bad", "good"), w.topic(1)
 	var seen deliveries
 	run := start(w, w.shared(topic).Consume(seen.note).Consume(failing("bad")).
@@ -188,6 +195,17 @@ func TestShareMembersDivideTheRecordsOfSeveralTopics(t *testing.T) {
 		require.NoError(t, run.stop())
 	}
 	assert.Equal(t, slices.Sorted(slices.Values(numbers(0, 6000))), slices.Sorted(slices.Values(seen.values())))
+}
+
+func TestShareStatusHasTheFirstUnfinishedOffsetAndTheLag(t *testing.T) {
+	w := anyBroker(t)
+	topic := w.filled("0", "1", "stuck", "3", "4", "stuck")
+	var o watcher
+	start(w, w.shared(topic).Concurrent(3).Consume(hanging("stuck")), stream.WithObserver(&o), stream.WithGrace(10*time.Millisecond))
+	w.await("the status shows the stuck records", func() bool {
+		lanes := o.status().Lanes
+		return len(lanes) == 1 && lanes[0].Head == 2 && lanes[0].Lag >= 2 && lanes[0].Lag <= 4
+	})
 }
 
 func TestShareKeepsTheSettingsThatAGroupHas(t *testing.T) {

@@ -12,9 +12,12 @@ type Prefetch struct {
 }
 
 // Started counts a message that is being pushed.
-func (p *Prefetch) Started() {
+func (p *Prefetch) Started() { p.StartedMany(1) }
+
+// StartedMany counts n messages, for a source that learns of them later.
+func (p *Prefetch) StartedMany(n int) {
 	p.advance()
-	p.current++
+	p.current += n
 }
 
 // Window returns how many messages may be waiting or asked for: as many as were started in the last

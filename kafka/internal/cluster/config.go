@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -57,4 +58,15 @@ func SetConfig(ctx context.Context, client *kgo.Client, kind kmsg.ConfigResource
 		}
 		return ctx.Err()
 	})
+}
+
+// Inherited returns a group's setting as a number. If the group has no value, that is the broker's setting
+// for all groups, which few clients may read. It returns 0 if there is neither.
+func (c Config) Inherited(ctx context.Context, client *kgo.Client, anyBroker int32, key string) int {
+	if c[key].Value == nil {
+		key = "group." + key
+		c, _ = ReadConfig(ctx, client, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(anyBroker)), key)
+	}
+	n, _ := strconv.Atoi(Text(c[key].Value))
+	return n
 }

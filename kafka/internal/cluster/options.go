@@ -82,6 +82,7 @@ type Options struct {
 	DeliveryTimeout  time.Duration
 	RebalanceTimeout time.Duration
 	SessionTimeout   time.Duration
+	Decompressor     kgo.Decompressor
 	Isolation        int8
 	InstanceID       string
 }
@@ -148,6 +149,7 @@ func (o *Options) inspect() error {
 	o.DeliveryTimeout = cmp.Or(o.DeliveryTimeout, defaultDeliveryTimeout)
 	o.RebalanceTimeout, _ = probe.OptValue(kgo.RebalanceTimeout).(time.Duration)
 	o.SessionTimeout, _ = probe.OptValue(kgo.SessionTimeout).(time.Duration)
+	o.Decompressor, _ = probe.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
 	o.Isolation, _ = probe.OptValue(kgo.FetchIsolationLevel).(int8)
 	o.InstanceID, _ = probe.OptValue(kgo.InstanceID).(string)
 	return nil

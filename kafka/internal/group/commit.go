@@ -91,7 +91,7 @@ func (c *committer) run(ctx context.Context, stop <-chan struct{}) {
 		c.unlock()
 		cancel()
 		if commit && !fault.IsAny(err, midRebalance...) && !fault.IsAny(err, context.Canceled, lease.ErrOutOfTouch) && !isRoutineAbort(err) {
-			c.member.problems.set(commitProblem, err)
+			c.member.problems.Set(commitProblem, err)
 		}
 	}
 }

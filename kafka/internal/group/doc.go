@@ -3,5 +3,5 @@
 // part of the group.
 //
 // Locks are taken in this order: committer.turn, member.mu, fetch.Buffer.mu, progress.Tracker.mu.
-// priority.Scheduler.mu and standalone.mu come last. Apart from those, lease.Lease.mu comes before problems.mu.
+// priority.Scheduler.mu and standalone.mu come last. Apart from those, lease.Lease.mu comes before fault.Problems.mu.
 package group

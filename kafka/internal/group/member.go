@@ -49,7 +49,7 @@ type member struct {
 	probeSoon    broker.Signal // the scheduler needs the ends of new partitions
 	commits      committer
 	transactions *transactions // nil unless the subscription is exactly once
-	problems     problems
+	problems     fault.Problems[int]
 	assignor     rangeAssignor
 	fetchFailed  atomic.Bool   // a fetch has failed since the last probe
 	endsChanged  broker.Signal // a partition has come to the end of a bounded read, or the assignment has changed
@@ -78,8 +78,8 @@ func newMember(p *Settings, found clusterInfo, lease *lease.Lease, out *broker.O
 		<-m.ready
 		m.client.ForceRebalance()
 	}
-	m.problems.report = func(err error) { out.Report(delegate.Unavailable(err)) }
-	lease.Report = func(err error) { m.problems.set(leaseProblem, err) }
+	m.problems.Report = func(err error) { out.Report(delegate.Unavailable(err)) }
+	lease.Report = func(err error) { m.problems.Set(leaseProblem, err) }
 	return m
 }
 

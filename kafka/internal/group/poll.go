@@ -111,10 +111,10 @@ func (m *member) failed(id cluster.PartitionID, err error) {
 	case rule.Fatal, rule.Kind.Denial() && m.history.Last(fault.DeniedBy(failure)).IsZero():
 		m.out.Fail(m.history.Mark(failure))
 	case session:
-		m.problems.set(groupProblem, failure)
+		m.problems.Set(groupProblem, failure)
 	default:
 		m.fetchFailed.Store(true)
-		m.problems.set(fetchProblem, failure)
+		m.problems.Set(fetchProblem, failure)
 		m.pauseTopic(id.Topic)
 	}
 }

@@ -56,10 +56,10 @@ func (m *member) probe(ctx context.Context) {
 			err = nil
 		}
 		if ctx.Err() == nil {
-			m.problems.set(brokerProblem, err)
+			m.problems.Set(brokerProblem, err)
 		}
 		if !m.fetchFailed.Swap(false) {
-			m.problems.set(fetchProblem, nil)
+			m.problems.Set(fetchProblem, nil)
 		}
 	}
 }
@@ -123,7 +123,7 @@ func (m *member) gapEnd(ctx context.Context, p *partition, from int64, mayJump b
 	}
 	if refusal := kerr.ErrorForCode(answer.ErrorCode); kerr.IsRetriable(refusal) { // franz-go retries these in silence
 		m.fetchFailed.Store(true)
-		m.problems.set(fetchProblem, fault.Explain(fmt.Sprintf("fetch %v", id), refusal))
+		m.problems.Set(fetchProblem, fault.Explain(fmt.Sprintf("fetch %v", id), refusal))
 	}
 	how := kgo.ProcessFetchPartitionOpts{Topic: id.Topic, Partition: id.Partition, Offset: from, KeepControlRecords: true}
 	if m.Isolation != 0 {

@@ -22,7 +22,7 @@ var (
 func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
 	<-m.ready
 	m.history.Note(fault.TheGroup)
-	m.problems.set(groupProblem, nil)
+	m.problems.Set(groupProblem, nil)
 	m.noticeExpulsion()
 	m.noticeReturn(added)
 	m.changes.assigned(added)

@@ -196,7 +196,7 @@ func (w *changeWriter) Load(ctx context.Context, apply func(key, value []byte) e
 		Topic: w.topic, Partition: p.id.Partition, Apply: apply,
 		Problem: func(err error) {
 			if failing || err != nil { // the load of another partition may be failing
-				m.problems.set(loadProblem, err)
+				m.problems.Set(loadProblem, err)
 			}
 			failing = err != nil
 		},

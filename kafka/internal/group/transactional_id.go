@@ -8,9 +8,7 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/fault"
@@ -77,16 +75,9 @@ func checkFencing(ctx context.Context, p *Settings) error {
 		return err
 	}
 	defer client.Close()
-	request := kmsg.NewPtrApiVersionsRequest()
-	request.ClientSoftwareName, request.ClientSoftwareVersion = "aloe", "0"
-	response, err := request.RequestWith(ctx, client)
+	version, err := cluster.Version(ctx, client, kmsg.TxnOffsetCommit)
 	if err != nil {
-		return fault.Explain("ask for the broker's versions", err)
-	}
-	version, _ := kversion.FromApiVersionsResponse(response).LookupMaxKeyVersion(kmsg.TxnOffsetCommit.Int16())
-	if allowed, _ := client.OptValue(kgo.MaxVersions).(*kversion.Versions); allowed != nil {
-		most, _ := allowed.LookupMaxKeyVersion(kmsg.TxnOffsetCommit.Int16())
-		version = min(version, most)
+		return err
 	}
 	if version < firstFencingCommit {
 		return fault.ConfigError("ExactlyOnce needs Kafka 2.5 or later, which refuses the transactions of an expelled member")

@@ -56,29 +56,28 @@ func (s *session) fetch(wanted assignment, records, bytes int32) error {
 		for _, answer := range t.Partitions {
 			if key := (partitionKey{t.TopicID, answer.Partition}); wanted[key] != "" {
 				p := s.partition(key, wanted[key])
-				_, refusal := p.judge(answer.ErrorCode)
-				problem = cmp.Or(problem, refusal)
+				problem = cmp.Or(problem, p.judge(answer.ErrorCode))
 				p.admit(answer)
 			}
 		}
 	}
-	if s.report(s.name, problem); problem != nil && s.patience > 0 { // a refusal is answered at once
+	if s.problems.Set(s.name, problem); problem != nil && s.patience > 0 { // a refusal is answered at once
 		broker.Sleep(s.drained.Done(), wait.RetryPause)
 	}
 	return nil
 }
 
 // judge returns the error of a partition's code. A broker that no longer leads it has dropped its locks.
-func (p *partition) judge(code int16) (moved bool, err error) {
+func (p *partition) judge(code int16) error {
 	if code == 0 {
-		return false, nil
+		return nil
 	}
-	err = fault.AboutTopic(p.id.Topic, fault.Explain(p.id.String(), kerr.ErrorForCode(code)))
-	if moved = fault.IsAny(err, kerr.NotLeaderForPartition, kerr.FencedLeaderEpoch, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID); moved {
+	err := fault.AboutTopic(p.id.Topic, fault.Explain(p.id.String(), kerr.ErrorForCode(code)))
+	if fault.IsAny(err, kerr.NotLeaderForPartition, kerr.FencedLeaderEpoch, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID) {
 		p.drop(p.session.out.Lose)
 		p.session.stale.Raise()
 	}
-	return moved, err
+	return err
 }
 
 // admit notes the locks of a fetch. The broker sends whole batches, and says which of their offsets it has locked.
@@ -86,28 +85,30 @@ func (p *partition) admit(answer kmsg.ShareFetchResponseTopicPartition) {
 	if len(answer.AcquiredRecords) == 0 {
 		return
 	}
-	s := p.session
+	s, first := p.session, answer.AcquiredRecords[0]
 	s.patience = 0
-	decompressor, _ := s.client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
 	decoded, end := kgo.ProcessFetchPartition(
-		kgo.ProcessFetchPartitionOpts{Topic: p.id.Topic, Partition: p.id.Partition, Offset: answer.AcquiredRecords[0].FirstOffset},
-		&kmsg.FetchResponseTopicPartition{Partition: p.id.Partition, RecordBatches: answer.Records}, decompressor, nil)
-	records := decoded.Records
+		kgo.ProcessFetchPartitionOpts{Topic: p.id.Topic, Partition: p.id.Partition, Offset: first.FirstOffset},
+		&kmsg.FetchResponseTopicPartition{Partition: p.id.Partition, RecordBatches: answer.Records}, s.Decompressor, nil)
+	records, unread := decoded.Records, release
 	if decoded.Err != nil {
-		end = 0 // no offset is known to be a gap
-		s.out.Fail(s.history.Mark(fault.Explain(fmt.Sprintf("%v, read from offset %d", p.id, answer.AcquiredRecords[0].FirstOffset), decoded.Err)))
+		if end = 0; first.DeliveryCount > 1 { // It was no accident on the way, and more releases would make Kafka discard it.
+			unread = undecided
+			s.problems.Set(p.id.String(), fmt.Errorf("kafka: %v cannot be decoded from offset %d, and stays locked on delivery %d of %d: %w",
+				p.id, first.FirstOffset, first.DeliveryCount, s.DeliveryLimit, decoded.Err))
+		}
 	}
 	locks, locked := make([]lock, 0, len(records)), make([]*kgo.Record, 0, len(records))
 	for _, span := range answer.AcquiredRecords {
 		next := span.FirstOffset
 		for ; len(records) > 0 && records[0].Offset <= span.LastOffset; records = records[1:] {
 			if r := records[0]; r.Offset >= next {
-				p.noteGap(next, r.Offset-1, end)
+				p.noteGap(next, r.Offset-1, end, unread)
 				locks, locked = append(locks, lock{partition: p, first: r.Offset, last: r.Offset, deliveries: int(span.DeliveryCount)}), append(locked, r)
 				next = r.Offset + 1
 			}
 		}
-		p.noteGap(next, span.LastOffset, end)
+		p.noteGap(next, span.LastOffset, end, unread)
 	}
 	if len(locked) < len(decoded.Records)/2 { // or a few records would keep a large batch in memory
 		locked = record.Detach(locked, false)
@@ -116,12 +117,12 @@ func (p *partition) admit(answer kmsg.ShareFetchResponseTopicPartition) {
 }
 
 // noteGap settles locked offsets that came with no record. Before the end of what was decoded they are
-// transaction markers or compacted records. Any others may yet be records, and are released.
-func (p *partition) noteGap(first, last, end int64) {
+// transaction markers or compacted records. Any others may yet be records, and get the verdict unread.
+func (p *partition) noteGap(first, last, end int64, unread int32) {
 	if first <= last {
 		l := &lock{first: first, last: last}
 		if l.verdict.Store(gap); last >= end {
-			l.verdict.Store(release)
+			l.verdict.Store(unread)
 		}
 		p.locks = append(p.locks, l)
 	}

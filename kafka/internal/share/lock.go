@@ -47,7 +47,7 @@ type fetched struct {
 
 // decide gives the verdict unless there is one, and wakes the session if a fetch has become worth its while.
 func (l *lock) decide(verdict int32) {
-	if l.verdict.CompareAndSwap(undecided, verdict) {
+	if l.verdict.CompareAndSwap(undecided, verdict) && l.record != nil {
 		s := l.partition.session
 		if left := s.working.Add(-1); l.fetched.working.Add(-1) == 0 || left == s.prefetch/2 {
 			s.wake.Raise()
@@ -84,7 +84,7 @@ func (s *session) acknowledge(epoch int32) error {
 		for _, answer := range t.Partitions {
 			// The broker refuses all of a partition's verdicts if one of their locks has run out.
 			if p := s.partitions[partitionKey{t.TopicID, answer.Partition}]; p != nil {
-				if moved, refusal := p.judge(answer.ErrorCode); !moved {
+				if refusal := p.judge(answer.ErrorCode); s.partitions[p.key] == p { // or it has a new leader
 					err = cmp.Or(err, refusal)
 				}
 			}
@@ -114,6 +114,9 @@ func (p *partition) collect(now time.Time, others int32) (batches []ackBatch) {
 		}
 		return verdict != undecided
 	})
+	if i := slices.IndexFunc(p.locks, func(l *lock) bool { return l.verdict.Load() == undecided }); i >= 0 {
+		p.head.Store(p.locks[i].first)
+	}
 	return batches
 }
 
@@ -126,7 +129,7 @@ func (l *lock) due(now time.Time, closing bool) int32 {
 		return verdict
 	case now.Before(l.notBefore):
 		return undecided
-	case l.deliveries+1 < l.partition.session.DeliveryLimit:
+	case l.deliveries+1 < l.partition.session.resendFrom:
 		return release
 	}
 	l.deliveries++
@@ -142,22 +145,20 @@ func (l *lock) due(now time.Time, closing bool) int32 {
 func (s *session) resend(l *lock) {
 	r, resume := l.record, sync.OnceFunc(s.out.Suspend()) // for a moment, since a step might end the process
 	where := fmt.Sprintf("%v offset %d", l.partition.id, r.Offset)
+	s.out.Log(slog.LevelWarn, "a record has used up its deliveries, so it is resent", slog.String("record", where), slog.Int("deliveries", l.deliveries))
 	s.resends.Go(func() {
 		defer resume()
 		defer time.AfterFunc(2*time.Second, resume).Stop()
 		err := wait.Persist(s.lasting, func(error) bool { return true }, func() error {
 			err := s.sender.SendRecord(s.lasting, &kgo.Record{Topic: cmp.Or(s.ResendTopic, r.Topic), Key: r.Key, Value: r.Value, Headers: r.Headers})
-			s.report("resend", err)
+			s.problems.Set("resend "+l.partition.id.Topic, err)
 			return err
 		})
 		if err == nil {
-			s.out.Log(slog.LevelWarn, "resent a record that had used up its deliveries", slog.String("record", where))
 			l.decide(accept)
-			return
+		} else if l.deliveries >= s.DeliveryLimit {
+			s.out.Log(slog.LevelError, "could not resend a record, so the share group discards it", slog.String("record", where), slog.Any("error", err))
+			s.discarded.CompareAndSwap(nil, new(fault.Explain(where+" is discarded by the share group, since it could not be resent", err)))
 		}
-		s.out.Log(slog.LevelError, "could not resend a record, so the share group discards it", slog.String("record", where), slog.Any("error", err))
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.discarded = cmp.Or(s.discarded, fault.Explain(where+" is discarded by the share group, since it could not be resent", err))
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -29,6 +30,10 @@ type member struct {
 	client         *kgo.Client
 	sender         *produce.Sender // for resending
 	bytesPerBroker int
+	resendFrom     int // a delivery; any later ones are spare, in case a crash or a stop keeps the copy from being written
+	problems       fault.Problems[string]
+	discarded      atomic.Pointer[error] // of the first record that could not be resent
+	lags           cluster.ShareLags
 
 	id      string
 	stale   broker.Signal   // asks for a heartbeat, and for the partitions' leaders
@@ -41,10 +46,8 @@ type member struct {
 	assigned map[partitionKey]bool
 	sessions map[int32]*session
 
-	mu        sync.Mutex
-	draining  bool
-	failing   string // the part whose problem is shown
-	discarded error  // of the first record that could not be resent
+	mu       sync.Mutex
+	draining bool
 }
 
 // partitionKey is how the protocol names a partition.
@@ -62,6 +65,7 @@ func (m *member) run(ctx context.Context) error {
 	m.drained, endDrain = context.WithCancel(context.Background())
 	m.lasting, giveUp = context.WithCancel(context.Background())
 	defer giveUp()
+	m.problems.Report = func(err error) { m.out.Report(delegate.Unavailable(err)) }
 	m.running.Go(func() { m.keepMembership(ctx) })
 
 	<-ctx.Done()
@@ -75,7 +79,7 @@ func (m *member) run(ctx context.Context) error {
 	leaving, cancel := context.WithTimeout(m.lasting, time.Second)
 	defer cancel()
 	_, _ = m.heartbeat(leaving, -1) // failing that, the group expels the member in time
-	return cmp.Or(m.discarded, ctx.Err())
+	return *cmp.Or(m.discarded.Load(), new(ctx.Err()))
 }
 
 // keepMembership heartbeats until the stream has drained. The sessions stop fetching when intake ends.
@@ -87,8 +91,11 @@ func (m *member) keepMembership(intake context.Context) {
 			m.out.Fail(m.history.Mark(err))
 		}
 		err = cmp.Or(err, m.distribute(ctx, intake))
-		cancel()
-		if m.report("group", err); err != nil || len(m.assigned) == 0 {
+		m.lags.Refresh(ctx, m.client, m.Group)
+		if cancel(); intake.Err() == nil {
+			m.problems.Set("group", err)
+		}
+		if err != nil || len(m.assigned) == 0 {
 			interval = backoff.Next() // a new group's first assignment is ready long before the next heartbeat is due
 		}
 		select {
@@ -156,14 +163,4 @@ func (m *member) distribute(ctx, intake context.Context) error {
 		s.wake.Raise()
 	}
 	return err
-}
-
-// report shows the problem of one part of the member, or withdraws it if err is nil.
-func (m *member) report(part string, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !m.draining && (err != nil || m.failing == part) { // any other part that still fails says so at its next try
-		m.failing = part
-		m.out.Report(delegate.Unavailable(err))
-	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/aloestream/aloe/kafka/internal/record"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // partition is the records of one partition that a session has locked, and their lane.
@@ -33,7 +34,7 @@ type partition struct {
 	bytes  int
 	queued int64 // unstarted, as the session last knew it
 
-	unstarted         atomic.Int64
+	unstarted, head   atomic.Int64
 	arrived           broker.Signal
 	mu                sync.Mutex
 	waiting, returned []*lock // for the feed, and for the feed after a rewind
@@ -49,11 +50,16 @@ func (s *session) partition(key partitionKey, topic string) *partition {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.draining {
-		p.lane = s.out.Open(lane.Info{System: cluster.System, Server: s.Server, Topic: topic, Group: s.Group, Partition: key.partition, DeliveryLimit: s.DeliveryLimit})
+		p.lane = s.out.Open(lane.Info{System: cluster.System, Server: s.Server, Topic: topic, Group: s.Group, Partition: key.partition, DeliveryLimit: s.resendFrom, Progress: p.progress})
 		p.guard = p.lane.GuardQueue(s.CrashNotes)
 		p.lane.Feed(p.feed)
 	}
 	return p
+}
+
+// progress has the first offset that this member has yet to finish, and the lag of the whole group.
+func (p *partition) progress() observe.Progress {
+	return observe.Progress{Head: p.head.Load(), Lag: p.session.lags.Of(p.id)}
 }
 
 // drop ends the lane in the given way, and forgets the partition.
@@ -65,6 +71,7 @@ func (p *partition) drop(end func(...*broker.Lane[*kgo.Record])) {
 	for _, l := range p.locks {
 		l.decide(release) // so that it no longer counts as working
 	}
+	p.session.problems.Set(p.id.String(), nil)
 	delete(p.session.partitions, p.key)
 }
 
@@ -77,7 +84,7 @@ func (p *partition) hold(locks []lock, records []*kgo.Record) {
 		l := &locks[i]
 		l.record, l.fetched, l.bytes = r, f, 2*record.Memory(r) // the steps get a copy
 		p.locks, p.bytes = append(p.locks, l), p.bytes+l.bytes
-		if l.deliveries < p.session.DeliveryLimit {
+		if l.deliveries < p.session.resendFrom {
 			queued = append(queued, l)
 		} else {
 			p.session.resend(l)
@@ -120,14 +127,12 @@ func (p *partition) push(locks []*lock) bool {
 	for i, l := range locks {
 		originals[i] = l.record
 	}
-	arena := record.NewArena(originals, 1)
-	for i, l := range locks {
-		d := &deliveries[i]
-		arena.CopyRecord(&d.copy, l.record)
+	for i, r := range record.Detach(originals, false) {
+		d, l := &deliveries[i], locks[i]
 		if p.unstarted.Add(-1) == 0 {
 			p.session.wake.Raise()
 		}
-		if d.lock, d.redeliveries, d.copy.Context = l, l.deliveries-1, p.context; !p.guard.Push(&d.copy, &d.Delivery, d) {
+		if d.lock, d.redeliveries, r.Context = l, l.deliveries-1, p.context; !p.guard.Push(r, &d.Delivery, d) {
 			p.unstarted.Add(int64(i + 1 - len(locks)))
 			p.put(&p.returned, locks[i:]...)
 			return false
@@ -147,7 +152,6 @@ func (*partition) KeepWhole([]int64) {}
 // delivery is one passage of a record through the stream.
 type delivery struct {
 	broker.Delivery
-	copy         kgo.Record
 	lock         *lock
 	redeliveries int
 }

@@ -58,7 +58,7 @@ func (m *member) startSession(intake context.Context, node int32) *session {
 func (s *session) run(intake context.Context) {
 	for backoff := (broker.Backoff{}); s.drained.Err() == nil; {
 		if err := s.exchange(intake); err != nil {
-			s.report(s.name, err)
+			s.problems.Set(s.name, err)
 			s.stale.Raise()
 			for _, p := range s.partitions {
 				p.drop(s.out.Lose)
@@ -92,7 +92,7 @@ func (s *session) exchange(intake context.Context) error {
 	records, bytes := s.room()
 	switch {
 	case len(wanted) == 0 && len(s.partitions) == 0:
-		s.report(s.name, nil)
+		s.problems.Set(s.name, nil)
 		_ = s.close() // it has no records
 	case len(wanted) > 0 && records > 0 && bytes > 0 && intake.Err() == nil:
 		if err := s.fetch(wanted, records, bytes); err != nil || s.working.Load() <= s.prefetch/2 {
@@ -112,10 +112,8 @@ func (s *session) room() (records, bytes int32) {
 	unstarted, free, size, full := int64(0), s.prefetch-s.working.Load(), s.bytesPerBroker, false
 	for _, p := range s.partitions {
 		left := p.unstarted.Load()
-		for ; p.queued > left; p.queued-- {
-			s.pace.Started()
-		}
-		unstarted, size, full = unstarted+left, size-p.bytes, full || len(p.locks) >= partitionLocks
+		s.pace.StartedMany(int(max(p.queued-left, 0)))
+		p.queued, unstarted, size, full = min(p.queued, left), unstarted+left, size-p.bytes, full || len(p.locks) >= partitionLocks
 		if p.lane != nil && p.guard.Careful() {
 			free = min(free, 1-s.working.Load()) // so that the next death costs no other record a delivery
 		}

@@ -3,19 +3,19 @@
 // It makes the requests itself, through a franz-go client. That library's share consumer accepts every
 // unsettled record at its next poll, so a stream could fetch nothing while one record was still at work.
 //
-// A partition's mutex takes no other. The member's is held while it opens a lane or reports a problem.
+// A partition's mutex takes no other. The member's is held while it opens a lane.
 package share
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka/internal/cluster"
@@ -24,7 +24,8 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 )
 
-const defaultDeliveryLimit = 5
+// Kafka's default limit of deliveries, and the highest that it lets a group have by default.
+const defaultDeliveryLimit, highestDeliveryLimit = 5, 10
 
 // Settings is a kafka.ShareSubscription that has been checked.
 type Settings struct {
@@ -92,12 +93,8 @@ func (m *member) inspect(ctx context.Context) (*kmsg.MetadataResponse, error) {
 	m.history.Note(fault.TheCredential)
 	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
 	defer cancel()
-	versions, err := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, m.client)
-	if err != nil {
-		return nil, fault.Explain("ask for the broker's versions", err)
-	}
-	if version, _ := kversion.FromApiVersionsResponse(versions).LookupMaxKeyVersion(kmsg.ShareAcknowledge.Int16()); version < 2 {
-		return nil, fault.ConfigError("share groups need Kafka 4.2 or later, which can renew a record's lock")
+	if version, err := cluster.Version(ctx, m.client, kmsg.ShareAcknowledge); version < 2 {
+		return nil, cmp.Or(err, fault.ConfigError("share groups need Kafka 4.2 or later, which can renew a record's lock"))
 	}
 	metadata, err := cluster.Describe(ctx, m.client, m.Topics, cluster.TopicWait)
 	for i := 0; err == nil && i < len(metadata.Topics); i++ {
@@ -106,28 +103,30 @@ func (m *member) inspect(ctx context.Context) (*kmsg.MetadataResponse, error) {
 	return metadata, err
 }
 
-// configureGroup learns the group's delivery limit. It also replaces two of Kafka's defaults, by which
-// a new group would skip all that its topics hold, and read aborted transactions.
+// configureGroup learns the group's delivery limit. It also replaces three of Kafka's defaults, by which a new
+// group would skip all that its topics hold, read aborted transactions, and have no delivery to spare.
 func (m *member) configureGroup(ctx context.Context, anyBroker int32) error {
 	const group, limitKey = kmsg.ConfigResourceTypeGroupConfig, "share.delivery.count.limit"
 	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
 	defer cancel()
 	config, err := cluster.ReadConfig(ctx, m.client, group, m.Group)
-	isolation := []string{"read_uncommitted", "read_committed"}[m.Isolation]
-	for key, value := range map[string]string{"share.auto.offset.reset": "earliest", "share.isolation.level": isolation} {
+	set := func(key, value string) (refusal error) {
 		if err == nil && !m.KeepGroupConfig && config[key].Source != kmsg.ConfigSourceGroupConfig && cluster.Text(config[key].Value) != value {
-			err = cluster.SetConfig(ctx, m.client, group, m.Group, key, value)
+			if refusal = cluster.SetConfig(ctx, m.client, group, m.Group, key, value); refusal == nil {
+				config[key] = kmsg.DescribeConfigsResponseResourceConfig{Value: &value}
+				m.out.Log(slog.LevelInfo, "set the share group's "+key, slog.String("group", m.Group), slog.String("value", value))
+			}
 		}
+		return refusal
 	}
+	err = cmp.Or(err, set("share.auto.offset.reset", "earliest"), set("share.isolation.level", []string{"read_uncommitted", "read_committed"}[m.Isolation]))
 	if err != nil && (!m.KeepGroupConfig || fault.Transient(err)) {
 		return fault.Explain(fmt.Sprintf("the settings of share group %q (without rights on them, set KeepGroupConfig)", m.Group), err)
 	}
-	stated := config[limitKey].Value
-	if stated == nil { // the group has the broker's limit, which few clients may read
-		config, _ = cluster.ReadConfig(ctx, m.client, kmsg.ConfigResourceTypeBroker, fmt.Sprint(anyBroker), "group."+limitKey)
-		stated = config["group."+limitKey].Value
+	if own, _ := strconv.Atoi(cluster.Text(config[limitKey].Value)); own > 0 && own < highestDeliveryLimit {
+		_ = set(limitKey, fmt.Sprint(highestDeliveryLimit)) // if the cluster refuses, the lower limit serves
 	}
-	limit, _ := strconv.Atoi(cluster.Text(stated))
-	m.DeliveryLimit = cmp.Or(limit, m.DeliveryLimit, defaultDeliveryLimit)
+	m.DeliveryLimit = cmp.Or(config.Inherited(ctx, m.client, anyBroker, limitKey), m.DeliveryLimit, defaultDeliveryLimit)
+	m.resendFrom = max(m.DeliveryLimit-2, min(m.DeliveryLimit, defaultDeliveryLimit))
 	return nil
 }
