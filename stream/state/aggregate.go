@@ -34,10 +34,14 @@ func Aggregate[T, A any](s stream.Stream[T], store string, key func(T) string,
 
 // Deduplicate passes on the first record with each ID, and drops those that repeat it within the given time,
 // by the clock. Unlike stream.Deduplicate it holds no record back, and remembers the IDs through restarts.
+// An empty ID is bad data.
 func Deduplicate[T any](s stream.Stream[T], store string, id func(T) string, within time.Duration, opts ...Option) stream.Stream[T] {
-	see := func(_ context.Context, seen bool, _ T) (bool, error) {
+	see := func(_ context.Context, seen bool, record T) (bool, error) {
 		if seen {
 			return true, ErrUnchanged
+		}
+		if id(record) == "" { // or all records that lack an ID would be repeats of the first
+			return false, errNoID
 		}
 		return true, nil
 	}

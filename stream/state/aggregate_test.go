@@ -186,6 +186,16 @@ func TestDeduplicateDropsRepeatsWithinItsTime(t *testing.T) {
 	})
 }
 
+func TestDeduplicateTakesNoEmptyIDForARepeat(t *testing.T) {
+	source, dead := streamtest.NewSource("", "a", ""), streamtest.NewEndpoint("dead")
+	got, err := state.Deduplicate(source.Stream(), "ids", itself, time.Hour).
+		OnError(delegate.MoveTo(dead).ApplyTo(delegate.Is(delegate.ErrBadData))).
+		Collect(t.Context(), quiet)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"a"}, got)
+	assert.Len(t, dead.Sent(), 2)
+}
+
 func TestAFullStoreStopsTheStreamAndLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source, dead := streamtest.NewOpenSource("0", "0"), streamtest.NewEndpoint("dead")

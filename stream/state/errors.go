@@ -32,6 +32,8 @@ var (
 // gives a record up for it.
 var ErrFull = errors.New("the store is full")
 
+var errNoID = delegate.BadData(errors.New("the record's ID is empty"))
+
 func badData(mark error, format string, args ...any) error {
 	return delegate.BadData(fmt.Errorf("%w: %s", mark, fmt.Sprintf(format, args...)))
 }
