@@ -27,6 +27,12 @@ func TestMain(m *testing.M) {
 		role()
 		return
 	}
+	// A developer's own settings would lead a replay to a real account or broker.
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "ALOE_SQS_") || strings.HasPrefix(name, "ALOE_RABBITMQ_") {
+			_ = os.Unsetenv(name)
+		}
+	}
 	goleak.VerifyTestMain(m)
 }
 
