@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -185,4 +186,33 @@ func TestPartialFailuresBlameOnlyTheCulpritAndKeepAGroupsOrder(t *testing.T) {
 		lastCopies = append(slices.DeleteFunc(lastCopies, func(b string) bool { return b == *e.MessageBody }), *e.MessageBody)
 	}
 	assert.Equal(t, confirmed, lastCopies)
+}
+
+func TestAMessageThatCannotBeSentTwiceOvertakesNoOther(t *testing.T) {
+	for name, byContent := range map[string]bool{"the queue deduplicates by content": true, "it has an ID": false} {
+		t.Run(name, func(t *testing.T) {
+			m, failed := newMock(t), map[string]bool{}
+			m.attributes = map[string]string{"ContentBasedDeduplication": strconv.FormatBool(byContent)}
+			m.failWith(func(_, body string) *failure {
+				if failed[body] || body != "b" && body != "e" {
+					return nil
+				}
+				failed[body] = true
+				return &failure{status: 200, code: "InternalError"}
+			})
+			bodies := strings.Split("abcdefgh", "")
+			require.NoError(t, sqs.Send(stream.FromSeq(slices.Values(bodies)), newSender(t, m.config()), func(body string) (*sqs.Message, error) {
+				if byContent {
+					return &sqs.Message{Queue: "out.fifo", Body: []byte(body)}, nil
+				}
+				return &sqs.Message{Queue: "out.fifo", Body: []byte(body), DeduplicationID: body}, nil
+			}).Run(t.Context(), quiet))
+
+			var arrived []string // SQS would keep only the first copy of each.
+			for _, e := range m.entries() {
+				arrived = append(arrived, *e.MessageBody)
+			}
+			assert.Equal(t, bodies, arrived)
+		})
+	}
 }

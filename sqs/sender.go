@@ -83,12 +83,14 @@ func (c *client) newOutbox(q queue, timeout time.Duration) *outbox {
 }
 
 func (o *outbox) send(ctx context.Context, m *Message, moved bool, promise broker.Promise[Result]) {
-	entry, size, err := m.encode(o.queue, moved, alo.Propagated(ctx))
-	if err != nil {
+	switch entry, size, err := m.encode(o.queue, moved, alo.Propagated(ctx)); {
+	case err != nil:
 		promise.Resolve(Result{}, err)
-		return
+	case m.DeduplicationID != "" || entry.MessageDeduplicationId == nil: // no random ID, so a FIFO queue would drop a second copy
+		o.SendOnce(ctx, entry, m.fifoGroup(), size, promise)
+	default:
+		o.Send(ctx, entry, m.fifoGroup(), size, promise)
 	}
-	o.Send(ctx, entry, m.fifoGroup(), size, promise)
 }
 
 func (o *outbox) request(ctx context.Context, entries []types.SendMessageBatchRequestEntry, answer func(int, Result, error)) error {

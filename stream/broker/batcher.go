@@ -62,6 +62,7 @@ type batchEntry[M, R any] struct {
 	value    M
 	key      string
 	size     int
+	once     bool // see SendOnce
 	deadline time.Time
 	promise  Promise[R]
 }
@@ -76,25 +77,40 @@ func NewBatcher[M, R any](limits BatchLimits, request BatchRequest[M, R]) *Batch
 // Send adds an entry of the given size, and resolves the promise with its answer. key is "" if its order
 // does not matter. Send blocks while twice as many entries are pending as can be in flight, until ctx ends.
 func (b *Batcher[M, R]) Send(ctx context.Context, m M, key string, size int, promise Promise[R]) {
+	b.awaitRoom(ctx, batchEntry[M, R]{value: m, key: key, size: size, promise: promise})
+}
+
+// SendOnce is Send for an entry whose second copy the broker would drop as a duplicate. If it overtook an entry
+// that failed, sending it again could not mend the order. So it shares no request with an earlier entry of its key.
+func (b *Batcher[M, R]) SendOnce(ctx context.Context, m M, key string, size int, promise Promise[R]) {
+	b.awaitRoom(ctx, batchEntry[M, R]{value: m, key: key, size: size, once: true, promise: promise})
+}
+
+func (b *Batcher[M, R]) awaitRoom(ctx context.Context, e batchEntry[M, R]) {
 	if err := b.pending.WaitBelow(ctx, int64(2*b.limits.Requests*b.limits.Entries)); err != nil {
-		promise.Resolve(*new(R), fault.Mark(err, fault.Unavailable))
+		e.promise.Resolve(*new(R), fault.Mark(err, fault.Unavailable))
 		return
 	}
-	b.add(m, key, size, promise)
+	b.enqueue(e)
 }
 
 // add is Send for a caller that has its own bound, and must not block.
-func (b *Batcher[M, R]) add(m M, key string, size int, promise Promise[R]) {
+func (b *Batcher[M, R]) add(m M, key string, promise Promise[R]) {
+	b.enqueue(batchEntry[M, R]{value: m, key: key, promise: promise})
+}
+
+func (b *Batcher[M, R]) enqueue(e batchEntry[M, R]) {
+	e.deadline = time.Now().Add(b.limits.Timeout)
 	b.mu.Lock()
 	closed := b.closed
 	if !closed {
 		b.pending.Take(1)
-		b.queue = append(b.queue, batchEntry[M, R]{m, key, size, time.Now().Add(b.limits.Timeout), promise})
+		b.queue = append(b.queue, e)
 		b.dispatch()
 	}
 	b.mu.Unlock()
 	if closed {
-		promise.Resolve(*new(R), engine.ErrSenderClosed)
+		e.promise.Resolve(*new(R), engine.ErrSenderClosed)
 	}
 }
 
@@ -136,26 +152,17 @@ func (b *Batcher[M, R]) take() []batchEntry[M, R] {
 	if b.inFlight >= b.limits.Requests {
 		return nil
 	}
-	count, size, end, full := 0, 0, 0, false
-	for ; end < len(b.queue) && !full; end++ {
-		if e := &b.queue[end]; !b.busy[e.key] {
-			if count > 0 && size+e.size > b.limits.Bytes {
-				full = true
-				break
-			}
-			count, size = count+1, size+e.size
-			full = count == b.limits.Entries
-		}
-	}
-	if count == 0 || !full && b.inFlight > 0 {
+	due := b.due(make([]int, 0, 16))
+	if len(due) == 0 {
 		return nil
 	}
-	batch, kept := make([]batchEntry[M, R], 0, count), 0
-	for _, e := range b.queue[:end] {
-		if b.busy[e.key] {
-			b.queue[kept], kept = e, kept+1
+	batch := make([]batchEntry[M, R], len(due))
+	kept, end := 0, due[len(due)-1]+1
+	for i, e := range b.queue[:end] {
+		if taken := i - kept; due[taken] == i {
+			batch[taken] = e
 		} else {
-			batch = append(batch, e)
+			b.queue[kept], kept = e, kept+1
 		}
 	}
 	b.queue = slices.Delete(b.queue, kept, end)
@@ -166,6 +173,29 @@ func (b *Batcher[M, R]) take() []batchEntry[M, R] {
 	}
 	b.inFlight++
 	return batch
+}
+
+// due appends the places in the queue of the next request's entries. It returns nil if they are to wait for more.
+func (b *Batcher[M, R]) due(places []int) []int {
+	var ended []string // the keys of which the request takes no more
+	size := 0
+	for i := range b.queue {
+		switch e := &b.queue[i]; {
+		case b.busy[e.key] || slices.Contains(ended, e.key):
+		case e.once && e.key != "" && slices.ContainsFunc(places, func(j int) bool { return b.queue[j].key == e.key }):
+			ended = append(ended, e.key)
+		case len(places) > 0 && size+e.size > b.limits.Bytes:
+			return places
+		default:
+			if places, size = append(places, i), size+e.size; len(places) == b.limits.Entries {
+				return places
+			}
+		}
+	}
+	if b.inFlight > 0 {
+		return nil
+	}
+	return places
 }
 
 // complete gives every entry of the batch its answer.

@@ -196,3 +196,15 @@ func TestABatcherPushesBackAndCloses(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEntryThatIsSentOnceFollowsNoneOfItsKey(t *testing.T) {
+	withBatcher(t, func(t *testing.T, b *batched) {
+		b.send("", nil, "a")
+		b.send("k", nil, "b")
+		b.SendOnce(t.Context(), "c", "k", 1, broker.NewPromise(func(string, error) {}))
+		b.send("k", nil, "d")
+		b.send("other", nil, "e")
+		assert.Empty(t, b.settle())
+		assert.Equal(t, []string{"a", "b e", "c d"}, b.requests)
+	})
+}

@@ -97,7 +97,7 @@ func (c *leaseConsumer[T]) renewLeases(stop <-chan struct{}) {
 func (c *leaseConsumer[T]) renew(m *lease[T]) {
 	receipt, ends := m.Receipt, time.Now().Add(c.Lease)
 	m.renewing = true
-	c.extensions.add(Extension{receipt, c.Lease}, m.id, 0, NewPromise(func(_ struct{}, err error) {
+	c.extensions.add(Extension{receipt, c.Lease}, m.id, NewPromise(func(_ struct{}, err error) {
 		c.mu.Lock()
 		current := c.holds(m) && m.Receipt == receipt
 		needed := current && m.stage != leaseFinished
@@ -125,7 +125,7 @@ func (c *leaseConsumer[T]) finish(m *lease[T]) {
 	if !held {
 		return
 	}
-	c.deletes.add(receipt, "", 0, NewPromise(func(_ struct{}, err error) {
+	c.deletes.add(receipt, "", NewPromise(func(_ struct{}, err error) {
 		if errors.Is(err, fault.ErrBadData) {
 			c.warn("a lease had ended when its message was acked, so the message may be delivered again", err)
 			err = nil
@@ -176,7 +176,7 @@ func (c *leaseConsumer[T]) handBack(m *lease[T], delay time.Duration) {
 	if !time.Now().Before(m.ends) {
 		return // The lease may be another consumer's by now.
 	}
-	c.extensions.add(Extension{m.Receipt, delay}, m.id, 0, NewPromise(func(_ struct{}, err error) {
+	c.extensions.add(Extension{m.Receipt, delay}, m.id, NewPromise(func(_ struct{}, err error) {
 		if err != nil && !c.failIfMisconfigured(err) {
 			c.warn("could not hand a message back, so it comes again when its lease ends", err)
 		}
