@@ -81,13 +81,22 @@ func (c *leaseConsumer[T]) reserve(single bool) int {
 	n := min(want, c.MaxMessages-len(c.leases)-p.asked)
 	switch {
 	case p.err != nil || c.deleteErr != nil || p.open >= c.Requests || c.full(single),
-		c.waiting+p.asked+want > window,
+		c.readAhead()+p.asked+want > window,
 		n <= 0 || c.bytes+p.asked*p.largest >= c.MaxBytes,
 		n < want && p.asked+c.finished > 0: // There will soon be room for a whole poll.
 		return 0
 	}
 	p.open, p.asked = p.open+1, p.asked+n
 	return n
+}
+
+// readAhead returns how many messages count against the prefetch. Those that wait in a busy group do not
+// while a lane is free, or a group that is stuck would keep all others from being polled for.
+func (c *leaseConsumer[T]) readAhead() int {
+	if len(c.ready) == 0 && slices.ContainsFunc(c.lanes, func(l *leaseLane[T]) bool { return l.group == nil }) {
+		return 0
+	}
+	return c.waiting
 }
 
 // full reports whether the limits allow no poll until a message is settled.

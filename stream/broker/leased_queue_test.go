@@ -136,6 +136,23 @@ func TestAStuckGroupKeepsNoOtherWaiting(t *testing.T) {
 	})
 }
 
+func TestWhatWaitsInAStuckGroupStopsNoPolls(t *testing.T) {
+	withQueue(t, 0, func(t *testing.T, q *leasing) {
+		q.groups = 2
+		for v := range 10 {
+			q.messages = append(q.messages, &stored{value: 2 * v})
+		}
+		time.AfterFunc(10*time.Second, func() { q.locked(func() { q.messages = append(q.messages, &stored{value: 1}) }) })
+		require.NoError(t, q.runFor(time.Minute, q.consumer().stream().Consume(func(_ context.Context, v int) error {
+			if v == 8 {
+				return errPoison
+			}
+			return nil
+		}).OnError(delegate.RetryForever().WithInterval(time.Second))))
+		assert.Equal(t, []int{8, 10, 12, 14, 16, 18}, q.values(isLeft))
+	})
+}
+
 func TestAGroupThatIsHeldBackFlushesItsBatch(t *testing.T) {
 	withQueue(t, 30, func(t *testing.T, q *leasing) {
 		q.groups = 1
