@@ -156,12 +156,17 @@ func testReceiving(s *scene) {
 
 	s.run("a batch larger than the prefetch flows", func(s *scene) {
 		sizes := make(chan int, 100)
-		messages := rabbitmq.Receive(s.config, rabbitmq.Subscription{Queue: s.queue(quorum, numbers(30)...), Prefetch: 10})
+		messages := rabbitmq.Receive(s.config, rabbitmq.Subscription{Queue: s.queue(quorum, numbers(40)...), Prefetch: 10})
 		s.start(stream.ConsumeBatches(messages, 1000, time.Hour, func(_ context.Context, batch []*rabbitmq.Message) error {
 			sizes <- len(batch)
 			return nil
 		}))
-		assert.Equal(s, []int{10, 10, 10}, []int{next(s, sizes), next(s, sizes), next(s, sizes)})
+		// A flush may come while the last batch is being acked, so a batch can be smaller, and the last one stay open.
+		for total := 0; total < 30; {
+			size := next(s, sizes)
+			require.LessOrEqual(s, size, 10)
+			total += size
+		}
 	})
 
 	s.run("a fallback node is used", func(s *scene) {

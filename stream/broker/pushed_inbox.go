@@ -22,6 +22,8 @@ type inbox[T any] struct {
 	// answerable is raised when tellAnswers has something to do, and changed when the feed may have.
 	answerable, changed Signal
 	withAdapter         Budget // counts the calls of Renew and Requeue that have no answer yet
+	// worn has the messages that are to be renewed. It has room for the whole window.
+	worn chan *heldMessage[T]
 
 	mu       sync.Mutex
 	added    int64
@@ -50,7 +52,7 @@ type inboxOrigin[T any] struct {
 }
 
 func openInbox[T any](out *Outlet[T], info lane.Info, window int, onNack NackMode, notes Files) *inbox[T] {
-	in := &inbox[T]{out: out, window: window, onNack: onNack, answerable: NewSignal(), changed: NewSignal()}
+	in := &inbox[T]{out: out, window: window, onNack: onNack, answerable: NewSignal(), changed: NewSignal(), worn: make(chan *heldMessage[T], window)}
 	info.Progress = in.progress
 	in.lane = out.Open(info)
 	in.guard = in.lane.GuardQueue(notes)
@@ -60,11 +62,32 @@ func openInbox[T any](out *Outlet[T], info lane.Info, window int, onNack NackMod
 
 // add takes the next message of the connection. It does not block.
 func (in *inbox[T]) add(m Pushed[T]) {
+	worn := m.Worn()
 	in.mu.Lock()
-	defer in.mu.Unlock()
-	h := &heldMessage[T]{message: m, number: in.added}
-	in.held, in.ready, in.added = append(in.held, h), append(in.ready, h), in.added+1
-	in.changed.Raise()
+	h := &heldMessage[T]{message: m, number: in.added, aside: worn}
+	if in.held, in.added = append(in.held, h), in.added+1; !worn {
+		in.ready = append(in.ready, h)
+	}
+	in.mu.Unlock()
+	if in.changed.Raise(); worn {
+		in.withAdapter.Take(1)
+		in.worn <- h
+	}
+}
+
+// renewWorn renews the worn messages as they arrive, until the inbox closes. The feed cannot do it: while
+// that is held at one message, those behind it would use up their deliveries.
+func (in *inbox[T]) renewWorn(ctx context.Context) {
+	for h := range in.worn {
+		in.mu.Lock()
+		closed := in.closed
+		in.mu.Unlock()
+		if closed || ctx.Err() != nil {
+			in.withAdapter.Release(1)
+		} else {
+			h.message.Renew(in.adapterAnswer(h))
+		}
+	}
 }
 
 // tellAnswers calls tell for the messages that have an answer, and forgets them. The oldest acks take one call.
@@ -95,6 +118,7 @@ func (in *inbox[T]) tellAnswers(tell func(m Pushed[T], a Answer, andEarlier bool
 func (in *inbox[T]) close() {
 	in.guard.Close()
 	in.endDelays()
+	close(in.worn)
 	ctx, cancel := context.WithTimeout(context.Background(), CloseTimeout)
 	defer cancel()
 	_ = in.withAdapter.WaitBelow(ctx, 1)
@@ -162,31 +186,19 @@ func (in *inbox[T]) push(h *heldMessage[T]) bool {
 	if h.offered {
 		origin = new(inboxOrigin[T])
 	}
-	origin.inbox, origin.held = in, h
-	if !h.offered {
-		if h.offered = true; h.message.Worn() {
-			in.setAside(h)
-			in.withAdapter.Take(1)
-			h.message.Renew(origin.adapterAnswers)
-			return true
-		}
-	}
+	origin.inbox, origin.held, h.offered = in, h, true
 	return in.guard.Push(h.message.Value(), &origin.Delivery, origin)
 }
 
-func (in *inbox[T]) setAside(h *heldMessage[T]) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	h.aside = true
+// adapterAnswer returns the function that takes the answer of a Renew or a Requeue.
+func (in *inbox[T]) adapterAnswer(h *heldMessage[T]) func(Answer) {
+	return func(a Answer) {
+		in.setAnswer(h, a)
+		in.withAdapter.Release(1)
+	}
 }
 
-func (o *inboxOrigin[T]) adapterAnswers(a Answer) {
-	o.setAnswer(a)
-	o.inbox.withAdapter.Release(1)
-}
-
-func (o *inboxOrigin[T]) setAnswer(a Answer) {
-	in, h := o.inbox, o.held
+func (in *inbox[T]) setAnswer(h *heldMessage[T], a Answer) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if h.answer, h.aside = a, false; a == AnswerNone {
@@ -204,24 +216,25 @@ func (o *inboxOrigin[T]) setAnswer(a Answer) {
 func (o *inboxOrigin[T]) Message() (alo.Message, bool) { return o.held.message.Message(), true }
 
 func (o *inboxOrigin[T]) Settled(outcome alo.Outcome, err error) {
+	in, h := o.inbox, o.held
 	if outcome.Acked() {
-		o.setAnswer(AnswerAck)
+		in.setAnswer(h, AnswerAck)
 	}
 	if outcome != alo.Nacked {
 		return
 	}
-	switch in, h := o.inbox, o.held; in.onNack.For(err) {
+	switch in.onNack.For(err) {
 	case NackEmit:
 		in.out.Fail(err)
 	case NackReject:
 		in.out.Log(slog.LevelWarn, "rejected a failed element", slog.Any("error", err))
-		o.setAnswer(AnswerReject)
+		in.setAnswer(h, AnswerReject)
 	case NackRequeue:
 		in.mu.Lock()
 		defer in.mu.Unlock()
 		if !in.closed {
 			in.withAdapter.Take(1)
-			h.aside, h.delay = true, time.AfterFunc(NackDelay(err), func() { h.message.Requeue(o.adapterAnswers) })
+			h.aside, h.delay = true, time.AfterFunc(NackDelay(err), func() { h.message.Requeue(in.adapterAnswer(h)) })
 		}
 	}
 }

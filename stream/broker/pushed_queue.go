@@ -50,8 +50,8 @@ type Pushed[T any] interface {
 	Message() alo.Message
 	// Worn reports whether the message is so near the broker's limit of deliveries that it must be renewed, and not run.
 	Worn() bool
-	// Renew replaces a worn message with a copy whose count starts afresh. It is called on the lane's
-	// goroutine, and calls answer once, from any. After AnswerNone the message runs after all.
+	// Renew replaces a worn message with a copy whose count starts afresh. It is called for one message at a time,
+	// in their order, and calls answer once, from any goroutine. After AnswerNone the message runs after all.
 	Renew(answer func(Answer))
 	// Requeue is called when the delay of a nack is over. It calls answer once, from any goroutine.
 	Requeue(answer func(Answer))
@@ -98,6 +98,7 @@ func (q PushedQueue[T, D]) serve(ctx context.Context, out *Outlet[T], c Consumer
 	in := openInbox(out, q.Info, q.Window, q.OnNack, q.CrashNotes)
 	defer in.tellAnswers(c.Tell) // a consumer that the broker has cancelled may still answer too
 	defer in.close()
+	go in.renewWorn(ctx)
 	drained := make(chan struct{})
 	defer context.AfterFunc(ctx, func() { out.Drain(); close(drained) })()
 	for deliveries, tell := c.Deliveries(), c.Tell; ; {

@@ -69,6 +69,8 @@ func TestPushedQueue(t *testing.T) {
 			"no ack covers a message that waits for its delay")
 		assert.Equal(t, []string{"close"}, consumeFor(t, time.Second, 2), "a stop does not wait for a delay")
 		assert.Equal(t, []string{"ack 1 false", "ack -1 true", "close"}, consumeFor(t, time.Second, -1, 1), "but it waits for a copy")
+		assert.Equal(t, []string{"ack -1 false", "ack 9000 true", "close"}, consumeFor(t, time.Hour, 9000, -1),
+			"a worn message is renewed while an earlier one keeps the lane")
 	})
 }
 
