@@ -13,13 +13,19 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 )
 
-// These say what happened, as do broker.ErrTooLarge, ErrRefused and ErrUnconfirmed. An error says whose
-// fault it was by also matching delegate.ErrBadData, delegate.ErrUnavailable or stream.ErrConfig.
+// These say what happened to a send. An error says whose fault it was by also matching
+// delegate.ErrBadData, delegate.ErrUnavailable or stream.ErrConfig.
 var (
 	// ErrUnroutable means that no queue is bound for a message, so the broker has returned it.
 	ErrUnroutable = errors.New("no queue is bound for the message")
 	// ErrBlocked means that the broker is short of memory or disk, and takes no messages.
 	ErrBlocked = errors.New("the broker has blocked the connection")
+	// ErrTooLarge marks a message over the size limit of the broker or the protocol.
+	ErrTooLarge = broker.ErrTooLarge
+	// ErrRefused marks a message that the broker would not take.
+	ErrRefused = broker.ErrRefused
+	// ErrUnconfirmed marks a message that the broker did not confirm within [Config.SendTimeout]. It may have arrived nonetheless.
+	ErrUnconfirmed = broker.ErrUnconfirmed
 )
 
 // route is what can be missing or forbidden: an exchange and a routing key, a queue, or as the zero route, the login.

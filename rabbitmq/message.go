@@ -6,8 +6,6 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/aloestream/aloe/stream/broker"
 )
 
 // Table is the headers of a message. Its values are strings, bytes, numbers, bools, times, []any and Tables.
@@ -71,11 +69,11 @@ func (m *Message) check(frameSize int) (size int, err error) {
 		size, ok = size+1+len(*text), ok && len(*text) <= maxName
 	}
 	if err := m.Headers.Validate(); err != nil {
-		return 0, badMessage(broker.ErrRefused, err)
+		return 0, badMessage(ErrRefused, err)
 	} else if !ok { // The client would break its connection over it.
-		return 0, badMessage(broker.ErrRefused, fmt.Errorf("a name or a property has more than %d bytes", maxName))
+		return 0, badMessage(ErrRefused, fmt.Errorf("a name or a property has more than %d bytes", maxName))
 	} else if size > frameSize-margin {
-		return 0, badMessage(broker.ErrTooLarge, fmt.Errorf("the headers take %d bytes, and may take %d", size, frameSize-margin))
+		return 0, badMessage(ErrTooLarge, fmt.Errorf("the headers take %d bytes, and may take %d", size, frameSize-margin))
 	}
 	return size, nil
 }

@@ -47,7 +47,7 @@ func foreign() alo.Message {
 	return alo.Message{Key: []byte{0, 1}, Headers: []alo.Header{
 		{Key: "z", Value: []byte("1")}, {Key: "a"}, {Key: "z", Value: []byte("2")}, {Key: "", Value: []byte{}}, {Key: "\xff", Value: []byte{255}},
 		{Key: strings.Repeat("k", 300), Value: []byte("long")}, {Key: "CC", Value: []byte("other")}, {Key: "x-delivery-count", Value: []byte("9")},
-		{Key: broker.HeaderKey, Value: []byte("no key")}, {Key: broker.HeaderLayout, Value: []byte(`{"v":1}`)},
+		{Key: "aloe-key", Value: []byte("no key")}, {Key: "aloe-layout", Value: []byte(`{"v":1}`)},
 	}}
 }
 
@@ -78,7 +78,7 @@ func FuzzHeaders(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name string, value, types, layout []byte) {
 		m := rabbitmq.FromSource(alo.Message{Headers: []alo.Header{{Key: name, Value: value}, {Key: "rabbitmq-types", Value: types}}}, "queue")
 		require.NoError(t, m.Headers.Validate())
-		m.Headers[broker.HeaderLayout] = layout
+		m.Headers["aloe-layout"] = layout
 		m.Source()
 	})
 }

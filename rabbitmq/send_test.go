@@ -150,14 +150,14 @@ func testFaults(s *scene, certs *testenv.Certs) {
 		is      error
 		text    string
 	}{
-		"a body that is too large":        {send(&rabbitmq.Message{RoutingKey: queue, Body: make([]byte, maxMessageSize+1)}), badData, broker.ErrTooLarge, "max size"},
-		"headers that are too large":      {send(&rabbitmq.Message{RoutingKey: queue, Headers: amqp.Table{"a": make([]byte, 1<<17)}}), badData, broker.ErrTooLarge, "the headers take"},
-		"a long routing key":              {send(&rabbitmq.Message{RoutingKey: strings.Repeat("k", 256)}), badData, broker.ErrRefused, "255 bytes"},
-		"a long name in a table":          {send(&rabbitmq.Message{RoutingKey: queue, Headers: amqp.Table{"a": amqp.Table{strings.Repeat("k", 256): 1}}}), badData, broker.ErrRefused, "255 bytes"},
-		"a header of an unknown type":     {send(&rabbitmq.Message{RoutingKey: queue, Headers: amqp.Table{"a": struct{}{}}}), badData, broker.ErrRefused, "not supported"},
-		"an invalid expiration":           {send(&rabbitmq.Message{RoutingKey: queue, Expiration: "soon"}), badData, broker.ErrRefused, "invalid expiration"},
-		"no message":                      {send(nil), badData, broker.ErrRefused, "nil"},
-		"a full queue":                    {send(&rabbitmq.Message{RoutingKey: full}), unavailable, broker.ErrRefused, "full"},
+		"a body that is too large":        {send(&rabbitmq.Message{RoutingKey: queue, Body: make([]byte, maxMessageSize+1)}), badData, rabbitmq.ErrTooLarge, "max size"},
+		"headers that are too large":      {send(&rabbitmq.Message{RoutingKey: queue, Headers: amqp.Table{"a": make([]byte, 1<<17)}}), badData, rabbitmq.ErrTooLarge, "the headers take"},
+		"a long routing key":              {send(&rabbitmq.Message{RoutingKey: strings.Repeat("k", 256)}), badData, rabbitmq.ErrRefused, "255 bytes"},
+		"a long name in a table":          {send(&rabbitmq.Message{RoutingKey: queue, Headers: amqp.Table{"a": amqp.Table{strings.Repeat("k", 256): 1}}}), badData, rabbitmq.ErrRefused, "255 bytes"},
+		"a header of an unknown type":     {send(&rabbitmq.Message{RoutingKey: queue, Headers: amqp.Table{"a": struct{}{}}}), badData, rabbitmq.ErrRefused, "not supported"},
+		"an invalid expiration":           {send(&rabbitmq.Message{RoutingKey: queue, Expiration: "soon"}), badData, rabbitmq.ErrRefused, "invalid expiration"},
+		"no message":                      {send(nil), badData, rabbitmq.ErrRefused, "nil"},
+		"a full queue":                    {send(&rabbitmq.Message{RoutingKey: full}), unavailable, rabbitmq.ErrRefused, "full"},
 		"a send to a broker that is down": {sendBy(down, plain), unavailable, nil, "connecting to"},
 		"a start while it is down":        {receive(down, queue), unavailable, nil, "connecting to"},
 		"an unbound routing key":          {send(&rabbitmq.Message{Exchange: "amq.direct", RoutingKey: "unbound"}), config, rabbitmq.ErrUnroutable, `routing key "unbound"`},

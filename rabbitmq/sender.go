@@ -93,7 +93,7 @@ func (s *Sender) open(ctx context.Context, alone bool) (_ broker.Channel[*Messag
 // Publish does not rely on the client's NotifyPublish, which can report a nack as an ack.
 func (p *publisher) Publish(ctx context.Context, m *Message) (c broker.Confirmation[Result], err error) {
 	if m == nil {
-		return c, badMessage(broker.ErrRefused, errors.New("the message is nil"))
+		return c, badMessage(ErrRefused, errors.New("the message is nil"))
 	}
 	if headers := alo.Propagated(ctx); len(headers) > 0 {
 		m = new(*m)
@@ -132,13 +132,13 @@ func (p *publisher) verdict(sent Result, answer *amqp.DeferredConfirmation) erro
 		p.server.history.Worked(r)
 		return nil
 	case !p.IsClosed():
-		return p.server.blame(r, fmt.Errorf("%w: a queue is full, or could not store the message", broker.ErrRefused))
+		return p.server.blame(r, fmt.Errorf("%w: a queue is full, or could not store the message", ErrRefused))
 	case !p.alone || !p.ending().Recover: // any message of the channel may be the cause, or the connection has broken
 		return fmt.Errorf("rabbitmq: %w: %w", broker.ErrSharedRefusal, p.ending())
 	case p.ending().Code != amqp.PreconditionFailed:
 		return p.server.blame(r, p.ending())
 	case strings.Contains(p.ending().Reason, "message size"):
-		return badMessage(broker.ErrTooLarge, p.ending())
+		return badMessage(ErrTooLarge, p.ending())
 	}
-	return badMessage(broker.ErrRefused, p.ending())
+	return badMessage(ErrRefused, p.ending())
 }

@@ -102,7 +102,7 @@ func TestLettersComeFromRabbitMQAndGoBack(t *testing.T) {
 		m := back[body]
 		assert.Equal(t, "1", m.Headers[dlq.HeaderReplayCount])
 		maps.DeleteFunc(m.Headers, func(name string, _ any) bool {
-			return strings.HasPrefix(name, "x-replay") || name == broker.HeaderLayout
+			return strings.HasPrefix(name, "x-replay") || name == "aloe-layout"
 		})
 		assert.Equal(t, order(body), m)
 	}

@@ -11,13 +11,13 @@ import (
 
 // The names that [HeaderMap] adds.
 const (
-	// HeaderKey has the message's key.
-	HeaderKey = "aloe-key"
-	// HeaderLayout has what a map cannot say of a message, as JSON. docs/rabbitmq.md defines it.
-	HeaderLayout = "aloe-layout"
+	// headerKey has the message's key.
+	headerKey = "aloe-key"
+	// headerLayout has what a map cannot say of a message, as JSON. docs/rabbitmq.md defines it.
+	headerLayout = "aloe-layout"
 )
 
-// layout is version 1 of the value of [HeaderLayout].
+// layout is version 1 of the value of headerLayout.
 type layout struct {
 	Version int `json:"v"`
 	// Order has the names of the headers in their order. An empty name stands for the next of Inline.
@@ -29,23 +29,24 @@ type layout struct {
 
 // HeaderMap returns the key and the headers of m for a broker that has no keys, and whose headers
 // are a map. Each name has its last value there, unless allowed says that the broker cannot take it.
-// What is left, such as the order, is in [HeaderLayout], so that [RestoreHeaders] loses nothing.
+// The key is in the header aloe-key. What is left, such as the order, is in aloe-layout,
+// so that [RestoreHeaders] loses nothing.
 func HeaderMap(m alo.Message, allowed func(name string) bool) map[string][]byte {
 	flat := make(map[string][]byte, len(m.Headers)+2)
 	l := layout{Version: 1, Order: make([]string, len(m.Headers)), NullValue: m.Value == nil}
 	for i, h := range slices.Backward(m.Headers) {
 		_, repeated := flat[h.Key]
-		if repeated || h.Key == "" || h.Key == HeaderKey || h.Key == HeaderLayout || !utf8.ValidString(h.Key) || !allowed(h.Key) {
+		if repeated || h.Key == "" || h.Key == headerKey || h.Key == headerLayout || !utf8.ValidString(h.Key) || !allowed(h.Key) {
 			l.Inline = append(l.Inline, [2][]byte{[]byte(h.Key), h.Value})
 		} else {
 			flat[h.Key], l.Order[i] = h.Value, h.Key
 		}
 	}
 	if slices.Reverse(l.Inline); l.NullValue || len(l.Inline) > 0 || !slices.IsSorted(l.Order) {
-		flat[HeaderLayout], _ = json.Marshal(l) // it has no type that could fail
+		flat[headerLayout], _ = json.Marshal(l) // it has no type that could fail
 	}
 	if m.Key != nil {
-		flat[HeaderKey] = m.Key
+		flat[headerKey] = m.Key
 	}
 	return flat
 }
@@ -54,11 +55,11 @@ func HeaderMap(m alo.Message, allowed func(name string) bool) map[string][]byte 
 // and empties flat. The names that no layout lists come last, in the order of the alphabet.
 // A layout that cannot be read is a header like any other.
 func RestoreHeaders(m alo.Message, flat map[string][]byte) alo.Message {
-	m.Key = flat[HeaderKey]
-	delete(flat, HeaderKey)
+	m.Key = flat[headerKey]
+	delete(flat, headerKey)
 	var l layout
-	if text, ok := flat[HeaderLayout]; ok && json.Unmarshal(text, &l) == nil && l.Version == 1 {
-		delete(flat, HeaderLayout)
+	if text, ok := flat[headerLayout]; ok && json.Unmarshal(text, &l) == nil && l.Version == 1 {
+		delete(flat, headerLayout)
 	} else {
 		l = layout{}
 	}

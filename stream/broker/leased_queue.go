@@ -107,12 +107,7 @@ type leaseConsumer[T any] struct {
 // hands back what is unfinished at the end.
 func (q *LeasedQueue[T]) Consume(ctx context.Context, out *Outlet[T], reads delegate.Subscription) error {
 	files := q.CrashNotes
-	reads.Requeues = true
-	if err := out.Start(SeekFiles(ctx, func(found Files) {
-		if files == nil {
-			files = found
-		}
-	}), reads); err != nil {
+	if err := out.startQueue(ctx, reads, &files); err != nil {
 		return err
 	}
 	limits := BatchLimits{Entries: q.PerRequest, Bytes: 1, Requests: q.Requests, Timeout: leaseRequestTimeout}

@@ -73,12 +73,7 @@ const (
 func (q PushedQueue[T, D]) Consume(ctx context.Context, out *Outlet[T], reads func(delegate.Destination) bool) error {
 	var c Consumer[T, D]
 	connect := func() (err error) { c, err = q.Connect(ctx); return err }
-	seeking := SeekFiles(ctx, func(files Files) {
-		if q.CrashNotes == nil {
-			q.CrashNotes = files
-		}
-	})
-	err := out.Start(seeking, delegate.Subscription{Reads: reads, Requeues: true})
+	err := out.startQueue(ctx, delegate.Subscription{Reads: reads}, &q.CrashNotes)
 	if err == nil {
 		err = connect()
 	}

@@ -39,6 +39,16 @@ func (o *Outlet[T]) Start(ctx context.Context, reads delegate.Subscription) erro
 	return o.engine().Start(ctx, reads)
 }
 
+// startQueue is Start for a broker that takes messages back. Unless notes is set, it becomes the first that [SeekFiles] finds.
+func (o *Outlet[T]) startQueue(ctx context.Context, reads delegate.Subscription, notes *Files) error {
+	reads.Requeues = true
+	return o.Start(SeekFiles(ctx, func(found Files) {
+		if *notes == nil {
+			*notes = found
+		}
+	}), reads)
+}
+
 // Open returns a new lane, which lasts until it is revoked or the source is drained. Its Progress
 // should by then give the position that it starts from. Open does not block.
 func (o *Outlet[T]) Open(info lane.Info) *Lane[T] { return (*Lane[T])(o.engine().Open(info)) }
