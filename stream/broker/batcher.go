@@ -48,7 +48,7 @@ type Batcher[M, R any] struct {
 	request BatchRequest[M, R]
 	ctx     context.Context // ends when Close has run out of time
 	cancel  context.CancelFunc
-	pending Budget // counts the entries that have no answer
+	pending Budget // has the weights of the entries that have no answer
 	workers sync.WaitGroup
 
 	mu       sync.Mutex
@@ -62,7 +62,8 @@ type batchEntry[M, R any] struct {
 	value    M
 	key      string
 	size     int
-	once     bool // see SendOnce
+	once     bool  // see SendOnce
+	weight   int64 // its share of pending
 	deadline time.Time
 	promise  Promise[R]
 }
@@ -83,7 +84,7 @@ func (b *Batcher[M, R]) Send(ctx context.Context, m M, key string, size int, pro
 // SendOnce is Send for an entry whose second copy the broker would drop as a duplicate. If it overtook an entry
 // that failed, sending it again could not mend the order. So it shares no request with an earlier entry of its key.
 func (b *Batcher[M, R]) SendOnce(ctx context.Context, m M, key string, size int, promise Promise[R]) {
-	b.awaitRoom(ctx, batchEntry[M, R]{value: m, key: key, size: size, once: true, promise: promise})
+	b.awaitRoom(ctx, batchEntry[M, R]{value: m, key: key, size: size, once: key != "", promise: promise})
 }
 
 func (b *Batcher[M, R]) awaitRoom(ctx context.Context, e batchEntry[M, R]) {
@@ -104,7 +105,12 @@ func (b *Batcher[M, R]) enqueue(e batchEntry[M, R]) {
 	b.mu.Lock()
 	closed := b.closed
 	if !closed {
-		b.pending.Take(1)
+		// One that needs a request of its own counts as a full one, or more would wait than can leave within the timeout.
+		sameKey := func(other batchEntry[M, R]) bool { return other.key == e.key }
+		if e.weight = 1; e.once && (b.busy[e.key] || slices.ContainsFunc(b.queue, sameKey)) {
+			e.weight = int64(b.limits.Entries)
+		}
+		b.pending.Take(e.weight)
 		b.queue = append(b.queue, e)
 		b.dispatch()
 	}
@@ -182,7 +188,7 @@ func (b *Batcher[M, R]) due(places []int) []int {
 	for i := range b.queue {
 		switch e := &b.queue[i]; {
 		case b.busy[e.key] || slices.Contains(ended, e.key):
-		case e.once && e.key != "" && slices.ContainsFunc(places, func(j int) bool { return b.queue[j].key == e.key }):
+		case e.once && slices.ContainsFunc(places, func(j int) bool { return b.queue[j].key == e.key }):
 			ended = append(ended, e.key)
 		case len(places) > 0 && size+e.size > b.limits.Bytes:
 			return places
@@ -280,5 +286,5 @@ func (e batchEntry[M, R]) overtakenIn(later []batchEntry[M, R], answers []batchA
 
 func (b *Batcher[M, R]) resolve(e batchEntry[M, R], a batchAnswer[R]) {
 	e.promise.Resolve(a.result, a.err)
-	b.pending.Release(1)
+	b.pending.Release(e.weight)
 }

@@ -208,3 +208,13 @@ func TestAnEntryThatIsSentOnceFollowsNoneOfItsKey(t *testing.T) {
 		assert.Equal(t, []string{"a", "b e", "c d"}, b.requests)
 	})
 }
+
+func TestNoMoreEntriesWaitThanCanLeaveInTime(t *testing.T) {
+	withBatcher(t, func(t *testing.T, b *batched) {
+		start := time.Now()
+		for range 10 {
+			b.SendOnce(t.Context(), "a", "k", 1, broker.NewPromise(func(_ string, err error) { assert.NoError(t, err) }))
+		}
+		assert.Equal(t, 6*time.Second, time.Since(start), "four requests are pending, as with full ones")
+	})
+}
