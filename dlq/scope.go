@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/aloestream/aloe/dlq/internal/ledger"
 )
 
 // Scope narrows a [Filter] by what an earlier call has returned. The zero Scope narrows nothing.
@@ -16,7 +18,8 @@ type Scope struct {
 	Group string
 	// Ends, unless nil, leaves out the letters from those offsets on.
 	Ends Ends
-	// Now, unless zero, is the time from which the filter's ages count back.
+	// Now, unless zero, is the time from which the filter's ages count back. A letter that was
+	// dismissed after that time is not selected as a dismissed one.
 	Now time.Time
 }
 
@@ -46,8 +49,8 @@ func ParseEnds(text string) (Ends, error) {
 }
 
 // Pin returns a filter that selects no letter beyond those that f selects now: it leaves out
-// later arrivals, and its ages stand still. Give it to a plan and then to the replay, and the replay
-// sends nothing that the plan did not see.
+// later arrivals and later dismissals, and its ages stand still. Give it to a plan and then to the
+// replay, and the replay sends nothing that the plan did not see.
 func (q *Queue) Pin(ctx context.Context, f Filter) (Filter, error) {
 	f.Scope.Now = f.Scope.now()
 	v, err := q.locate(ctx, f)
@@ -81,6 +84,16 @@ func (s Scope) narrow(spans []span) []span {
 
 func (s *Scope) includes(l *Letter) bool {
 	return (s.Ends == nil || l.Offset < s.Ends[l.Partition]) && (s.Group == "" || isInGroup(l, s.Group))
+}
+
+// dismissedLater reports whether l is among the filter's dismissed letters only since the scope's time.
+func (v *view) dismissedLater(l *Letter) bool {
+	now := v.matcher.Scope.Now
+	if now.IsZero() || !v.matcher.State.Includes(StateDismissed) {
+		return false
+	}
+	status := v.states.table.Status(ledger.PlaceOf(l))
+	return status.State == StateDismissed && status.Time.After(now)
 }
 
 func isInGroup(l *Letter, id string) bool {

@@ -50,3 +50,20 @@ func TestThePinnedAgesStandStill(t *testing.T) {
 		assert.Equal(f.t, []string{"old"}, f.list(pinned))
 	})
 }
+
+func TestAPinnedFilterLeavesOutLaterDismissals(t *testing.T) {
+	inVirtualTime(t, func(f *fixture, source string) {
+		dismiss := func(value string) {
+			_, err := f.Dismiss(f.t.Context(), Dismissal{Filter: Filter{Value: value}})
+			require.NoError(f.t, err)
+		}
+		f.put(0, deadIn(source, 0, "seen"), deadIn(source, 0, "refunded"))
+		dismiss("seen")
+		pinned, err := f.Pin(f.t.Context(), Filter{State: StateDismissed})
+		require.NoError(f.t, err)
+		time.Sleep(time.Second)
+		dismiss("refunded")
+		f.send(Replay{Filter: pinned})
+		assert.Equal(f.t, []string{"seen"}, f.values(source))
+	})
+}

@@ -106,9 +106,9 @@ func (v *view) each(ctx context.Context, spans []span, visit func(*Letter) error
 	})
 }
 
-// selects reports whether l meets the filter, apart from its state.
+// selects reports whether l meets the filter, apart from its State.
 func (v *view) selects(ctx context.Context, l *Letter) (bool, error) {
-	if v.ids != nil && !v.ids[IDOf(*l)] {
+	if v.ids != nil && !v.ids[IDOf(*l)] || v.dismissedLater(l) {
 		return false, nil
 	}
 	err := v.decodeToMatch(ctx, v.matcher, l)
