@@ -17,6 +17,8 @@ type Dismissal struct {
 // DismissReport says what a dismissal did, or what its plan would do.
 type DismissReport struct {
 	Letters int64 `json:"letters"`
+	// Replayed counts the selected letters that it is too late to dismiss.
+	Replayed int64 `json:"replayed"`
 }
 
 // PlanDismiss returns what [Queue.Dismiss] would do now. It writes nothing.
@@ -47,9 +49,11 @@ func (q *Queue) dismiss(ctx context.Context, d Dismissal, purpose purpose) (repo
 		err := v.states.update(ctx, func(changes *ledger.Changes) error {
 			status := Status{State: StateDismissed, Time: changeTime(), Note: d.Note}
 			for _, at := range batch {
-				if v.states.table.Status(at).State == StateOpen {
+				if state := v.states.table.Status(at).State; state == StateOpen {
 					changes.Add(status, &at)
 					dismissed++
+				} else if state == StateReplayed {
+					report.Replayed++
 				}
 			}
 			return nil
@@ -63,6 +67,8 @@ func (q *Queue) dismiss(ctx context.Context, d Dismissal, purpose purpose) (repo
 	err = v.each(ctx, v.spans, func(l *Letter) error {
 		if l.Status.State == StateOpen {
 			batch = append(batch, ledger.PlaceOf(l))
+		} else if l.Status.State == StateReplayed {
+			report.Replayed++
 		}
 		if len(batch) < unsentBatchLetters {
 			return nil

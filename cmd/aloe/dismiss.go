@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloestream/aloe/cmd/aloe/internal/display"
 	"github.com/aloestream/aloe/dlq"
 )
 
@@ -27,6 +29,9 @@ show them, and "replay" sends them after all.`,
   aloe dlq dismiss orders.dlq --error "test order" --until 7d --yes`,
 		Args: t.queueAndLetters,
 		RunE: t.run(func(ctx context.Context, j *job) error {
+			if err := j.findNamed(ctx); err != nil {
+				return err
+			}
 			d.Filter = j.filter
 			do := j.queue.PlanDismiss
 			if yes {
@@ -40,12 +45,8 @@ show them, and "replay" sends them after all.`,
 					DryRun bool `json:"dry_run"`
 					dlq.DismissReport
 				}{!yes, report}))
-			case yes:
-				fmt.Fprintln(j.out, "Dismissed", letters(report.Letters))
 			default:
-				if fmt.Fprintln(j.out, "Would dismiss", letters(report.Letters)); report.Letters > 0 {
-					fmt.Fprintln(j.out, "Nothing was changed. Add --yes to dismiss them.")
-				}
+				printDismissal(j.out, report, yes)
 			}
 			return err
 		}),
@@ -53,4 +54,14 @@ show them, and "replay" sends them after all.`,
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "dismiss the letters")
 	cmd.Flags().StringVar(&d.Note, "note", "", "keep this `text` with the letters' states")
 	return cmd
+}
+
+func printDismissal(w io.Writer, r dlq.DismissReport, done bool) {
+	fmt.Fprintln(w, map[bool]string{false: "Would dismiss", true: "Dismissed"}[done], letters(r.Letters))
+	if r.Replayed > 0 {
+		fmt.Fprintf(w, "Left out: %s already replayed\n", display.Count(r.Replayed))
+	}
+	if !done && r.Letters > 0 {
+		fmt.Fprintln(w, "Nothing was changed. Add --yes to dismiss them.")
+	}
 }

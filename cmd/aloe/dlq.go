@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -106,13 +107,42 @@ func (t *tool) queueAndLetters(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	for _, arg := range args[1:] {
-		id, err := dlq.ParseID(arg)
+		id, err := parseLetter(args[0], arg)
 		if err != nil {
 			return err
 		}
 		t.filter.IDs = append(t.filter.IDs, id)
 	}
 	return nil
+}
+
+// parseLetter reads an ID, which may follow the queue's name, as it does in the output of "show".
+func parseLetter(queue, text string) (dlq.ID, error) {
+	return dlq.ParseID(strings.TrimPrefix(text, strings.TrimPrefix(queue, topicPrefix)+"/"))
+}
+
+// findNamed fails unless the queue has every letter that the command names, so that a slip in an ID is noticed.
+func (j *job) findNamed(ctx context.Context) error {
+	if len(j.filter.IDs) == 0 {
+		return nil
+	}
+	found := map[dlq.ID]bool{}
+	for l, err := range j.queue.Letters(ctx, dlq.Filter{IDs: j.filter.IDs, State: dlq.AnyState}) {
+		if err != nil {
+			return err
+		}
+		found[dlq.IDOf(l)] = true
+	}
+	var missing []string
+	for _, id := range j.filter.IDs {
+		if !found[id] {
+			missing = append(missing, id.String())
+		}
+	}
+	if missing == nil {
+		return nil
+	}
+	return fmt.Errorf("%w in %s as %s; nothing was changed", dlq.ErrNoLetter, j.name, strings.Join(missing, " or "))
 }
 
 // run returns a RunE that opens the queue and does the work.

@@ -30,22 +30,29 @@ partition:offset, which "show" takes. SOURCE is topic/partition:offset.`,
 			if j.json {
 				return j.each(ctx, limit, j.writeLetter)
 			}
-			heading := "LETTER\t" + j.stateColumn("STATE") + "TIME\tSOURCE\tATTEMPTS\tKEY\tERROR"
-			page := []string{heading}
-			err := j.each(ctx, limit, func(l dlq.Letter) (err error) {
-				if page = append(page, j.row(l)); len(page) == pageRows {
-					page, err = page[:0], j.writePage(page)
-				}
-				return err
-			})
-			if err != nil && len(page) == 1 && page[0] == heading {
-				return err
-			}
-			return cmp.Or(err, j.writePage(page))
+			return j.writeRows(ctx, limit)
 		}),
 	}
 	cmd.Flags().Uint64VarP(&limit, "limit", "n", 0, "stop after `n` letters")
 	return cmd
+}
+
+func (j *job) writeRows(ctx context.Context, limit uint64) error {
+	page, empty := []string{"LETTER\t" + j.stateColumn("STATE") + "TIME\tSOURCE\tATTEMPTS\tKEY\tERROR"}, true
+	err := j.each(ctx, limit, func(l dlq.Letter) (err error) {
+		if page, empty = append(page, j.row(l)), false; len(page) == pageRows {
+			page, err = page[:0], j.writePage(page)
+		}
+		return err
+	})
+	switch {
+	case empty && err != nil:
+		return err
+	case empty && j.width > 0 && j.filter.State == dlq.StateOpen: // A bare heading would suggest that the message never died.
+		_, err = fmt.Fprintln(j.out, "No open letter matches. Add --state all to see the replayed and dismissed ones too.")
+		return err
+	}
+	return cmp.Or(err, j.writePage(page))
 }
 
 func (t *tool) export() *cobra.Command {

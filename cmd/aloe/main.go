@@ -73,7 +73,7 @@ func (e runError) Unwrap() error { return e.error }
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "aloe",
-		Short:         "Tools for Aloe, at-least-once stream processing on Kafka and MQTT",
+		Short:         "Tools for Aloe, at-least-once stream processing on Kafka, MQTT, RabbitMQ and SQS",
 		Version:       "(unknown)",
 		SilenceErrors: true,
 		SilenceUsage:  true,

@@ -48,6 +48,11 @@ letters that hold one source message, only the first is sent.`,
 			return err
 		},
 		RunE: t.run(func(ctx context.Context, j *job) error {
+			if r.From == nil { // A file may have letters that the queue has lost.
+				if err := j.findNamed(ctx); err != nil {
+					return err
+				}
+			}
 			r.Filter = j.filter
 			j.brokers.connect(&r)
 			do := j.queue.Plan

@@ -32,7 +32,7 @@ filters select, with its state and any earlier letters of its message.`,
 			if cmd.Flags().Changed("partition") || cmd.Flags().Changed("offset") {
 				return fmt.Errorf("%q names the letter, so leave out --partition and --offset", args[1])
 			}
-			id, err := dlq.ParseID(args[1])
+			id, err := parseLetter(args[0], args[1])
 			if t.filter.IDs = []dlq.ID{id}; !cmd.Flags().Changed("state") {
 				t.filter.State = dlq.AnyState
 			}

@@ -10,7 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/aloestream/aloe/dlq"
 	"github.com/aloestream/aloe/internal/testenv"
+	"github.com/aloestream/aloe/kafka"
 )
 
 func TestAQueueIsWorkedToZero(t *testing.T) {
@@ -67,4 +69,26 @@ func TestAReplayAgainSaysHowToGoOn(t *testing.T) {
 	flag, _, _ = strings.Cut(flag, ",")
 	require.NoError(t, setAgain(&resumed)(flag))
 	assert.Equal(t, began, resumed)
+}
+
+func TestACommandSaysWhyItPassedOverALetter(t *testing.T) {
+	w := newWorld(t, testenv.Kafka(t))
+	source := w.newTopic(2)
+	require.NoError(t, w.ProduceTo(0, w.letter(source, 1, "timeout"), w.letter(source, 2, "timeout")))
+	for _, command := range []string{"replay", "dismiss"} {
+		assert.Contains(t, w.run(exitFailed, command, "0:0", "0:20", "7:1", "--yes"), "no such dead letter in "+w.topic+" as 0:20 or 7:1")
+	}
+	assert.Empty(t, w.records(source))
+
+	assert.Contains(t, w.run(0, "show", w.topic+"/0:0"), "Letter    "+w.topic+"/0:0\nState     open\n")
+	w.run(0, "replay", w.topic+"/0:0", "--yes")
+	assert.Equal(t, "Dismissed 1 dead letter\nLeft out: 1 already replayed\n", w.run(0, "dismiss", "0:0", "0:1", "--yes"))
+
+	queue, err := dlq.Open(t.Context(), kafka.Config{Brokers: w.Brokers()}, w.topic)
+	require.NoError(t, err)
+	defer queue.Close()
+	var terminal bytes.Buffer
+	require.NoError(t, (&job{tool: new(tool), queue: queue, out: &terminal, width: 80}).writeRows(t.Context(), 0))
+	assert.Contains(t, terminal.String(), "No open letter matches. Add --state all")
+	assert.Regexp(t, `^LETTER.*\n$`, w.run(0, "list"), "a script gets only the heading")
 }
