@@ -43,17 +43,21 @@ func (q *Queue) dismiss(ctx context.Context, d Dismissal, purpose purpose) (repo
 	if err != nil {
 		return report, err
 	}
+	stillOpen := func(s Status) bool {
+		if s.State == StateReplayed {
+			report.Replayed++
+		}
+		return s.State == StateOpen
+	}
 	var batch []ledger.Place
 	flush := func() error {
 		var dismissed int64
 		err := v.states.update(ctx, func(changes *ledger.Changes) error {
 			status := Status{State: StateDismissed, Time: changeTime(), Note: d.Note}
 			for _, at := range batch {
-				if state := v.states.table.Status(at).State; state == StateOpen {
+				if stillOpen(v.states.table.Status(at)) {
 					changes.Add(status, &at)
 					dismissed++
-				} else if state == StateReplayed {
-					report.Replayed++
 				}
 			}
 			return nil
@@ -65,10 +69,8 @@ func (q *Queue) dismiss(ctx context.Context, d Dismissal, purpose purpose) (repo
 		return err
 	}
 	err = v.each(ctx, v.spans, func(l *Letter) error {
-		if l.Status.State == StateOpen {
+		if stillOpen(l.Status) {
 			batch = append(batch, ledger.PlaceOf(l))
-		} else if l.Status.State == StateReplayed {
-			report.Replayed++
 		}
 		if len(batch) < unsentBatchLetters {
 			return nil
