@@ -113,7 +113,7 @@ func (u *uiFlags) serve(ctx context.Context, config ui.Config, out io.Writer) er
 		return err
 	}
 	pages := ui.New(config)
-	defer pages.Close()
+	defer pages.Close(out)
 	// A page has no time limit, since it may read a long queue.
 	server := &http.Server{Handler: pages, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()

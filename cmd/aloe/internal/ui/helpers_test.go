@@ -68,7 +68,7 @@ func (s *site) start(changes ...func(*Config)) *site {
 	s.Server = New(config)
 	s.patience = time.Hour // so that a slow machine does not change a page's status
 	server := httptest.NewServer(s.Server)
-	s.t.Cleanup(s.Close)
+	s.t.Cleanup(func() { s.Close(io.Discard) })
 	s.t.Cleanup(server.Close)
 	s.address = server.URL + s.Path()
 	return s
@@ -127,6 +127,8 @@ type document struct {
 	status int
 	header http.Header
 	body   string
+	// address is where any redirects have led.
+	address string
 }
 
 func (s *site) request(method, address string, form url.Values, headers ...string) document {
@@ -149,7 +151,7 @@ func (s *site) request(method, address string, form url.Values, headers ...strin
 	require.NoError(s.t, err)
 	parsed, err := goquery.NewDocumentFromReader(strings.NewReader(string(body)))
 	require.NoError(s.t, err)
-	return document{parsed, s, response.StatusCode, response.Header, string(body)}
+	return document{parsed, s, response.StatusCode, response.Header, string(body), response.Request.URL.String()}
 }
 
 // get returns a page, which must be in order.
@@ -181,7 +183,7 @@ func (d document) submit(selector string, pairs ...string) document {
 	form, values := d.Find(selector).First(), url.Values{}
 	require.Equal(d.site.t, 1, form.Length(), "no form is %s in: %s", selector, d.text("main"))
 	form.Find("input[name]:not([type=checkbox])").Each(func(_ int, e *goquery.Selection) { values.Add(e.AttrOr("name", ""), e.AttrOr("value", "")) })
-	form.Find("input[name][checked]").Each(func(_ int, e *goquery.Selection) { values.Add(e.AttrOr("name", ""), "on") })
+	form.Find("input[name][checked]").Each(func(_ int, e *goquery.Selection) { values.Add(e.AttrOr("name", ""), e.AttrOr("value", "on")) })
 	form.Find("textarea").Each(func(_ int, e *goquery.Selection) { values.Add(e.AttrOr("name", ""), e.Text()) })
 	form.Find("select").Each(func(_ int, e *goquery.Selection) { values.Add(e.AttrOr("name", ""), e.Find("[selected]").Text()) })
 	for i := 0; i < len(pairs); i += 2 {

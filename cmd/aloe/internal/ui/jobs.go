@@ -4,10 +4,13 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"io"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/aloestream/aloe/cmd/aloe/internal/display"
 	"github.com/aloestream/aloe/dlq"
 )
 
@@ -22,12 +25,16 @@ type job struct {
 	// Selection says in words which letters it is for, and Back is the page that shows them.
 	Selection []condition
 	Back      string
-	Note      string
-	Planned   int64
+	// PlanLink is the address of its plan, which an edited letter lacks.
+	PlanLink string
+	// Again is that of its replay.
+	Again   time.Time
+	Note    string
+	Planned int64
 
 	Started, Ended time.Time
 	Stopping       bool
-	// Report is the plan's until the job has ended. That of a dismissal has only Letters.
+	// Report is the plan's until the job has ended. That of a dismissal has only Letters and Replayed.
 	Report dlq.Report
 	Err    error
 
@@ -136,14 +143,31 @@ func (s *jobs) started() (list []job) {
 	return list
 }
 
-func (s *jobs) close() {
+// close stops the jobs that are under way, and returns them once they have ended.
+func (s *jobs) close() (stopped []*job) {
 	s.mu.Lock()
 	s.closed = true
 	for _, j := range s.begun {
-		j.stop()
+		if j.Ended.IsZero() {
+			j.stop()
+			stopped = append(stopped, j)
+		}
 	}
 	s.mu.Unlock()
 	s.running.Wait()
+	return stopped
+}
+
+// printEnd says how far a job has come, for somebody who can no longer see its page.
+func (j job) printEnd(w io.Writer) {
+	verb := map[bool]string{true: "Replayed", false: "Dismissed"}[j.Replays]
+	fmt.Fprintf(w, "%s %s of %s.\n", verb, display.Count(j.Report.Letters), display.Plural(j.Planned, "letter"))
+	if j.Phase() == "failed" {
+		fmt.Fprintln(w, "It failed:", problem(j.Err))
+	}
+	if j.Err != nil && !j.Again.IsZero() {
+		fmt.Fprintf(w, "To send only the rest, give \"aloe dlq replay\" the same filters and --again=%s\n", j.Again.UTC().Format(time.RFC3339Nano))
+	}
 }
 
 func (s *Server) listJobs(p *page) error {

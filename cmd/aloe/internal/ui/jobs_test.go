@@ -1,6 +1,8 @@
 package ui
 
 import (
+	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -52,6 +54,8 @@ func TestClosedLettersAreSentOnlyOnPurpose(t *testing.T) {
 	assert.Equal(t, []string{"left out: replayed already", "left out: dismissed"}, plan.texts(".report p"))
 	assert.Zero(t, plan.Find("#start").Length())
 	assert.Equal(t, []string{"0"}, s.replayed())
+	assert.Contains(t, s.get("plan/replay?state=all").text("main .warning"), "have been dismissed")
+	assert.Equal(t, "1 left out: replayed already", s.get("plan/dismiss").text(".report b, .report p"))
 
 	s.get("letters?state=replayed").follow("a[data-key=r]").carryOut("")
 	s.get("letters/0:1").follow("[data-key=r]").carryOut("")
@@ -80,7 +84,7 @@ func TestTheOptionsOfAPlan(t *testing.T) {
 func TestAJobStopsWithWhatItSentMarked(t *testing.T) {
 	for name, stop := range map[string]func(*site, document){
 		"by its button":   func(s *site, job document) { job.submit("#progress"); s.jobs.running.Wait() },
-		"with the server": func(s *site, _ document) { s.Close() },
+		"with the server": func(s *site, _ document) { s.Close(io.Discard) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t).start()
@@ -98,6 +102,34 @@ func TestAJobStopsWithWhatItSentMarked(t *testing.T) {
 			assert.Equal(t, "stopped", s.get(address).text("[role=status] .badge"))
 		})
 	}
+}
+
+func TestAStoppedReplayAgainGoesOnWhereItStopped(t *testing.T) {
+	s := newSite(t).start()
+	s.putNumbered(500, "timeout")
+	s.get("plan/replay?rate=0").carryOut("")
+	plan := s.get("letters?state=replayed").follow("a[data-key=r]").submit("#options", "rate", "2")
+	address := plan.submit("form.start").Find("#job").AttrOr("data-live", "")
+	s.await(address, `progress:not([value="0"])`).submit("#progress")
+	s.jobs.running.Wait()
+
+	rest := fmt.Sprintf("Would send %d letters", 1000-len(s.replayed()))
+	assert.Equal(t, rest, s.get(plan.address).text("#plan h2"), "by the browser's history")
+	plan = s.get(address).follow("#go-on").submit("#options", "rate", "0")
+	assert.Equal(t, rest, plan.text("#plan h2"))
+	plan.carryOut("")
+	assert.Len(t, s.replayed(), 1000)
+}
+
+func TestClosingSaysHowFarAJobHasCome(t *testing.T) {
+	s := newSite(t).start()
+	s.putNumbered(500, "timeout")
+	s.get("plan/replay?rate=0").carryOut("")
+	address := s.get("plan/replay?again=on&rate=2").submit("form.start").Find("#job").AttrOr("data-live", "")
+	s.await(address, `progress:not([value="0"])`)
+	var out strings.Builder
+	s.Close(&out)
+	assert.Regexp(t, fmt.Sprintf(`^Replayed %d of 500 letters.\n.* --again=\S+Z\n$`, len(s.replayed())-500), out.String())
 }
 
 func TestOldPlansAreForgotten(t *testing.T) {

@@ -50,6 +50,7 @@ func TestSearchTakesWhatTheFlagsTake(t *testing.T) {
 	}
 	assert.Equal(t, []string{`\x00\xff`}, d.submit("[role=search]", "key", `\x00\xff`).texts(listedKeys))
 	assert.Equal(t, "No open letter matches", d.submit("[role=search]", "since", "1m").text(".empty h2"))
+	assert.Equal(t, []string{"a"}, d.submit("[role=search]", "key", "a ", "error", "\ttimeout").follow("#trimmed").texts(listedKeys))
 
 	for want, typed := range map[string][]string{
 		`Since: "1M" may mean months`: {"since", "1M"},

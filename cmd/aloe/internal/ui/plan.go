@@ -34,6 +34,11 @@ func (s *Server) plan(p *page) error {
 	if action != "replay" && action != "dismiss" {
 		return notFound("There is no such page.")
 	}
+	if p.r.FormValue("again") == "on" { // With the time in its address, the plan leaves out what its job has sent when it is made again.
+		p.r.Form.Set("again", time.Now().UTC().Format(time.RFC3339Nano))
+		s.redirect(p.w, p.r, link("plan/"+action, p.r.Form))
+		return nil
+	}
 	p.Title = "Plan to " + action
 	selected := newSearch("letters", p.r.Form)
 	if p.r.Form.Has("ticked") && !selected.values.Has(paramLetter) {
@@ -44,6 +49,7 @@ func (s *Server) plan(p *page) error {
 		return err
 	}
 	j := job{Replays: action == "replay", Selection: selected.Conditions(), Back: selected.without(paramLetter).Link()}
+	j.PlanLink = link("plan/"+action, p.r.Form)
 	if back := p.r.FormValue("back"); strings.HasPrefix(back, "letters?") { // the list in which the letters were ticked
 		j.Back = back
 	}
@@ -61,14 +67,14 @@ func (p *page) makePlan(j job, filter dlq.Filter, from *dlq.File) plan {
 			}
 			if !j.Replays {
 				planned, err := q.PlanDismiss(p.ctx(), dlq.Dismissal{Filter: filter})
-				return dlq.Report{Letters: planned.Letters}, err
+				return dlq.Report{Letters: planned.Letters, Replayed: planned.Replayed}, err
 			}
 			replay.Filter, replay.From = filter, from
 			return q.Plan(p.ctx(), replay)
 		})
 	}
 	if j.Planned, j.run = j.Report.Letters, dismissing(filter); j.Replays {
-		j.run = replaying(replay)
+		j.run, j.Again = replaying(replay), replay.Again
 		v.Takes = time.Duration(float64(j.Planned) / cmp.Or(replay.Rate, dlq.DefaultRate) * float64(time.Second))
 	}
 	if v.job, v.Err = j, err; err != nil {
@@ -89,7 +95,7 @@ func replaying(r dlq.Replay) work {
 func dismissing(f dlq.Filter) work {
 	return func(ctx context.Context, q *dlq.Queue, note string) (dlq.Report, error) {
 		done, err := q.Dismiss(ctx, dlq.Dismissal{Filter: f, Note: note})
-		return dlq.Report{Letters: done.Letters}, err
+		return dlq.Report{Letters: done.Letters, Replayed: done.Replayed}, err
 	}
 }
 
@@ -110,8 +116,10 @@ func (p *page) replayOptions() (r dlq.Replay, err error) {
 		return r, mistakef("letters cannot be sent to %q", text("system"))
 	}
 	*to(&r) = text("to")
-	if text("again") != "" {
+	if again := text("again"); again == "on" {
 		r.Again = time.Now()
+	} else if again != "" && r.Again.UnmarshalText([]byte(again)) != nil {
+		return r, mistakef("%q is not a time up to which to send letters again", again)
 	}
 	if rate := text("rate"); rate != "" {
 		n, err := strconv.ParseUint(rate, 10, 32)

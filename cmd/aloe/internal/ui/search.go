@@ -138,6 +138,21 @@ func (s search) ReplayLink() string {
 	return s.At("plan/replay").Link()
 }
 
+// TrimmedLink leads to the search without the spaces that a paste leaves around a text, or is "" if it has none.
+// They are not simply dropped, since "order 4 " selects fewer letters than "order 4".
+func (s search) TrimmedLink() string {
+	trimmed := s
+	for _, in := range inputs {
+		if text := strings.TrimSpace(s.Get(in.Name)); text != s.Get(in.Name) {
+			trimmed = trimmed.With(in.Name, text)
+		}
+	}
+	if trimmed.Link() == s.Link() {
+		return ""
+	}
+	return trimmed.Link()
+}
+
 // Hidden returns the parameters that a form must carry on: all of them, or those that the search form has no field for.
 func (s search) Hidden(all bool) url.Values {
 	if all {

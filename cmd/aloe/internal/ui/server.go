@@ -6,6 +6,7 @@ package ui
 import (
 	"crypto/rand"
 	"embed"
+	"io"
 	"net/http"
 	"time"
 
@@ -80,8 +81,13 @@ func New(config Config) *Server {
 // Path is the path of the first page. It holds the token, without which every request is refused.
 func (s *Server) Path() string { return "/" + s.token + "/" }
 
-// Close stops the jobs, and waits for them. A replay first finishes the letters that are on their way.
-func (s *Server) Close() { s.jobs.close() }
+// Close stops the jobs, waits for them, and writes how far each has come. A replay first finishes
+// the letters that are on their way.
+func (s *Server) Close(out io.Writer) {
+	for _, j := range s.jobs.close() {
+		j.printEnd(out)
+	}
+}
 
 // redirect leads to an address that is relative to the first page, as those in the pages are.
 func (s *Server) redirect(w http.ResponseWriter, r *http.Request, to string) {
