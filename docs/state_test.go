@@ -20,13 +20,16 @@ type Sale struct {
 
 var sales stream.Stream[Sale]
 
-func Example_window() {
-	records := kafka.Receive(cluster, kafka.Subscription{Group: "rates", Topics: []string{"orders"}, ExactlyOnce: true})
-	counts := state.Window(records, "per-minute", state.Windows{Size: time.Minute, Grace: 10 * time.Second},
+func perMinute(orders stream.Stream[*kafka.Record]) stream.Stream[state.Windowed[int]] {
+	return state.Window(orders, "per-minute", state.Windows{Size: time.Minute, Grace: 10 * time.Second},
 		func(r *kafka.Record) string { return string(r.Key) },
 		func(r *kafka.Record) time.Time { return r.Timestamp },
 		func(_ context.Context, n int, _ *kafka.Record) (int, error) { return n + 1, nil })
-	err := kafka.Send(counts, sender, kafka.Encode("orders.per-minute", codec.ToJSON[state.Windowed[int]], nil)).
+}
+
+func Example_window() {
+	records := kafka.Receive(cluster, kafka.Subscription{Group: "rates", Topics: []string{"orders"}, ExactlyOnce: true})
+	err := kafka.Send(perMinute(records), sender, kafka.Encode("orders.per-minute", codec.ToJSON[state.Windowed[int]], nil)).
 		OnError(delegate.Production(sender.Endpoint("orders.dlq"))).
 		ResubscribeOnError("rates").
 		Run(ctx)
@@ -38,16 +41,40 @@ func Example_regroup() {
 
 	regrouped := kafka.Receive(cluster, kafka.Subscription{Group: "stock", Topics: []string{"sales.by-product"}, ExactlyOnce: true})
 	sold := state.Aggregate(kafka.Decode(regrouped, codec.JSON[Sale]()), "sold", kafka.Key,
-		func(_ context.Context, n int, sale kafka.Decoded[Sale]) (int, error) { return n + sale.Value.Quantity, nil })
+		func(_ context.Context, n int, sale kafka.Decoded[Sale]) (int, error) {
+			return n + sale.Value.Quantity, nil
+		})
 
 	unique := state.Deduplicate(sales, "seen", func(s Sale) string { return s.ID }, 6*time.Hour)
 	fmt.Println(byProduct, sold, unique)
 }
 
+func Example_runningTotal() {
+	var records stream.Stream[*kafka.Record]
+	sold := state.Aggregate(kafka.Decode(records, codec.Nullable(codec.JSON[Sale]())), "sold", kafka.Key,
+		func(_ context.Context, n int, sale kafka.Decoded[*Sale]) (int, error) {
+			if sale.Value == nil {
+				return n, state.ErrDelete
+			}
+			return n + sale.Value.Quantity, nil
+		})
+	fmt.Println(sold)
+}
+
 func Example_testingState() {
-	source := streamtest.NewSource(Sale{Product: "tea", Quantity: 2}, Sale{Product: "tea", Quantity: 3})
-	totals, err := state.Aggregate(source.Stream(), "sold", func(s Sale) string { return s.Product },
-		func(_ context.Context, n int, s Sale) (int, error) { return n + s.Quantity, nil }).Collect(ctx)
-	fmt.Println(totals, err)
-	// Output: [{tea 2 false} {tea 5 false}] <nil>
+	noon := time.Date(2025, 5, 1, 12, 0, 0, 0, time.UTC)
+	order := func(customer string, after time.Duration) *kafka.Record {
+		return &kafka.Record{Key: []byte(customer), Timestamp: noon.Add(after)}
+	}
+	source := streamtest.NewSource(order("ann", 0), order("bob", time.Second), order("ann", 65*time.Second), order("ann", 59*time.Second))
+	counts, err := perMinute(source.Stream()).Collect(ctx)
+	for _, count := range counts {
+		fmt.Println(count.Start.Format("15:04"), count.Key, count.Value)
+	}
+	fmt.Println(err)
+	// Output:
+	// 12:00 ann 2
+	// 12:00 bob 1
+	// 12:01 ann 1
+	// <nil>
 }
