@@ -59,12 +59,16 @@ func anyBroker(t *testing.T) *world {
 }
 
 // virtual runs a test on the embedded cluster in virtual time.
-func virtual(t *testing.T, test func(*world)) {
+func virtual(t *testing.T, test func(*world)) { virtualAt(t, time.Time{}, test) }
+
+// virtualAt is virtual with the clock moved on to the given time.
+func virtualAt(t *testing.T, now time.Time, test func(*world)) {
 	if len(testenv.KafkaBrokers()) > 0 {
 		t.Skip("it uses no real broker, so make test runs it")
 	}
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(now))
 		test(newWorld(t, kafkatest.New(t, kafkatest.WithVirtualNetwork())))
 	})
 }

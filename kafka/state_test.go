@@ -166,6 +166,37 @@ func TestAnIdleWindowIsEmittedOnceThoughTheEndOfItsTransactionIsLost(t *testing.
 	}
 }
 
+func TestAnOutageEndsIdleness(t *testing.T) {
+	virtualAt(t, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), func(w *world) { // windows do not consult a clock that has not been set
+		in, out, now := w.topic(1), w.topic(1), time.Now().Unix()
+		w.produceKeyed(in, 0, fmt.Sprint("a=", now))
+		linked, link := w.linked()
+		idle := state.Windows{Size: 2 * time.Minute, Idle: 10 * time.Second}
+		start(w, kafka.Send(windowed(linked.exactly(in), idle), w.sender(), forwardTo(out)).ResubscribeOnError("windows"))
+		time.Sleep(100 * time.Second)
+		link.cut()
+		w.produceKeyed(in, 0, fmt.Sprint("a=", now+100))
+		time.Sleep(30 * time.Second)
+		link.heal()
+		time.Sleep(2 * time.Minute)
+		assert.Equal(w, []string{fmt.Sprintf("a@%d=2", now)}, w.values(out))
+	})
+}
+
+// Such a partition ends with the marker of a transaction, which is never delivered.
+func TestAPartitionThatTransactionsWriteBecomesIdle(t *testing.T) {
+	virtual(t, func(w *world) {
+		in, regrouped, out := w.topic(1), w.topic(1), w.topic(1)
+		w.produceKeyed(in, 0, "a=1")
+		first := w.exactSubscription(in)
+		first.Group += "-regroup"
+		start(w, kafka.Send(kafka.Receive(w.config, first), w.sender(), forwardTo(regrouped)))
+		start(w, kafka.Send(windowed(w.exactly(regrouped), state.Windows{Size: 10 * time.Second, Idle: time.Second}), w.sender(), forwardTo(out)))
+		time.Sleep(time.Minute)
+		assert.Equal(w, []string{"a@0=1"}, w.values(out))
+	})
+}
+
 func TestAnExpelledMemberCannotCommitAnIdleWindow(t *testing.T) {
 	virtual(t, func(w *world) {
 		in, out := w.topic(1), w.topic(1)

@@ -1,8 +1,6 @@
 package state
 
-import (
-	"time"
-)
+import "time"
 
 // idleChecks is how often a partition is looked at in the time that makes it idle.
 const idleChecks = 4
@@ -12,9 +10,10 @@ type idleness struct {
 	cancel func() // set while a check is to come
 	active bool   // a record has come since the last check
 
-	since   time.Time     // of the check that followed the last record
+	since   time.Time     // of the check that followed the last record, or the last long stall
 	stalled time.Duration // the lane's reading then
-	end     int64         // of the partition when it had been without records for long enough, or -1
+	until   time.Time     // the partition has been without records up to this time, once it has come to end
+	end     int64         // of the partition at that time, or -1
 }
 
 func (i *idleness) stop() {
@@ -38,21 +37,27 @@ func (t *windowTable[A]) watch() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		if !t.gone && t.isIdle() {
-			t.closeByClock()
+			t.closeByClock(horizon(time.Until(t.idleness.until)))
 		}
 		t.watch()
 	})
 }
 
-// isIdle reports whether no record has come for long enough, and none is on its way.
+// isIdle reports whether no record has come for long enough, and none was on its way at idleness.until.
+// Each call looks anew, since a partition may be idle for long before the clock passes the end of its window.
 func (t *windowTable[A]) isIdle() bool {
-	i, stalled := &t.idleness, t.lane.Stalled()
+	i, stalled, now := &t.idleness, t.lane.Stalled(), time.Now()
 	if i.active || len(t.busy) > 0 {
-		i.active, i.since, i.stalled, i.end = false, time.Now(), stalled, -1
+		i.active, i.since, i.stalled, i.end = false, now, stalled, -1
 		return false
 	}
-	if time.Since(i.since)-(stalled-i.stalled) < t.Idle {
-		return false
+	if i.end < 0 {
+		if i.until = now.Add(i.stalled - stalled); i.until.Sub(i.since) < t.Idle {
+			return false
+		}
+	}
+	if stalled-i.stalled > t.Idle/idleChecks { // what has piled up meanwhile needs time to show
+		i.since, i.stalled = now, stalled
 	}
 	progress := t.lane.Info().Progress
 	if progress == nil {
@@ -63,12 +68,16 @@ func (t *windowTable[A]) isIdle() bool {
 	if i.end < 0 && p.Lag >= 0 {
 		i.end = p.Head + p.Lag
 	}
-	return i.end >= 0 && p.Head >= i.end
+	if i.end < 0 || p.Head < i.end {
+		return false
+	}
+	i.end = -1
+	return true
 }
 
 // closeByClock closes the windows of the records so far, unless their grace has yet to pass in real time.
-func (t *windowTable[A]) closeByClock() {
-	now, latest := horizon(0), t.clock.Latest
+func (t *windowTable[A]) closeByClock(now int64) {
+	latest := t.clock.Latest
 	if leap := t.clock.Leap; latest == never || leap >= now-t.longestStep() { // no second record is coming to bear it out
 		latest = max(latest, leap)
 	}

@@ -213,6 +213,19 @@ func TestAPartitionIsNotIdleWhileItsRecordsWaitInTheStream(t *testing.T) {
 	}
 }
 
+func TestARecordThatWaitsInTheStreamEndsIdleness(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		now := setClock()
+		source := streamtest.NewOpenSource(sale{"a", now, 0})
+		slow := source.Stream().Consume(func(_ context.Context, s sale) error { time.Sleep(time.Duration(s.Amount) * time.Second); return nil })
+		r := start(t, sums(slow, state.Windows{Size: time.Minute, Idle: 5 * time.Second}))
+		assert.Empty(t, r.after(50*time.Second), "the partition is idle, and its minute is not over")
+		source.Add(sale{"a", now + 50, 30})
+		assert.Equal(t, []string{fmt.Sprintf("a@%d=30", now)}, r.after(time.Hour))
+		r.stop()
+	})
+}
+
 func TestASlowKeyIsNotLateAfterConcurrentByKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source := streamtest.NewOpenSource(sale{"slow", 1, 1}, sale{"slow", 2, 2}, sale{"fast", 3, 4}, sale{"fast", 600, 8}, sale{"fast", 601, 16})
