@@ -173,10 +173,10 @@ func TestAnOutageEndsIdleness(t *testing.T) {
 		linked, link := w.linked()
 		idle := state.Windows{Size: 2 * time.Minute, Idle: 10 * time.Second}
 		start(w, kafka.Send(windowed(linked.exactly(in), idle), w.sender(), forwardTo(out)).ResubscribeOnError("windows"))
-		time.Sleep(100 * time.Second)
+		time.Sleep(113 * time.Second)
 		link.cut()
-		w.produceKeyed(in, 0, fmt.Sprint("a=", now+100))
-		time.Sleep(30 * time.Second)
+		w.produceKeyed(in, 0, fmt.Sprint("a=", now+113))
+		time.Sleep(10 * time.Second)
 		link.heal()
 		time.Sleep(2 * time.Minute)
 		assert.Equal(w, []string{fmt.Sprintf("a@%d=2", now)}, w.values(out))

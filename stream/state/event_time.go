@@ -1,7 +1,6 @@
 package state
 
 import (
-	"encoding/json"
 	"math"
 	"time"
 )
@@ -16,8 +15,8 @@ var (
 	earliestClock = time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
 )
 
-// longestLeap is how much later than its partition's open windows a record may be, and be believed on its own.
-const longestLeap = 7 * 24 * time.Hour
+// A record is believed on its own up to longestLeap after its partition's open windows, and clockSkew after the clock.
+const longestLeap, clockSkew = 7 * 24 * time.Hour, time.Minute
 
 func utc(nanos int64) time.Time { return time.Unix(0, nanos).UTC() }
 
@@ -32,7 +31,7 @@ func horizon(ahead time.Duration) int64 {
 // eventTime is how far a partition has come, by the times of its records.
 //
 // The clock cannot tell that a time is absurd while old records are read. So a partition's first record, and one
-// that leaps far ahead, moves the time on only if the next record is near it or later.
+// that leaps far ahead or beyond the clock, moves the time on only if the next record is near it or later.
 type eventTime struct {
 	Latest int64 `json:"latest"`
 	Leap   int64 `json:"leap"`   // the time of the last record, if that has yet to be borne out
@@ -41,25 +40,26 @@ type eventTime struct {
 
 var noTime = eventTime{never, never, never}
 
+// longestStep is how far a record with the given time may move the partition's time without a second that bears it out.
+func (t *windowTable[A]) longestStep(at int64) int64 {
+	if at > t.horizon {
+		return int64(clockSkew)
+	}
+	return int64(longestLeap + t.Size + t.Grace)
+}
+
 // confirms reports whether a record at this time bears out a leap.
-func (e *eventTime) confirms(at, longestStep int64) bool {
-	return e.Leap != never && at+longestStep >= e.Leap
+func (t *windowTable[A]) confirms(at int64) bool {
+	return t.clock.Leap != never && at+t.longestStep(t.clock.Leap) >= t.clock.Leap
 }
 
-func (e *eventTime) observe(at, longestStep int64) {
-	if e.confirms(at, longestStep) {
-		e.Latest = e.Leap
+func (t *windowTable[A]) observe(at int64) {
+	if t.confirms(at) {
+		t.clock.Latest = t.clock.Leap
 	}
-	if e.Leap = never; at-longestStep > e.Latest {
-		e.Leap = at
+	if t.clock.Leap = never; at-t.longestStep(at) > t.clock.Latest {
+		t.clock.Leap = at
 	} else {
-		e.Latest = max(e.Latest, at)
+		t.clock.Latest = max(t.clock.Latest, at)
 	}
 }
-
-func (e *eventTime) encode() []byte {
-	encoded, _ := json.Marshal(e) // it has only integers
-	return encoded
-}
-
-func (e *eventTime) decode(encoded []byte) error { return json.Unmarshal(encoded, e) }

@@ -16,9 +16,9 @@ type idleness struct {
 	end     int64         // of the partition at that time, or -1
 }
 
-func (i *idleness) stop() {
-	if i.cancel != nil {
-		i.cancel()
+func (t *windowTable[A]) closed() {
+	if t.idleness.cancel != nil {
+		t.idleness.cancel()
 	}
 }
 
@@ -36,7 +36,7 @@ func (t *windowTable[A]) watch() {
 	t.idleness.cancel = t.stage.After(max(t.Idle/idleChecks, time.Millisecond), func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if !t.gone && t.isIdle() {
+		if !t.gone && len(t.windows) > 0 && t.isIdle() {
 			t.closeByClock(horizon(time.Until(t.idleness.until)))
 		}
 		t.watch()
@@ -77,11 +77,9 @@ func (t *windowTable[A]) isIdle() bool {
 
 // closeByClock closes the windows of the records so far, unless their grace has yet to pass in real time.
 func (t *windowTable[A]) closeByClock(now int64) {
-	latest := t.clock.Latest
-	if leap := t.clock.Leap; latest == never || leap >= now-t.longestStep() { // no second record is coming to bear it out
-		latest = max(latest, leap)
+	end := t.end(t.windows[len(t.windows)-1])
+	if c := t.clock; c.Latest != never && max(c.Latest, c.Leap) < now-t.longestStep(never) { // among old records, a leap is still in doubt
+		end = t.lastStart(c.Latest) + int64(t.Size)
 	}
-	if latest != never {
-		t.closeThrough(min(t.lastStart(latest)+int64(t.Size), now-int64(t.Grace)))
-	}
+	t.closeThrough(min(end, now-int64(t.Grace)))
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -24,7 +25,7 @@ type windowTable[A any] struct {
 	stage *stream.Stage[Windowed[A]]
 
 	clock, saved eventTime
-	horizon      int64 // no time up to this one is too far ahead
+	horizon      int64 // no time up to this one is ahead of the clock
 	idleness     idleness
 
 	windows []*window[A]    // by their starts, with those that have closed and are still to be emitted
@@ -86,7 +87,7 @@ func (t *windowTable[A]) window(start int64, create bool) *window[A] {
 
 // closedFor returns the end of the last window that is closed to a record with the given time.
 func (t *windowTable[A]) closedFor(at int64) int64 {
-	if t.stage.InOrder() && t.clock.confirms(at, t.longestStep()) {
+	if t.stage.InOrder() && t.confirms(at) {
 		return max(t.clock.Closed, t.clock.Leap-int64(t.Grace))
 	}
 	return t.clock.Closed
@@ -102,7 +103,7 @@ func (t *windowTable[A]) admit(at time.Time) (int64, error) {
 	}
 	nanos := at.UnixNano()
 	if nanos > t.horizon {
-		if t.horizon = horizon(t.MaxAhead); nanos > t.horizon {
+		if t.horizon = horizon(min(clockSkew, t.MaxAhead)); nanos > horizon(t.MaxAhead) {
 			return 0, badData(ErrFuture, "%v is more than Windows.MaxAhead, %v, ahead of the clock", at.UTC(), t.MaxAhead)
 		}
 	}
@@ -139,21 +140,16 @@ func (t *windowTable[A]) apply(key string, at int64, updates []update[A]) {
 		}
 		start -= int64(t.Advance)
 	}
-	t.clock.observe(at, t.longestStep())
+	t.observe(at)
 	if t.stage.InOrder() && len(t.busy) == 1 {
 		t.closeDue()
 	}
 	t.noteActivity()
 }
 
-// longestStep is how far one record may move the partition's time without a second that bears it out.
-func (t *windowTable[A]) longestStep() int64 { return int64(longestLeap + t.Size + t.Grace) }
-
 // closeDue closes the windows whose grace the partition's time has passed.
 func (t *windowTable[A]) closeDue() {
-	if t.clock.Latest != never {
-		t.closeThrough(t.clock.Latest - int64(t.Grace))
-	}
+	t.closeThrough(max(t.clock.Latest, never+int64(t.Grace)) - int64(t.Grace))
 }
 
 // closeThrough closes the windows that end by the given time. No other record of the partition is being folded.
@@ -206,7 +202,7 @@ func (t *windowTable[A]) message(key string, start int64, value held[A]) alo.Mes
 
 func (t *windowTable[A]) load(key, value []byte) error {
 	if string(key) == timeKey {
-		return t.clock.decode(value)
+		return json.Unmarshal(value, &t.clock)
 	}
 	key, prefixed := bytes.CutPrefix(key, []byte(windowPrefix))
 	text, key, whole := bytes.Cut(key, []byte(":"))
@@ -231,7 +227,6 @@ func (t *windowTable[A]) load(key, value []byte) error {
 func (t *windowTable[A]) opened() {
 	t.saved = t.clock
 	t.closeDue()
-	t.closeThrough(never)
 	t.noteActivity()
 }
 
@@ -242,7 +237,8 @@ func (t *windowTable[A]) prepare() {
 	}, func(to []byte, c *cell[A]) []byte { return append(to, t.json(c.held)...) })
 	if t.saved != t.clock {
 		t.saved = t.clock
-		t.changelog.Write([]byte(timeKey), t.clock.encode())
+		encoded, _ := json.Marshal(t.clock) // it has only integers
+		t.changelog.Write([]byte(timeKey), encoded)
 	}
 }
 
@@ -251,5 +247,3 @@ func (t *windowTable[A]) drained(final bool) {
 		t.closeThrough(t.end(t.windows[len(t.windows)-1]))
 	}
 }
-
-func (t *windowTable[A]) closed() { t.idleness.stop() }

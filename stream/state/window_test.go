@@ -152,6 +152,21 @@ func TestOneAbsurdTimeMakesNoOtherRecordLate(t *testing.T) {
 	}
 }
 
+func TestOneRecordAheadOfTheClockMakesNoOtherLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		now := setClock()
+		source := streamtest.NewOpenSource(sale{"a", now, 1}, sale{"a", now, 2}, sale{"x", now + 3540, 1}, sale{"a", now, 4})
+		r := start(t, sums(source.Stream(), state.Windows{Size: time.Minute, Idle: time.Minute}))
+		assert.Equal(t, []string{fmt.Sprintf("a@%d=7", now)}, r.after(59*time.Minute))
+		assert.Equal(t, []string{fmt.Sprintf("x@%d=1", now+3540)}, r.after(2*time.Minute))
+
+		now = time.Now().Unix()
+		source.Add(sale{"a", now + 600, 1}, sale{"a", now + 1200, 1}, sale{"a", now + 1201, 1})
+		assert.Equal(t, []string{fmt.Sprintf("a@%d=1", now+600)}, r.after(0), "records that are all ahead bear each other out")
+		r.stop()
+	})
+}
+
 func TestTimeGoesOnAfterALongGap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const month = 30 * 24 * 3600
