@@ -172,7 +172,7 @@ func TestAnOutageEndsIdleness(t *testing.T) {
 		w.produceKeyed(in, 0, fmt.Sprint("a=", now))
 		linked, link := w.linked()
 		idle := state.Windows{Size: 2 * time.Minute, Idle: 10 * time.Second}
-		start(w, kafka.Send(windowed(linked.exactly(in), idle), w.sender(), forwardTo(out)).ResubscribeOnError("windows"))
+		start(w, kafka.Send(windowed(linked.exactly(in), idle), w.sender(), forwardTo(out)).OnErrorEmitUnless(delegate.Is(state.ErrLate)))
 		time.Sleep(113 * time.Second)
 		link.cut()
 		w.produceKeyed(in, 0, fmt.Sprint("a=", now+113))

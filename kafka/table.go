@@ -53,7 +53,8 @@ func NewTable[T any](config Config, topic string, decode codec.Decoder[T], opts 
 	return NewTableWith(config, topic, func(records stream.Stream[*Record]) stream.Stream[Decoded[T]] { return Decode(records, decode) }, opts...)
 }
 
-// NewTableWith is [NewTable] for values that an operator decodes, such as schema.Decode. That must keep their order.
+// NewTableWith is [NewTable] for values that an operator decodes, such as schema.Decode. That must pass each
+// record on before it takes the next, as a Map does: a tombstone would overtake a record that waits in a batch.
 func NewTableWith[T any](config Config, topic string, decode func(stream.Stream[*Record]) stream.Stream[Decoded[T]], opts ...TableOption) *Table[T] {
 	settings := tableSettings{maxBytes: defaultTableBytes}
 	for _, opt := range opts {
