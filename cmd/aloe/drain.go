@@ -48,7 +48,7 @@ On MQTT it connects as the session's client, and so disconnects any other that d
 			)
 			switch {
 			case queue != "" && config.RabbitMQ.URL == "":
-				return errors.New("give --rabbitmq-url, or set ALOE_RABBITMQ_URL")
+				return errors.New("--queue is for RabbitMQ: give --rabbitmq-url, or set ALOE_RABBITMQ_URL; for SQS, give --sqs-queue")
 			case queue != "":
 				where = fmt.Sprintf("in the queue %q", queue)
 				moved, err = dlq.DrainRabbitMQ(cmd.Context(), dlq.RabbitMQQueue{Broker: config.RabbitMQ, Name: queue, Idle: session.Idle}, to)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/lane"
 )
@@ -34,18 +35,20 @@ func Aggregate[T, A any](s stream.Stream[T], store string, key func(T) string,
 
 // Deduplicate passes on the first record with each ID, and drops those that repeat it within the given time,
 // by the clock. Unlike stream.Deduplicate it holds no record back, and remembers the IDs through restarts.
-// An empty ID is bad data.
+// An empty ID is bad data. If the first record becomes a dead letter later on, its replay is passed on too.
 func Deduplicate[T any](s stream.Stream[T], store string, id func(T) string, within time.Duration, opts ...Option) stream.Stream[T] {
-	see := func(_ context.Context, seen bool, record T) (bool, error) {
-		if seen {
-			return true, ErrUnchanged
+	// An ID's value has two offsets: where its record was first read, and where it was last passed on.
+	see := func(ctx context.Context, seen []int64, record T) ([]int64, error) {
+		m, _ := alo.SourceOf(ctx)
+		switch origin := delegate.OriginOf(m).Offset; {
+		case id(record) == "": // or all records that lack an ID would be repeats of the first
+			return nil, errNoID
+		case seen == nil, origin != m.Offset && origin == seen[0] && m.Offset != seen[1]:
+			return []int64{origin, m.Offset}, nil
 		}
-		if id(record) == "" { // or all records that lack an ID would be repeats of the first
-			return false, errNoID
-		}
-		return true, nil
+		return seen, ErrUnchanged
 	}
-	return aggregate(s, "Deduplicate", store, id, see, append(slices.Clip(opts), ExpireAfter(within)), func(record T, _ Keyed[bool]) T { return record })
+	return aggregate(s, "Deduplicate", store, id, see, append(slices.Clip(opts), ExpireAfter(within)), func(record T, _ Keyed[[]int64]) T { return record })
 }
 
 func aggregate[T, A, U any](s stream.Stream[T], operator, name string, key func(T) string,
