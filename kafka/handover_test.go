@@ -146,22 +146,24 @@ func TestStopWhileTheGroupWaitsForADeadMember(t *testing.T) {
 	w := anyBroker(t)
 	in, admin := w.twins(numbers(0, 10)...), w.client()
 	var seen log
-	var a, b watcher
-	first := start(w, w.lastCommitOnly(in).Consume(seen.add), stream.WithObserver(&a))
+	var b watcher
+	first := start(w, w.lastCommitOnly(in).Consume(seen.add))
 	w.awaitCount(&seen, 20)
 	revive := make(chan struct{})
 	defer close(revive)
 	dead, stall := w.joiningLate(func() { <-revive })
 	start(w, dead.plain(in), stream.WithObserver(&b))
 	w.awaitLanes(&b, 1)
-	kept := a.status().Lanes[0].Partition
-	require.Zero(t, w.committed(in, kept))
+	kept := 1 - b.status().Lanes[0].Partition
+	w.produce(in, kept, "10") // the commit of the other partition's crash notes may have covered those before
+	w.awaitCount(&seen, 21)
+	require.Less(t, w.committed(in, kept), int64(11))
 
 	stall.Store(true)
 	start(w, w.plain(in))
 	w.await("the group waits", func() bool { return !stall.Load() && len(w.describeGroup(admin).Members) == 3 })
 	require.NoError(t, first.stop())
-	assert.EqualValues(t, 10, w.committed(in, kept))
+	assert.EqualValues(t, 11, w.committed(in, kept))
 	group := w.describeGroup(admin)
 	assert.Equal(t, "PreparingRebalance", group.State)
 	assert.Len(t, group.Members, 2)
