@@ -83,7 +83,9 @@ func expiredGrace(c *trial) {
 func outOfOrderAcks(c *trial) {
 	topic := c.filled(slices.Insert(numbers(10), 3, "bad")...)
 	values, acked := tapAcks(topic.values)
-	r := c.start(values.Concurrent(4).Consume(hangOnBad), stream.WithGrace(10*time.Millisecond))
+	values, started := tap(values.Concurrent(4))
+	r := c.start(values.Consume(hangOnBad), stream.WithGrace(10*time.Millisecond))
+	take(r, started, 11) // an unordered broker may deliver the bad one last
 	c.requireValues("acked", slices.Sorted(slices.Values(take(r, acked, 10))), numbers(10)...)
 	r.cancel()
 	r.requireEnd(stream.ErrGraceExpired)
@@ -161,11 +163,13 @@ func retryThenSkip(c *trial) {
 func (c *trial) requireAttempts(topic Topic, want []string, policies ...delegate.Policy) {
 	c.t.Helper()
 	put, calls := record[string]()
-	r := c.start(topic.values.Consume(func(ctx context.Context, v string) error {
+	values, acked := tapAcks(topic.values)
+	r := c.start(values.Consume(func(ctx context.Context, v string) error {
 		put(v)
 		return failOnBad(ctx, v)
 	}).OnError(policies...))
 	got := take(r, calls, len(want))
+	take(r, acked, len(slices.Compact(slices.Sorted(slices.Values(want))))) // a stop would leave the last failure unjudged
 	r.stop()
 	c.requireValues("attempted", append(got, take(r, calls, len(calls))...), want...)
 	c.requireLeft(topic)
