@@ -31,15 +31,19 @@ type Letter = letter.Letter
 
 // Parse reads a record of a dead-letter topic. A malformed header counts as missing. The
 // letter shares the record's bytes.
-func Parse(r *kafka.Record) Letter {
-	var room [32]alo.Header
-	headers := room[:0]
+func Parse(r *kafka.Record) Letter { return new(parser).parse(r) }
+
+// parser is [Parse] for one record after another. A letter has its own lists of headers, so this one is reused.
+type parser struct{ headers []alo.Header }
+
+func (p *parser) parse(r *kafka.Record) Letter {
+	p.headers = slices.Grow(p.headers[:0], len(r.Headers))
 	for _, h := range r.Headers {
-		headers = append(headers, alo.Header(h))
+		p.headers = append(p.headers, alo.Header(h))
 	}
 	l := letter.Parse(alo.Message{
 		Position:  alo.Position{System: systemKafka, Topic: r.Topic, Partition: r.Partition, Offset: r.Offset},
-		Timestamp: r.Timestamp, Key: r.Key, Value: r.Value, Headers: headers,
+		Timestamp: r.Timestamp, Key: r.Key, Value: r.Value, Headers: p.headers,
 	})
 	l.BrokerTime = r.Attrs.TimestampType() == logAppendTime
 	return l

@@ -146,8 +146,9 @@ func (f *fetcher) fetchBefore(ctx context.Context, partition int32, offset, end 
 
 func parseAll(records []*kgo.Record) iter.Seq[Letter] {
 	return func(yield func(Letter) bool) {
+		var p parser
 		for _, r := range records {
-			if !yield(Parse(r)) {
+			if !yield(p.parse(r)) {
 				return
 			}
 		}
