@@ -22,7 +22,7 @@ type ShareSubscription struct {
 	OnNack broker.NackMode `env:"ON_NACK"`
 
 	// Prefetch is the most unfinished records that the stream takes from each broker. By default it
-	// takes as many as it has started in the last second, up to about 10,000.
+	// takes as many as it has started in the last second, up to about 20,000.
 	Prefetch int `env:"PREFETCH"`
 	// MaxBufferedBytes bounds the memory of those records, over all brokers. The default is 64 MiB.
 	MaxBufferedBytes int `env:"MAX_BUFFERED_BYTES"`

@@ -50,16 +50,13 @@ func (s *session) partition(key partitionKey, topic string) *partition {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.draining {
-		p.lane = s.out.Open(lane.Info{System: cluster.System, Server: s.Server, Topic: topic, Group: s.Group, Partition: key.partition, DeliveryLimit: s.resendFrom, Progress: p.progress})
+		// The head is the first offset that this member has yet to finish, and the lag is the whole group's.
+		progress := func() observe.Progress { return observe.Progress{Head: p.head.Load(), Lag: s.lags.Of(p.id)} }
+		p.lane = s.out.Open(lane.Info{System: cluster.System, Server: s.Server, Topic: topic, Group: s.Group, Partition: key.partition, DeliveryLimit: s.resendFrom, Progress: progress})
 		p.guard = p.lane.GuardQueue(s.CrashNotes)
 		p.lane.Feed(p.feed)
 	}
 	return p
-}
-
-// progress has the first offset that this member has yet to finish, and the lag of the whole group.
-func (p *partition) progress() observe.Progress {
-	return observe.Progress{Head: p.head.Load(), Lag: p.session.lags.Of(p.id)}
 }
 
 // drop ends the lane in the given way, and forgets the partition.

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	defaultPrefetch = 10_000
+	defaultPrefetch = 20_000
 	partitionLocks  = 2000                   // as many as Kafka gives out in one partition, by default
 	ackInterval     = 100 * time.Millisecond // the longest that a verdict waits while the session makes no request
 	closeEpoch      = -1                     // ends a session
