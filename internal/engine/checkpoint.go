@@ -104,9 +104,8 @@ func (o *Outlet[T]) awaitIdle(ctx context.Context, lanes []*Lane) error {
 	for _, l := range lanes {
 		l.waiters.Add(1)
 		defer l.waiters.Add(-1)
-		// In this order, an element that takes the others back is still counted.
-		for (l.opening.Load() || l.inFlight() > l.aside.Load()) && !l.closed.Load() {
-			if l.stuckAside.Load() {
+		for !l.readyForCheckpoint() && !l.closed.Load() {
+			if l.readiness.stuckAside.Load() {
 				o.Fail(errStuckAside)
 			}
 			select {

@@ -137,7 +137,7 @@ func (el *Element) Unfinished() bool {
 
 // InputEnded reports whether the element's lane will deliver nothing more.
 func (el *Element) InputEnded() bool {
-	return el.anyLane(func(l *Lane) bool { return l.sealed.Load() && l.generators.Load() == 0 || l.stopping() })
+	return el.anyLane(func(l *Lane) bool { return l.sealed.Load() && !l.generation.atWork() || l.stopping() })
 }
 
 // roots visits the messages behind the element.

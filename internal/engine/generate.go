@@ -2,10 +2,23 @@ package engine
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/internal/syncx"
 )
+
+// generation is what a lane knows of its generated elements.
+type generation struct {
+	suspension syncx.Suspension // keeps them out, for the Opened event or a checkpoint
+	generators atomic.Int32     // those that are at work
+	inFlight   atomic.Int64
+	settled    atomic.Int64
+	flushEnded func() // for the last generator to finish after the end of the input
+}
+
+// atWork reports whether a generator may pass on more.
+func (g *generation) atWork() bool { return g.generators.Load() > 0 }
 
 // Generator passes on the elements that an operator makes of its state, for one lane. They are roots, which
 // no message of the source stands behind. A checkpoint can come between any two of them.
@@ -40,7 +53,7 @@ func (g *Generator[T]) Wake() {
 	}
 	l := g.Lane
 	g.running = true
-	l.generators.Add(1)
+	l.generation.generators.Add(1)
 	g.Buffer.Begin()
 	resume := l.intake.Suspend()
 	l.sub.Go(func() {
@@ -49,8 +62,8 @@ func (g *Generator[T]) Wake() {
 			}
 		}
 		resume()
-		if l.generators.Add(-1) == 0 && l.sealed.Load() && !l.stopping() {
-			l.flushEnded()
+		if l.generation.generators.Add(-1) == 0 && l.sealed.Load() && !l.stopping() {
+			l.generation.flushEnded()
 		}
 		g.Buffer.End()
 		l.idle.Raise()
@@ -67,12 +80,12 @@ func (g *Generator[T]) wokenAgain() bool {
 // generate passes on one element, and reports whether there may be another.
 func (g *Generator[T]) generate() bool {
 	l := g.Lane
-	if !l.enterGenerated() {
+	if !l.admit(&l.generation.inFlight, &l.generation.suspension, true) {
 		return false
 	}
 	value, message, ok := g.Next()
 	if !ok {
-		l.leaveGenerated()
+		l.leave(&l.generation.inFlight)
 		return false
 	}
 	made := &generated{sub: l.sub, message: message}
@@ -113,41 +126,12 @@ func (g *generated) Settled(o alo.Outcome, err error) {
 	}
 }
 
-// enterGenerated is enter for a generated element, which may also come after the end of the input.
-func (l *Lane) enterGenerated() bool {
-	for {
-		l.sub.run.Pause.Wait(l.stop)
-		l.generated.Add(1)
-		// A checkpoint that is aborted stops the lane before it lets go, so the pause is read first.
-		paused, ended := l.generation.Paused(), l.stopping()
-		if !ended && !paused {
-			return true
-		}
-		l.leaveGenerated()
-		if ended {
-			return false
-		}
-		l.generation.Wait(l.stop)
-	}
-}
-
-func (l *Lane) leaveGenerated() {
-	l.generated.Add(-1)
-	l.checkIdle()
-}
-
 // settleGenerated counts a generated element among the lane's messages only if it has failed.
 func (l *Lane) settleGenerated(o alo.Outcome) {
 	if o > alo.Processed {
 		l.pushed.Add(1)
 		l.counts[o].Add(1)
 	}
-	l.generatedEnds.Add(1)
-	l.leaveGenerated()
-}
-
-// suspend keeps all elements out of the lane, the generated ones too.
-func (l *Lane) suspend() (resume func()) {
-	resumeIntake, resumeGeneration := l.intake.Suspend(), l.generation.Suspend()
-	return func() { resumeGeneration(); resumeIntake() }
+	l.generation.settled.Add(1)
+	l.leave(&l.generation.inFlight)
 }

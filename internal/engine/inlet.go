@@ -56,7 +56,7 @@ func (in *Inlet[T]) PushTaken(value T, d *Delivery, origin Origin) bool {
 	}
 	l := in.lane.Load()
 	if l.pushed.Add(1); l.lost() {
-		l.leave()
+		l.leave(&l.pushed)
 		return false
 	}
 	Forward(&l.seq, in.outlet.next, value, l.newRoot(d, origin))

@@ -47,14 +47,8 @@ type Lane struct {
 	watches   watchList
 	lastEvent <-chan struct{} // closes once the listeners have had it; guarded by the outlet's mutex
 
-	generation    syncx.Suspension // keeps generated elements out, for the Opened event or a checkpoint
-	generators    atomic.Int32     // those that are at work
-	generated     atomic.Int64     // their elements in flight
-	generatedEnds atomic.Int64     // counts those that have been settled
-	flushEnded    func()
-	opening       atomic.Bool  // the listeners are handling its Opened event
-	aside         atomic.Int64 // the elements in flight that a checkpoint does not wait for
-	stuckAside    atomic.Bool  // one should have been set aside, and could not be
+	generation generation
+	readiness  readiness
 
 	_      [64]byte // pushing and settling often run on different cores
 	pushed atomic.Int64
@@ -119,32 +113,49 @@ func (l *Lane) noteLate(before Facts) {
 	}
 }
 
-// enter counts one more element, once the intake is open. It reports false if the lane takes no more.
-func (l *Lane) enter() bool {
+// enter counts one more element of the source, once the intake is open. It reports false if the lane takes no more.
+func (l *Lane) enter() bool { return l.admit(&l.pushed, &l.intake, false) }
+
+// admit adds an element to count, once the suspension is off. A generated element may also come after the
+// end of the input. admit reports false if the lane takes no more.
+func (l *Lane) admit(count *atomic.Int64, suspension *syncx.Suspension, generated bool) bool {
 	for {
 		l.sub.run.Pause.Wait(l.stop)
 		// Counted before the checks, so that a revocation or a checkpoint either stops this
 		// element or waits for it.
-		l.pushed.Add(1)
-		ended := l.sealed.Load() || l.refusesMore()
-		if !ended && !l.intake.Paused() {
+		count.Add(1)
+		// A checkpoint that is aborted stops the lane before it lets go, so the suspension is read first.
+		suspended := suspension.Paused()
+		var ended bool
+		if generated {
+			ended = l.stopping()
+		} else {
+			ended = l.sealed.Load() || l.refusesMore()
+		}
+		if !ended && !suspended {
 			return true
 		}
-		l.leave()
+		l.leave(count)
 		if ended {
 			return false
 		}
-		l.intake.Wait(l.stop)
+		suspension.Wait(l.stop)
 	}
+}
+
+// suspend keeps all elements out of the lane, the generated ones too.
+func (l *Lane) suspend() (resume func()) {
+	resumeIntake, resumeGeneration := l.intake.Suspend(), l.generation.suspension.Suspend()
+	return func() { resumeGeneration(); resumeIntake() }
 }
 
 // refusesMore is a quick form of stopping, for each push. An element can be abandoned for a
 // subscription's stop just before that reaches the lane, which its halted sequence then shows.
 func (l *Lane) refusesMore() bool { return l.seq.halted.Load() != nil || l.stop.Err() != nil }
 
-// leave takes back the count of an element that has not entered after all.
-func (l *Lane) leave() {
-	l.pushed.Add(-1)
+// leave takes back what admit has counted.
+func (l *Lane) leave(count *atomic.Int64) {
+	count.Add(-1)
 	l.checkIdle()
 }
 
@@ -154,7 +165,7 @@ func (l *Lane) inFlight() int64 {
 	for o := alo.Dropped; o <= alo.Failed; o++ {
 		settled += l.counts[o].Load()
 	}
-	return l.generated.Load() + l.pushed.Load() - settled
+	return l.generation.inFlight.Load() + l.pushed.Load() - settled
 }
 
 // unacked counts the elements that were settled in a way that has them delivered again.

@@ -47,7 +47,7 @@ func (m *monitor) sample() []observe.LaneStatus {
 		var stalled bool
 		m.update(func() {
 			m.noteIntake(l, mark)
-			if ends := l.generatedEnds.Load(); ends != mark.generatedEnds { // the head waits for work that is getting on
+			if ends := l.generation.settled.Load(); ends != mark.generatedEnds { // the head waits for work that is getting on
 				mark.generatedEnds, mark.since = ends, time.Time{}
 			}
 			lane.Age, stalled = mark.age(lane)

@@ -174,12 +174,12 @@ func (o *Outlet[T]) openLane(in *Inlet[T]) {
 	if len(o.env.listeners) == 0 {
 		return
 	}
-	l.flushEnded = func() { o.env.flush(lane.Ended) }
+	l.generation.flushEnded = func() { o.env.flush(lane.Ended) }
 	resume := l.suspend()
-	l.opening.Store(true)
+	l.readiness.opening.Store(true)
 	o.enqueue([]*Lane{l}, func() {
 		defer l.idle.Raise()
-		defer l.opening.Store(false)
+		defer l.readiness.opening.Store(false)
 		defer resume()
 		opened := lane.Opened{Lane: l}
 		if l.info.Progress != nil {

@@ -75,7 +75,7 @@ func (o *Outlet[T]) awaitGenerated(lanes []*Lane) {
 	defer recheck.Stop()
 	for _, l := range lanes {
 		// An element in flight can wake a generator, and a generator can put one in flight.
-		for (l.generators.Load() > 0 || l.inFlight() > 0 || l.generators.Load() > 0) && l.ctx.Err() == nil { //nolint:staticcheck // read twice on purpose
+		for (l.generation.atWork() || l.inFlight() > 0 || l.generation.atWork()) && l.ctx.Err() == nil { //nolint:staticcheck // read twice on purpose
 			select {
 			case <-l.idle:
 			case <-recheck.C:
@@ -85,19 +85,3 @@ func (o *Outlet[T]) awaitGenerated(lanes []*Lane) {
 		}
 	}
 }
-
-// SetAside counts an element as one that checkpoints do not wait for, until takeBack is called.
-// afterState says that it has passed an operator with state.
-func SetAside(el *Element, afterState bool) (takeBack func()) {
-	l := el.lane
-	if from := el.lineage(); afterState || from.Joins > 0 || from.Children != nil {
-		l.stuckAside.Store(true)
-		return func() {}
-	}
-	l.aside.Add(1)
-	l.idle.Raise()
-	return func() { l.aside.Add(-1) }
-}
-
-var errStuckAside = ConfigError("an operator that waits for later messages, such as JoinChunks, comes after one that keeps state, " +
-	"joins or splits, so that no checkpoint could be made; put it directly after the source")
