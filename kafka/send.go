@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/aloestream/aloe/delegate"
-	"github.com/aloestream/aloe/kafka/internal/fault"
+	"github.com/aloestream/aloe/kafka/internal/cluster"
 	"github.com/aloestream/aloe/kafka/internal/produce"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
@@ -24,16 +24,9 @@ type Producer interface {
 // If toRecord came from [Encode], its topic is checked before anything is consumed, as by
 // [Sender.CheckTopic]. Otherwise the topic of kgo.DefaultProduceTopic is, if there is one.
 func Send[T any](s stream.Stream[T], sender Producer, toRecord func(T) (*Record, error), opts ...stream.StepOption) stream.Stream[Result] {
-	if fake, ok := sender.(broker.Sender[*Record, *Record]); ok {
-		return stream.Map(stream.Send(s, fake, toRecord, opts...), func(_ context.Context, r *Record) (Result, error) {
-			return Result{Topic: fake.Address(r).Topic}, nil
-		}, stream.Pure())
+	if own, _ := sender.(*Sender); own != nil {
+		return stream.Send(s, produce.ForRecords(own.sender, toRecord), toRecord, opts...)
 	}
-	var to broker.Sender[*Record, Result] // stream.Send refuses it if it stays nil
-	if own, ok := sender.(*Sender); ok && own != nil {
-		to = produce.ForRecords(own.sender, toRecord)
-	} else if !ok && sender != nil {
-		return failedStream[Result](fault.ConfigError("Send takes a *kafka.Sender or a streamtest.Sender, and not a %T", sender))
-	}
-	return stream.Send(s, to, toRecord, opts...)
+	fake := broker.FakeSender(cluster.System, sender, func(_ *Record, to broker.Address) Result { return Result{Topic: to.Topic} })
+	return stream.Send(s, fake, toRecord, opts...)
 }

@@ -2,7 +2,6 @@ package mqtt
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/mqtt/internal/session"
@@ -30,29 +29,22 @@ type Publisher interface {
 // The results come out in each lane's order, and an element is acked only after its own.
 // Building and sending are both steps, whose failures go through the policies.
 func Send[T any](s stream.Stream[T], sender Publisher, build func(T) (*Message, error), opts ...stream.StepOption) stream.Stream[Result] {
-	if fake, ok := sender.(broker.Sender[*Message, *Message]); ok {
-		return stream.Map(stream.Send(s, fake, build, opts...), func(_ context.Context, m *Message) (Result, error) {
-			return Result{Topic: fake.Address(m).Topic}, nil
-		}, stream.Pure())
-	}
-	var to broker.Sender[*Message, Result]
-	if own, ok := sender.(*Sender); ok && own != nil {
+	if own, _ := sender.(*Sender); own != nil {
 		p := pipeline{sender: own, route: new(session.Route)}
 		if topic, ok := broker.DeclaredTopic(build); ok {
 			p.route, p.invalid = own.session.Route(topic), checkFixedTopic("Encode", topic)
 		}
-		to = p
-	} else if !ok && sender != nil {
-		to = pipeline{invalid: fmt.Errorf("%w: mqtt: Send takes a *mqtt.Sender or a streamtest.Sender, and not a %T", stream.ErrConfig, sender)}
+		return stream.Send(s, p, build, opts...)
 	}
-	return stream.Send(s, to, build, opts...)
+	fake := broker.FakeSender(system, sender, func(_ *Message, to broker.Address) Result { return Result{Topic: to.Topic} })
+	return stream.Send(s, fake, build, opts...)
 }
 
 // pipeline is a Sender as the stream package uses it.
 type pipeline struct {
 	sender  *Sender
 	route   *session.Route
-	invalid error // what is wrong with the sender, or with the topic that was given to Encode
+	invalid error // what is wrong with the topic that was given to Encode
 }
 
 func (p pipeline) Check(ctx context.Context) error {

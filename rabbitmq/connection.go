@@ -50,7 +50,7 @@ func (s *server) connectTo(ctx context.Context, node *url.URL) (_ *connection, e
 	config.Dial = func(network, address string) (net.Conn, error) {
 		socket, err := s.Dial(ctx, network, address)
 		if err == nil {
-			c.socket = broker.Coalesce(socket)
+			c.socket = coalesce(socket)
 			spare = c.cutAfter(ctx, c.timeout)
 		}
 		return c.socket, err

@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/rabbitmq/internal/inbox"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -20,7 +21,7 @@ const (
 	headerEarlierCount = "aloe-redeliveries"
 )
 
-// delivery is one received message. It implements [broker.Pushed].
+// delivery is one received message. It implements [inbox.Message].
 type delivery struct {
 	receiver *receiver
 	tag      uint64
@@ -30,7 +31,7 @@ type delivery struct {
 	counts   bool // a requeue will raise that count
 }
 
-func (c *consumer) Take(from amqp.Delivery) broker.Pushed[*Message] {
+func (c *consumer) Take(from amqp.Delivery) inbox.Message[*Message] {
 	d := &delivery{receiver: c.receiver, tag: from.DeliveryTag, arrival: time.Now(), received: messageOf(&from)}
 	m := &d.received
 	// On a first delivery, a count is left over from another queue, and would hide that this one keeps none.
@@ -60,7 +61,7 @@ func takeCount(headers Table, name string) int {
 
 func (d *delivery) Value() *Message {
 	m := d.received
-	m.Body, m.Headers = bytes.Clone(m.Body), fields.Clone(m.Headers)
+	m.Body, m.Headers = bytes.Clone(m.Body), cloneTable(m.Headers)
 	return &m
 }
 
@@ -75,27 +76,27 @@ func (d *delivery) Worn() bool {
 	return limit > 0 && d.count >= max(limit/2, 1)
 }
 
-func (d *delivery) Renew(answer func(broker.Answer)) {
-	d.replace(d.received.Redeliveries, answer, broker.AnswerNone)
+func (d *delivery) Renew(answer func(inbox.Answer)) {
+	d.replace(d.received.Redeliveries, answer, inbox.None)
 }
 
 // Requeue hands the message back if the broker will count that. If not, a copy carries the count.
-func (d *delivery) Requeue(answer func(broker.Answer)) {
+func (d *delivery) Requeue(answer func(inbox.Answer)) {
 	if d.counts {
-		answer(broker.AnswerRequeue)
+		answer(inbox.Requeue)
 	} else {
-		d.replace(d.received.Redeliveries+1, answer, broker.AnswerRequeue)
+		d.replace(d.received.Redeliveries+1, answer, inbox.Requeue)
 	}
 }
 
 // replace sends a copy to the end of the queue, and acks the message once that is confirmed.
-func (d *delivery) replace(redeliveries int, answer func(broker.Answer), otherwise broker.Answer) {
+func (d *delivery) replace(redeliveries int, answer func(inbox.Answer), otherwise inbox.Answer) {
 	r := d.receiver
 	m := fromSource(d.received.Source(), r.Queue)
 	m.Headers[headerEarlierCount] = int64(redeliveries)
 	r.copier.channels.Send(r.ctx, m, broker.NewPromise(func(_ Result, err error) {
 		if err == nil {
-			answer(broker.AnswerAck)
+			answer(inbox.Ack)
 			return
 		}
 		r.out.Log(slog.LevelWarn, "could not put a copy of a message in its queue, to carry its count of deliveries", slog.Any("error", err))

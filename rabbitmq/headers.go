@@ -5,11 +5,8 @@ import (
 	"strconv"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
-	"github.com/aloestream/aloe/stream/broker"
 )
 
 // The headers that stand for the rest of a message, in its source message and on other brokers.
@@ -19,11 +16,6 @@ const (
 	headerPriority, headerTimestamp  = "rabbitmq-priority", "rabbitmq-timestamp"
 	headerTypes                      = "rabbitmq-types"
 )
-
-var fields = broker.TypedHeaders[Table]{MaxName: maxName, Scalars: map[string]any{
-	"string": "", "bytes": []byte{}, "bool": false, "time": time.Time{}, "decimal": amqp.Decimal{}, "float32": float32(0), "float64": 0.0,
-	"int8": int8(0), "int16": int16(0), "int32": int32(0), "int64": int64(0), "uint8": uint8(0), "uint16": uint16(0), "uint32": uint32(0),
-}}
 
 // textHeaders names the results of [Message.texts].
 var textHeaders = [...]string{
@@ -47,7 +39,7 @@ func (m *Message) Source() alo.Message {
 	if s.Value == nil {
 		s.Value = []byte{}
 	}
-	flat, types := fields.Encode(m.Headers)
+	flat, types := encodeTable(m.Headers)
 	add := func(name, text string, set bool) {
 		if _, taken := flat[name]; set && !taken {
 			flat[name] = []byte(text)
@@ -59,7 +51,7 @@ func (m *Message) Source() alo.Message {
 	add(headerPriority, strconv.Itoa(int(m.Priority)), m.Priority != 0)
 	add(headerTimestamp, m.Timestamp.UTC().Format(time.RFC3339), !m.Timestamp.IsZero())
 	add(headerTypes, string(types), types != nil)
-	return broker.RestoreHeaders(s, flat)
+	return restoreHeaders(s, flat)
 }
 
 // fromSource returns the message that carries the key, value and headers of s to a queue.
@@ -69,10 +61,7 @@ func fromSource(s alo.Message, queue string) *Message {
 	s.Topic = queue // it is a letter only if its failure headers count where it is going
 	_, letter := delegate.PriorHeader(s, delegate.HeaderFailedAttempts)
 	s.Headers = slices.DeleteFunc(slices.Clone(s.Headers), func(h alo.Header) bool { return h.Key == headerTypes || m.restore(h, letter) })
-	// By CC and BCC the broker would send the message to further queues. It writes the counts itself.
-	m.Headers = fields.Decode(broker.HeaderMap(s, func(name string) bool {
-		return len(name) <= maxName && !slices.Contains([]string{"CC", "BCC", headerDeliveryCount, headerEarlierCount}, name)
-	}), types)
+	m.Headers = decodeTable(headerMap(s), types)
 	return m
 }
 

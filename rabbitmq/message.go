@@ -63,8 +63,8 @@ func (m *Message) publishing() amqp.Publishing {
 
 // check returns about how many bytes the headers and the properties take, which must fit in one frame.
 func (m *Message) check(frameSize int) (size int, err error) {
-	const fieldOverhead, margin = 10, 1 << 10 // The margin is for what the broker adds, such as x-death.
-	size, ok := fields.Measure(m.Headers, fieldOverhead)
+	const margin = 1 << 10 // for what the broker adds, such as x-death.
+	size, ok := measure(m.Headers)
 	for _, text := range m.texts() {
 		size, ok = size+1+len(*text), ok && len(*text) <= maxName
 	}

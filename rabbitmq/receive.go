@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/rabbitmq/internal/inbox"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
@@ -63,7 +64,7 @@ func Receive(config Config, subscription Subscription) stream.Stream[*Message] {
 			r := &receiver{Subscription: subscription, ctx: ctx, server: srv, out: out, copier: newSender(srv)}
 			r.Prefetch, r.DeliveryLimit = cmp.Or(r.Prefetch, 500), cmp.Or(r.DeliveryLimit, 20)
 			defer r.copier.Close()
-			return broker.PushedQueue[*Message, amqp.Delivery]{
+			return inbox.Queue[*Message, amqp.Delivery]{
 				Info:   lane.Info{System: system, Server: srv.host(), Topic: r.Queue, Partition: -1},
 				Window: r.Prefetch, OnNack: r.OnNack, CrashNotes: r.CrashNotes, Connect: r.consume,
 			}.Consume(ctx, out, func(to delegate.Destination) bool { return to == srv.destination(r.Queue) })
@@ -80,7 +81,7 @@ type receiver struct {
 	copier *Sender // has its own connection, since the broker reads no acks from one that it has blocked
 }
 
-// consumer is one connection of a receiver. It implements [broker.Consumer].
+// consumer is one connection of a receiver. It implements [inbox.Consumer].
 type consumer struct {
 	*receiver
 	*channel
@@ -90,7 +91,7 @@ type consumer struct {
 
 const consumerTag = "aloe"
 
-func (r *receiver) consume(ctx context.Context) (_ broker.Consumer[*Message, amqp.Delivery], err error) {
+func (r *receiver) consume(ctx context.Context) (_ inbox.Consumer[*Message, amqp.Delivery], err error) {
 	c, timeout := &consumer{receiver: r}, min(cmp.Or(r.ConsumerTimeout, 7*24*time.Hour).Milliseconds(), math.MaxUint32)
 	if c.conn, err = r.server.connect(ctx); err != nil {
 		return nil, err
@@ -118,11 +119,11 @@ func (c *consumer) Lost() error {
 }
 
 // Tell drops the client's error: the connection is then lost, and the message comes again.
-func (c *consumer) Tell(m broker.Pushed[*Message], answer broker.Answer, andEarlier bool) {
-	if tag := m.(*delivery).tag; answer == broker.AnswerAck {
+func (c *consumer) Tell(m inbox.Message[*Message], answer inbox.Answer, andEarlier bool) {
+	if tag := m.(*delivery).tag; answer == inbox.Ack {
 		_ = c.Ack(tag, andEarlier)
 	} else {
-		_ = c.Reject(tag, answer == broker.AnswerRequeue)
+		_ = c.Reject(tag, answer == inbox.Requeue)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/rabbitmq/internal/confirm"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/codec"
@@ -26,17 +27,15 @@ type Publisher interface {
 // Send builds a message from each value and publishes it without waiting for the broker. The results come
 // out in each lane's order, and an element is acked only after its own. Building and sending are both steps.
 func Send[T any](s stream.Stream[T], sender Publisher, build func(T) (*Message, error), opts ...stream.StepOption) stream.Stream[Result] {
-	if fake, ok := sender.(broker.Sender[*Message, *Message]); ok {
-		return stream.Map(stream.Send(s, fake, build, opts...), func(_ context.Context, m *Message) (Result, error) {
-			return Result{m.Exchange, m.RoutingKey, m.MessageID}, nil
-		}, stream.Pure())
-	}
-	var to broker.Sender[*Message, Result] // stream.Send refuses it if it stays nil
 	if own, _ := sender.(*Sender); own != nil {
 		target, _ := broker.DeclaredTopic(build)
-		to = pipeline{own.channels, own.server, target}
+		return stream.Send(s, pipeline{own.channels, own.server, target}, build, opts...)
 	}
-	return stream.Send(s, to, build, opts...)
+	fake := broker.FakeSender(system, sender, func(m *Message, _ broker.Address) Result {
+		m = cmp.Or(m, &noMessage)
+		return Result{m.Exchange, m.RoutingKey, m.MessageID}
+	})
+	return stream.Send(s, fake, build, opts...)
 }
 
 // Endpoint returns a queue that messages from any broker can be moved to. The queue must exist, and the
@@ -52,7 +51,7 @@ func (s *server) destination(queue string) delegate.Destination {
 
 // pipeline is a Sender as the stream package uses it.
 type pipeline struct {
-	*broker.ChannelSender[*Message, Result]
+	*confirm.Sender[*Message, Result]
 	server *server
 	target string // "queue NAME" or "exchange NAME", if that is known beforehand
 }

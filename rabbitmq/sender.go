@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/rabbitmq/internal/confirm"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -18,7 +19,7 @@ import (
 // concurrent use. A message that was unconfirmed when a connection broke is sent again, which can duplicate it.
 type Sender struct {
 	server   *server
-	channels *broker.ChannelSender[*Message, Result]
+	channels *confirm.Sender[*Message, Result]
 	conn     *connection // only open and disconnect use it
 }
 
@@ -34,7 +35,7 @@ func NewSender(config Config) (*Sender, error) {
 // newSender gives each exchange a channel, so that one which is missing or forbidden fails no other's messages.
 func newSender(srv *server) *Sender {
 	s := &Sender{server: srv}
-	s.channels = broker.NewChannelSender(broker.Channels[*Message, Result]{
+	s.channels = confirm.NewSender(confirm.Channels[*Message, Result]{
 		Timeout: srv.SendTimeout, Open: s.open, Disconnect: s.disconnect, Name: func(m *Message) string { return cmp.Or(m, &noMessage).Exchange },
 	})
 	return s
@@ -59,7 +60,7 @@ func (s *Sender) disconnect() {
 	}
 }
 
-// publisher is a channel in confirm mode. It implements [broker.Channel].
+// publisher is a channel in confirm mode. It implements [confirm.Channel].
 type publisher struct {
 	*channel
 	server  *server
@@ -72,7 +73,7 @@ type publisher struct {
 	lastSuspect uint64
 }
 
-func (s *Sender) open(ctx context.Context, alone bool) (_ broker.Channel[*Message, Result], err error) {
+func (s *Sender) open(ctx context.Context, alone bool) (_ confirm.Channel[*Message, Result], err error) {
 	if s.conn == nil || s.conn.IsClosed() {
 		if s.conn, err = s.server.connect(ctx); err != nil {
 			return nil, err
@@ -86,12 +87,12 @@ func (s *Sender) open(ctx context.Context, alone bool) (_ broker.Channel[*Messag
 		return nil, s.server.blame(route{}, err)
 	}
 	// The client drops a return that finds no room, and its message would then count as sent.
-	returns := ch.NotifyReturn(make(chan amqp.Return, 2*broker.MaxUnconfirmed))
+	returns := ch.NotifyReturn(make(chan amqp.Return, 2*confirm.MaxUnconfirmed))
 	return &publisher{channel: ch, server: s.server, conn: s.conn, alone: alone, returns: returns, returned: map[Result]uint64{}}, nil
 }
 
 // Publish does not rely on the client's NotifyPublish, which can report a nack as an ack.
-func (p *publisher) Publish(ctx context.Context, m *Message) (c broker.Confirmation[Result], err error) {
+func (p *publisher) Publish(ctx context.Context, m *Message) (c confirm.Confirmation[Result], err error) {
 	if m == nil {
 		return c, badMessage(ErrRefused, errors.New("the message is nil"))
 	}
@@ -112,7 +113,7 @@ func (p *publisher) Publish(ctx context.Context, m *Message) (c broker.Confirmat
 	if err != nil { // the channel has closed, or its connection has broken
 		return c, fmt.Errorf("rabbitmq: %w: %w", broker.ErrUnsent, err)
 	}
-	return broker.Confirmation[Result]{Bytes: size + len(m.Body), Done: answer.Done(), Verdict: func() (Result, error) { return sent, p.verdict(sent, answer) }}, nil
+	return confirm.Confirmation[Result]{Bytes: size + len(m.Body), Done: answer.Done(), Verdict: func() (Result, error) { return sent, p.verdict(sent, answer) }}, nil
 }
 
 func (p *publisher) verdict(sent Result, answer *amqp.DeferredConfirmation) error {

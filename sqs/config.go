@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -63,9 +64,9 @@ func (c Config) resolve() (Config, error) {
 type client struct {
 	Config
 	sdk       *awssqs.Client
-	server    string          // the host name, for metrics and traces
-	transport *http.Transport // unused if the user has given an HTTP client
-	login     broker.Login
+	server    string                    // the host name, for metrics and traces
+	transport *http.Transport           // unused if the user has given an HTTP client
+	refused   atomic.Pointer[time.Time] // since when SQS has refused the credentials, for a health check
 	history   *broker.History[string]
 }
 

@@ -1,12 +1,14 @@
 package sqs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/observe"
 )
 
 // These say what happened to a send, and are the same values in every adapter. An error says whose fault
@@ -53,7 +56,7 @@ func refusal(kind error, format string, args ...any) error {
 func (c *client) judge(action, queue string, err error) error {
 	if err == nil {
 		c.history.Worked(action + " " + queue)
-		c.login.Accepted()
+		c.refused.Store(nil)
 		return nil
 	}
 	code, status, worked := "", 0, c.history.Last(action+" "+queue)
@@ -70,7 +73,9 @@ func (c *client) judge(action, queue string, err error) error {
 	switch {
 	case busyCodes.MatchString(code) || status >= http.StatusInternalServerError:
 	case loginCodes.MatchString(code):
-		return broker.Denied(c.login.Refused(err), worked)
+		now := time.Now()
+		c.refused.CompareAndSwap(nil, &now)
+		return broker.Denied(&observe.LoginError{Since: *cmp.Or(c.refused.Load(), &now), Err: err}, worked)
 	case deniedCodes.MatchString(code), invalid && !carriesMessages,
 		status == http.StatusUnauthorized, status == http.StatusForbidden, status == http.StatusNotFound && !invalid:
 		return broker.Denied(err, worked)

@@ -7,12 +7,7 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/stream/broker"
 )
-
-// HeaderTypePrefix begins a header that follows the header of an attribute with a type such as Number, in a
-// source message and on other brokers. The attribute's name completes it, and its value is the type.
-const HeaderTypePrefix = "sqs-type:"
 
 // Message is a message that was received, or is to be sent. A step may change a received one, down
 // to its bytes: a dead letter is made from a copy.
@@ -43,10 +38,6 @@ type Message struct {
 	System map[string]string
 }
 
-// Attribute is a message attribute, with a Name, a Value and a Type. The type is String, Number or Binary, perhaps with
-// a label, as in "Number.float". An empty type stands for String if SQS allows the value as text, and otherwise for Binary.
-type Attribute = broker.Attribute
-
 // Attribute returns the value of the last attribute with the given name.
 func (m *Message) Attribute(name string) ([]byte, bool) {
 	for _, a := range slices.Backward(m.Attributes) {
@@ -61,7 +52,7 @@ func (m *Message) Attribute(name string) ([]byte, bool) {
 func (m *Message) Source() alo.Message {
 	s := alo.Message{
 		Position: alo.Position{System: system, Topic: nameOf(m.Queue), Partition: -1, Offset: -1},
-		ID:       m.ID, Redeliveries: max(m.receives()-1, 0), Key: m.Key, Value: m.Body, Headers: broker.HeadersOf(m.Attributes, HeaderTypePrefix),
+		ID:       m.ID, Redeliveries: max(m.receives()-1, 0), Key: m.Key, Value: m.Body, Headers: headersOf(m.Attributes),
 	}
 	if sent := number(m.System["SentTimestamp"]); sent > 0 {
 		s.Timestamp = time.UnixMilli(int64(sent))
@@ -73,6 +64,6 @@ func (m *Message) receives() int { return number(m.System["ApproximateReceiveCou
 
 func (m *Message) clone() *Message {
 	c := *m
-	c.Body, c.Key, c.System, c.Attributes = bytes.Clone(m.Body), bytes.Clone(m.Key), maps.Clone(m.System), broker.CloneAttributes(m.Attributes)
+	c.Body, c.Key, c.System, c.Attributes = bytes.Clone(m.Body), bytes.Clone(m.Key), maps.Clone(m.System), cloneAttributes(m.Attributes)
 	return &c
 }

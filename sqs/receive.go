@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/sqs/internal/lease"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
@@ -96,19 +97,19 @@ func Receive(config Config, subscription Subscription) stream.Stream[*Message] {
 type receiver struct {
 	*client
 	queue       queue
-	lease, wait time.Duration
+	hide, wait  time.Duration
 	maxReceives atomic.Int64 // of the queue's redrive policy, which may change
 	copies      *outbox      // takes the messages that replace those with few deliveries left
 }
 
 func (r *receiver) run(ctx context.Context, out *broker.Outlet[*Message], s Subscription) error {
-	r.lease, r.wait = cmp.Or(s.VisibilityTimeout, 30*time.Second), cmp.Or(s.WaitTime, 2*time.Second)
+	r.hide, r.wait = cmp.Or(s.VisibilityTimeout, 30*time.Second), cmp.Or(s.WaitTime, 2*time.Second)
 	r.maxReceives.Store(int64(r.queue.maxReceives))
 	r.copies = r.newOutbox(r.queue, broker.CloseTimeout)
 	defer r.copies.Close()
-	leased := broker.LeasedQueue[*Message]{
+	leased := lease.Queue[*Message]{
 		Info:  lane.Info{System: system, Server: r.server, Topic: r.queue.name, Partition: -1},
-		Lanes: 1, Lease: r.lease, OnNack: s.OnNack, CrashNotes: s.CrashNotes,
+		Lanes: 1, Lease: r.hide, OnNack: s.OnNack, CrashNotes: s.CrashNotes,
 		PerPoll: cmp.Or(s.MessagesPerPoll, maxEntries), PerRequest: maxEntries, Requests: r.MaxRequests,
 		MaxMessages: cmp.Or(s.MaxInFlight, 1000), MaxBytes: cmp.Or(s.MaxBufferedBytes, 32<<20),
 		Receive: r.receive, Delete: r.delete, Extend: r.extend, Backlog: r.backlog, Replace: r.replace,
@@ -121,11 +122,11 @@ func (r *receiver) run(ctx context.Context, out *broker.Outlet[*Message], s Subs
 	return leased.Consume(ctx, out, delegate.Subscription{Reads: reads})
 }
 
-func (r *receiver) receive(ctx context.Context, n int) ([]broker.Leased[*Message], error) {
+func (r *receiver) receive(ctx context.Context, n int) ([]lease.Message[*Message], error) {
 	ctx, cancel := context.WithTimeout(ctx, r.wait+r.ConnectTimeout)
 	defer cancel()
 	in := &awssqs.ReceiveMessageInput{
-		QueueUrl: &r.queue.url, MaxNumberOfMessages: int32(n), VisibilityTimeout: seconds(r.lease), WaitTimeSeconds: seconds(r.wait),
+		QueueUrl: &r.queue.url, MaxNumberOfMessages: int32(n), VisibilityTimeout: seconds(r.hide), WaitTimeSeconds: seconds(r.wait),
 		MessageAttributeNames: []string{"All"}, MessageSystemAttributeNames: []types.MessageSystemAttributeName{"All"},
 	}
 	if r.queue.fifo {
@@ -135,10 +136,10 @@ func (r *receiver) receive(ctx context.Context, n int) ([]broker.Leased[*Message
 	if err = r.judge("ReceiveMessage", r.queue.name, err); err != nil {
 		return nil, err
 	}
-	leased := make([]broker.Leased[*Message], len(out.Messages))
+	leased := make([]lease.Message[*Message], len(out.Messages))
 	for i, received := range out.Messages {
 		m := decode(received, r.queue.name)
-		leased[i] = broker.Leased[*Message]{Value: m, Receipt: aws.ToString(received.ReceiptHandle), Group: m.GroupID}
+		leased[i] = lease.Message[*Message]{Value: m, Receipt: aws.ToString(received.ReceiptHandle), Group: m.GroupID}
 	}
 	return leased, nil
 }
@@ -160,7 +161,7 @@ func (r *receiver) delete(ctx context.Context, receipts []string, answer func(in
 	return nil
 }
 
-func (r *receiver) extend(ctx context.Context, extensions []broker.Extension, answer func(int, struct{}, error)) error {
+func (r *receiver) extend(ctx context.Context, extensions []lease.Extension, answer func(int, struct{}, error)) error {
 	const action = "ChangeMessageVisibilityBatch"
 	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(extensions))
 	for i, e := range extensions {

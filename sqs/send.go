@@ -23,14 +23,12 @@ type Publisher interface {
 // lane's order, and an element is acked only after its own. Building and sending are both steps, whose
 // failures go through the policies.
 func Send[T any](s stream.Stream[T], sender Publisher, build func(T) (*Message, error), opts ...stream.StepOption) stream.Stream[Result] {
-	if fake, ok := sender.(broker.Sender[*Message, *Message]); ok {
-		return stream.Map(stream.Send(s, fake, build, opts...), func(_ context.Context, m *Message) (Result, error) {
-			return Result{Queue: fake.Address(m).Topic}, nil
-		}, stream.Pure())
+	if own, _ := sender.(*Sender); own != nil {
+		queue, _ := broker.DeclaredTopic(build)
+		return stream.Send(s, route{sender: own, queue: queue}, build, opts...)
 	}
-	own, _ := sender.(*Sender)
-	queue, _ := broker.DeclaredTopic(build)
-	return stream.Send(s, route{sender: own, queue: queue}, build, opts...)
+	fake := broker.FakeSender(system, sender, func(_ *Message, to broker.Address) Result { return Result{Queue: to.Topic} })
+	return stream.Send(s, fake, build, opts...)
 }
 
 // route is a Sender as the stream package uses it.
@@ -41,20 +39,17 @@ type route struct {
 }
 
 func (r route) Check(ctx context.Context) (err error) {
-	switch {
-	case r.sender == nil:
-		return configError("Send takes a *sqs.Sender or a streamtest.Sender")
-	case r.queue == "" && !r.moves:
+	if r.queue == "" && !r.moves {
 		return r.sender.client.checkCredentials(ctx)
 	}
-	_, err = r.sender.outboxes.Check(ctx, r.queue)
+	_, err = r.sender.outboxes.check(ctx, r.queue)
 	return err
 }
 
 func (r route) Send(ctx context.Context, m *Message, promise broker.Promise[Result]) {
 	if m == nil {
 		promise.Resolve(Result{}, refusal(ErrRefused, "the message is nil"))
-	} else if o, err := r.sender.outboxes.Get(ctx, m.Queue); err != nil {
+	} else if o, err := r.sender.outboxes.get(ctx, m.Queue); err != nil {
 		promise.Resolve(Result{}, err)
 	} else {
 		o.send(ctx, m, r.moves, promise)

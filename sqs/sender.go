@@ -10,6 +10,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/sqs/internal/batch"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -17,7 +18,7 @@ import (
 // the order in which the sender was given it. It is safe for concurrent use.
 type Sender struct {
 	client   *client
-	outboxes broker.Outboxes[*outbox]
+	outboxes outboxes
 }
 
 // NewSender checks the configuration and returns a sender, which connects on first use. The caller must close it.
@@ -26,13 +27,7 @@ func NewSender(config Config) (*Sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Sender{client: c, outboxes: broker.Outboxes[*outbox]{Open: func(ctx context.Context, address string) (*outbox, error) {
-		q, err := c.find(ctx, address)
-		if err != nil {
-			return nil, err
-		}
-		return c.newOutbox(q, c.SendTimeout), nil
-	}}}, nil
+	return &Sender{client: c, outboxes: outboxes{client: c}}, nil
 }
 
 // SendMessage sends m and waits for its confirmation, or until ctx ends. It fits delegate.Sending. The
@@ -51,11 +46,11 @@ func (s *Sender) SendMessage(ctx context.Context, m *Message) error {
 // would not fit. If it still does not, it loses the text of its error. It is refused rather than lose its source.
 func (s *Sender) Endpoint(queue string) delegate.Endpoint {
 	convert := func(m alo.Message) *Message {
-		return &Message{Queue: queue, Key: m.Key, Body: m.Value, Attributes: broker.AttributesOf(m.Headers, HeaderTypePrefix)}
+		return &Message{Queue: queue, Key: m.Key, Body: m.Value, Attributes: attributesOf(m.Headers)}
 	}
 	return broker.NewEndpoint(route{sender: s, queue: queue, moves: true}, convert, func() delegate.Destination {
 		to := delegate.Destination{System: system, Server: s.client.server, Topic: nameOf(queue)}
-		if o, ok := s.outboxes.Known(queue); ok {
+		if o, ok := s.outboxes.known(queue); ok {
 			to.Cluster = o.queue.cluster
 		}
 		return to
@@ -65,20 +60,20 @@ func (s *Sender) Endpoint(queue string) delegate.Endpoint {
 // Close refuses further sends, and waits up to 5 s for the pending ones. The sends that are left, and all
 // later ones, fail with stream.ErrSenderClosed. It may be called more than once.
 func (s *Sender) Close() {
-	s.outboxes.Close()
+	s.outboxes.close()
 	s.client.close()
 }
 
 // outbox has the messages that are on their way to one queue.
 type outbox struct {
-	*broker.Batcher[types.SendMessageBatchRequestEntry, Result]
+	*batch.Batcher[types.SendMessageBatchRequestEntry, Result]
 	client *client
 	queue  queue
 }
 
 func (c *client) newOutbox(q queue, timeout time.Duration) *outbox {
 	o := &outbox{client: c, queue: q}
-	o.Batcher = broker.NewBatcher(broker.BatchLimits{Entries: maxEntries, Bytes: maxBytes, Requests: c.MaxRequests, Timeout: timeout}, o.request)
+	o.Batcher = batch.New(batch.Limits{Entries: maxEntries, Bytes: maxBytes, Requests: c.MaxRequests, Timeout: timeout}, o.request)
 	return o
 }
 

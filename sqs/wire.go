@@ -15,7 +15,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/stream/broker"
 )
 
 const (
@@ -24,8 +23,6 @@ const (
 )
 
 var (
-	envelope = broker.Envelope{Name: "aloe-envelope", MaxAttributes: 10, IsText: isText, Allows: allowed}
-
 	legalGroup   = regexp.MustCompile(`^[!-~]{1,128}$`)
 	legalName    = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*$`)
 	reservedName = regexp.MustCompile(`(?i)^(aws|amazon)\.`)
@@ -94,13 +91,13 @@ func (m *Message) encode(q queue, moved bool, propagated []alo.Header) (e types.
 	if trace := m.System["AWSTraceHeader"]; trace != "" {
 		e.MessageSystemAttributes = map[string]types.MessageSystemAttributeValue{"AWSTraceHeader": {DataType: new("String"), StringValue: &trace}}
 	}
-	content := broker.Content{Key: m.Key, Body: m.Body, Attributes: broker.WithHeaders(m.Attributes, propagated)}
+	c := content{Key: m.Key, Body: m.Body, Attributes: withHeaders(m.Attributes, propagated)}
 	if len(m.Key) > 0 && bytes.Equal(m.Key, keyOfGroup(group)) {
-		content.Key = nil
+		c.Key = nil
 	}
-	body, attributes := envelope.Seal(content, moved)
+	body, attributes := seal(c, moved)
 	if size = fill(&e, body, attributes); moved && size > q.maxBytes {
-		if body, attributes, ok := envelope.Pack(content); ok {
+		if body, attributes, ok := pack(c); ok {
 			size = fill(&e, body, attributes)
 		}
 	}
@@ -143,7 +140,7 @@ func decode(r types.Message, queue string) *Message {
 		}
 		attributes = append(attributes, a)
 	}
-	c, group := envelope.Open([]byte(aws.ToString(r.Body)), attributes), r.Attributes["MessageGroupId"]
+	c, group := unseal([]byte(aws.ToString(r.Body)), attributes), r.Attributes["MessageGroupId"]
 	if c.Key == nil {
 		c.Key = keyOfGroup(group)
 	}

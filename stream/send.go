@@ -13,7 +13,7 @@ type Address = broker.Address
 
 // Send builds a message from each value and sends it without waiting for the broker. The
 // confirmations come out in each lane's order, and an element is acked only after its own.
-// Programs use it through kafka.Send and mqtt.Send.
+// Programs use it through an adapter's Send, such as kafka.Send.
 //
 // Building and sending are both steps. When a send is refused, its lane takes nothing more
 // until the policies have dealt with it, and the sender keeps the later messages back. If some

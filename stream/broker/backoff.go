@@ -51,7 +51,7 @@ func (b *Backoff) Connected() { b.connected = time.Now() }
 // [Denied] for something that has worked before.
 func (o *Outlet[T]) Reconnect(ctx context.Context, backoff *Backoff, lost error, connect func() error) error {
 	for err := lost; err != nil; err = connect() {
-		err = asOutage(err)
+		err = AsOutage(err)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
@@ -67,6 +67,3 @@ func (o *Outlet[T]) Reconnect(ctx context.Context, backoff *Backoff, lost error,
 	o.Report(nil)
 	return nil
 }
-
-// asOutage returns the denial of something that has ever worked as an outage, and any other error as it is.
-func asOutage(err error) error { return fault.Since(time.Unix(0, 0), err) }

@@ -1,12 +1,9 @@
 package broker
 
 import (
-	"cmp"
-	"sync/atomic"
 	"time"
 
 	"github.com/aloestream/aloe/internal/fault"
-	"github.com/aloestream/aloe/stream/observe"
 )
 
 // Denied marks the error for a topic, a right or a credential that does not work. worked is
@@ -19,19 +16,9 @@ import (
 // every error of a sender or an endpoint that has no mark for unavailable.
 func Denied(err error, worked time.Time) error { return fault.Deny(err, worked) }
 
-// Login remembers since when a broker has refused the credentials, for a health check. The zero value is
-// ready, and is safe for concurrent use.
-type Login struct{ refused atomic.Pointer[time.Time] }
-
-// Accepted notes that the credentials work.
-func (l *Login) Accepted() { l.refused.Store(nil) }
-
-// Refused returns err as an [observe.LoginError] that has lasted from the first refusal since they last worked.
-func (l *Login) Refused(err error) error {
-	now := time.Now()
-	l.refused.CompareAndSwap(nil, &now)
-	return &observe.LoginError{Since: *cmp.Or(l.refused.Load(), &now), Err: err}
-}
+// AsOutage returns an error that is [Denied] for something that has ever worked as an outage, and any
+// other error as it is. A source asks it whether to keep trying.
+func AsOutage(err error) error { return fault.Since(time.Unix(0, 0), err) }
 
 // CodedError is an error that carries a broker's own code. An adapter may wrap one in any error that
 // it returns, and telemetry then reports the code, as OpenTelemetry's error.type.

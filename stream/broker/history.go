@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"sync"
 	"time"
 )
@@ -9,10 +10,14 @@ import (
 const maxHistory = 1 << 14
 
 // History remembers when each topic, right or credential last worked, which [Denied] needs to know.
-// It keeps the first 16,384 names. The zero value is ready, and is safe for concurrent use.
+// The zero value is ready, and is safe for concurrent use.
+//
+// It tells the first 16,384 names apart. All further ones share one time, so that the denial of
+// one that has worked is still an outage, and does not end the stream.
 type History[Name comparable] struct {
-	mu     sync.Mutex
-	worked map[Name]time.Time
+	mu      sync.Mutex
+	worked  map[Name]time.Time
+	further time.Time // when one of the names beyond maxHistory last worked
 }
 
 // Worked notes that the named thing works now.
@@ -24,6 +29,8 @@ func (h *History[Name]) Worked(name Name) {
 	}
 	if len(h.worked) < maxHistory || !h.worked[name].IsZero() {
 		h.worked[name] = time.Now()
+	} else {
+		h.further = time.Now()
 	}
 }
 
@@ -31,5 +38,5 @@ func (h *History[Name]) Worked(name Name) {
 func (h *History[Name]) Last(name Name) time.Time {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.worked[name]
+	return cmp.Or(h.worked[name], h.further)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/streamtest"
 )
 
 func TestRedact(t *testing.T) {
@@ -192,4 +193,41 @@ func TestEndpointSendsNoLetterAgainWhoseContextHasEnded(t *testing.T) {
 		gone := delegate.Unavailable(context.Canceled)
 		assert.Equal(t, []error{gone, nil, nil, gone, gone}, outcomes)
 	})
+}
+
+func TestAFullHistoryStillKnowsThatANameHasWorked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const room = 1 << 14
+		var h broker.History[int]
+		began := time.Now()
+		for name := range room {
+			h.Worked(name)
+		}
+		assert.Zero(t, h.Last(room))
+		time.Sleep(time.Second)
+		h.Worked(room)
+		assert.Equal(t, time.Now(), h.Last(room))
+		assert.Equal(t, began, h.Last(0))
+	})
+}
+
+func TestFakeSender(t *testing.T) {
+	send := func(given any) (results []string, err error) {
+		sender := broker.FakeSender("nats", given, func(m int, to broker.Address) string { return fmt.Sprint(to.Topic, m) })
+		err = stream.Send(streamtest.NewSource(1, 2, 3).Stream(), sender, func(m int) (int, error) { return m, nil }).
+			Consume(func(_ context.Context, result string) error { results = append(results, result); return nil }).
+			OnError(delegate.Skip()).Run(t.Context(), quiet)
+		return results, err
+	}
+	fake := streamtest.NewSender[int]("out")
+	fake.Refuse(func(m int) error { return map[int]error{2: errBad}[m] })
+	results, err := send(fake)
+	assert.NoError(t, err)
+	assert.Equal(t, []string{"out1", "out3"}, results)
+
+	for given, want := range map[any]string{nil: "nil sender", (*manual)(nil): "nil sender", "text": "Send takes a *nats.Sender or a streamtest.Sender, and not a string"} {
+		_, err := send(given)
+		assert.ErrorIs(t, err, stream.ErrConfig)
+		assert.ErrorContains(t, err, want)
+	}
 }

@@ -18,12 +18,13 @@ import (
 // QueueGuard is the [CrashGuard] of a queue's lane. It needs no positions: the ID and the
 // Redeliveries of each origin's message tell it which messages a dead process can have had.
 type QueueGuard[T any] struct {
-	guard *crash.Guard
-	lane  *Lane[T]
-	files Files
-	name  string
-	noted bool // the file has notes, or may have
-	close sync.Once
+	guard    *crash.Guard
+	lane     *Lane[T]
+	files    Files
+	name     string
+	bereaved bool // the file had the notes of a process that died
+	noted    bool // the file has notes, or may have
+	close    sync.Once
 }
 
 // GuardQueue returns the guard of a queue's lane, which keeps its notes in a file that is named after
@@ -38,6 +39,7 @@ func (l *Lane[T]) GuardQueue(files Files) *QueueGuard[T] {
 	)
 	if files != nil {
 		notes, save = g.load(), g.save
+		g.bereaved = g.noted
 	}
 	g.guard = l.process(files != nil).NewQueueGuard(l.engine(), notes, save)
 	return g
@@ -81,6 +83,10 @@ func crashID(m alo.Message) uint64 {
 // Careful reports whether the process is likely to die again soon. A source whose broker limits the
 // deliveries then fetches one message at a time, so that the death costs the others none.
 func (g *QueueGuard[T]) Careful() bool { return g.guard.Careful() }
+
+// Searching reports whether the guard has found the notes of a death, and is still looking for the culprit.
+// It finds that only if the message comes back to the same lane each time.
+func (g *QueueGuard[T]) Searching() bool { return g.bereaved && g.guard.Active() }
 
 // Close notes that this process has not died in the lane, which has ended. It may be called again.
 func (g *QueueGuard[T]) Close() {

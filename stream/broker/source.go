@@ -39,14 +39,16 @@ func (o *Outlet[T]) Start(ctx context.Context, reads delegate.Subscription) erro
 	return o.engine().Start(ctx, reads)
 }
 
-// startQueue is Start for a broker that takes messages back. Unless notes is set, it becomes the first that [SeekFiles] finds.
-func (o *Outlet[T]) startQueue(ctx context.Context, reads delegate.Subscription, notes *Files) error {
+// StartQueue is Start for a broker that takes messages back. It returns the place for the notes of
+// [Lane.GuardQueue]: the one that it is given, or if that is nil, the first that [SeekFiles] finds.
+func (o *Outlet[T]) StartQueue(ctx context.Context, reads delegate.Subscription, notes Files) (Files, error) {
 	reads.Requeues = true
-	return o.Start(SeekFiles(ctx, func(found Files) {
-		if *notes == nil {
-			*notes = found
+	err := o.Start(SeekFiles(ctx, func(found Files) {
+		if notes == nil {
+			notes = found
 		}
 	}), reads)
+	return notes, err
 }
 
 // Open returns a new lane, which lasts until it is revoked or the source is drained. Its Progress

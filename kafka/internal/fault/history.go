@@ -2,7 +2,6 @@ package fault
 
 import (
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/aloestream/aloe/delegate"
@@ -39,27 +38,25 @@ func (e *topicError) Unwrap() error { return e.error }
 // History remembers when each resource last worked, which tells an outage from a mistake in the
 // set-up. The zero value is ready.
 type History struct {
-	mu     sync.Mutex
-	worked map[Resource]time.Time
+	// The two are apart so that no number of topics can crowd out the credential or the group.
+	topics, others broker.History[Resource]
+}
+
+func (h *History) of(r Resource) *broker.History[Resource] {
+	if r.denied == Topic {
+		return &h.topics
+	}
+	return &h.others
 }
 
 // Note records that r has just worked, and with it the credential.
 func (h *History) Note(r Resource) {
-	now := time.Now()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.worked == nil {
-		h.worked = map[Resource]time.Time{}
-	}
-	h.worked[r], h.worked[TheCredential] = now, now
+	h.others.Worked(TheCredential)
+	h.of(r).Worked(r)
 }
 
 // Last returns when r last worked, or the zero time.
-func (h *History) Last(r Resource) time.Time {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.worked[r]
-}
+func (h *History) Last(r Resource) time.Time { return h.of(r).Last(r) }
 
 // DeniedBy returns the resource that a denial is about.
 func DeniedBy(err error) Resource {

@@ -75,10 +75,9 @@ func (m *member) start(ctx context.Context) error {
 	}
 	m.bytesPerBroker = m.MaxBufferedBytes / len(metadata.Brokers)
 	id := cluster.Identify(metadata)
-	checks := broker.SeekFiles(ctx, func(files broker.Files) { m.CrashNotes = cmp.Or(m.CrashNotes, files) })
-	err = m.out.Start(checks, delegate.Subscription{Requeues: true, Reads: func(to delegate.Destination) bool {
+	m.CrashNotes, err = m.out.StartQueue(ctx, delegate.Subscription{Reads: func(to delegate.Destination) bool {
 		return to.System == cluster.System && cluster.Same(to.Cluster, id) && slices.Contains(m.Topics, to.Topic)
-	}})
+	}}, m.CrashNotes)
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package broker_test
+package lease_test
 
 import (
 	"context"

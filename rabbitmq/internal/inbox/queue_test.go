@@ -1,7 +1,8 @@
-package broker_test
+package inbox_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -14,19 +15,22 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/rabbitmq/internal/inbox"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
+var errBad = errors.New("bad message")
+
 // pushed is a message. A negative one is worn, and its copy takes three seconds.
 type pushed int
 
-func (m pushed) Value() int                       { return int(m) }
-func (m pushed) Message() alo.Message             { return alo.Message{} }
-func (m pushed) Worn() bool                       { return m < 0 }
-func (pushed) Requeue(answer func(broker.Answer)) { answer(broker.AnswerRequeue) }
-func (pushed) Renew(answer func(broker.Answer)) {
-	time.AfterFunc(3*time.Second, func() { answer(broker.AnswerAck) })
+func (m pushed) Value() int                      { return int(m) }
+func (m pushed) Message() alo.Message            { return alo.Message{} }
+func (m pushed) Worn() bool                      { return m < 0 }
+func (pushed) Requeue(answer func(inbox.Answer)) { answer(inbox.Requeue) }
+func (pushed) Renew(answer func(inbox.Answer)) {
+	time.AfterFunc(3*time.Second, func() { answer(inbox.Ack) })
 }
 
 // pusher is a consumer that notes what it is told.
@@ -37,10 +41,10 @@ type pusher struct {
 
 func (c *pusher) Deliveries() <-chan int      { return c.deliveries }
 func (*pusher) Lost() error                   { return errBad }
-func (*pusher) Take(m int) broker.Pushed[int] { return pushed(m) }
+func (*pusher) Take(m int) inbox.Message[int] { return pushed(m) }
 func (c *pusher) Close()                      { c.told = append(c.told, "close") }
-func (c *pusher) Tell(m broker.Pushed[int], a broker.Answer, andEarlier bool) {
-	c.told = append(c.told, fmt.Sprint([]string{broker.AnswerAck: "ack", broker.AnswerRequeue: "requeue", broker.AnswerReject: "reject"}[a], " ", m, " ", andEarlier))
+func (c *pusher) Tell(m inbox.Message[int], a inbox.Answer, andEarlier bool) {
+	c.told = append(c.told, fmt.Sprint([]string{inbox.Ack: "ack", inbox.Requeue: "requeue", inbox.Reject: "reject"}[a], " ", m, " ", andEarlier))
 }
 
 // consumeFor pushes the messages, of which 2 fails and each takes as many milliseconds as it says, and returns what the broker is told.
@@ -49,7 +53,7 @@ func consumeFor(t *testing.T, d time.Duration, messages ...int) []string {
 	for _, m := range messages {
 		c.deliveries <- m
 	}
-	queue := broker.PushedQueue[int, int]{Window: 10, Connect: func(context.Context) (broker.Consumer[int, int], error) { return c, nil }}
+	queue := inbox.Queue[int, int]{Window: 10, Connect: func(context.Context) (inbox.Consumer[int, int], error) { return c, nil }}
 	ctx, cancel := context.WithTimeout(t.Context(), d)
 	defer cancel()
 	require.NoError(t, stream.FromSource(func() broker.Source[int] {
@@ -63,7 +67,7 @@ func consumeFor(t *testing.T, d time.Duration, messages ...int) []string {
 	return c.told
 }
 
-func TestPushedQueue(t *testing.T) {
+func TestAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		assert.Equal(t, []string{"ack 1 true", "ack 3 false", "requeue 2 false", "close"}, consumeFor(t, time.Hour, 1, 2, 3),
 			"no ack covers a message that waits for its delay")
@@ -74,12 +78,12 @@ func TestPushedQueue(t *testing.T) {
 	})
 }
 
-func TestPushedQueueLogsARejection(t *testing.T) {
+func TestARejectionIsLogged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := &pusher{deliveries: make(chan int, 1)}
 		c.deliveries <- 1
-		queue := broker.PushedQueue[int, int]{
-			Window: 10, OnNack: broker.NackReject, Connect: func(context.Context) (broker.Consumer[int, int], error) { return c, nil },
+		queue := inbox.Queue[int, int]{
+			Window: 10, OnNack: broker.NackReject, Connect: func(context.Context) (inbox.Consumer[int, int], error) { return c, nil },
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()

@@ -1,4 +1,6 @@
-package broker
+// Package confirm sends messages on channels, and waits for the broker to confirm each.
+// It does not link the client, so its tests run in virtual time.
+package confirm
 
 import (
 	"cmp"
@@ -8,12 +10,14 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/aloestream/aloe/delegate"
-	"github.com/aloestream/aloe/internal/engine"
-	"github.com/aloestream/aloe/internal/syncx"
+	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
-// MaxUnconfirmed is how many messages a [ChannelSender] has in flight at most. Large ones are fewer, and take up to 32 MiB.
+// MaxUnconfirmed is how many messages a [Sender] has in flight at most. Large ones are fewer, and take up to 32 MiB.
 const MaxUnconfirmed = 1024
 
 const maxUnconfirmedBytes = 32 << 20
@@ -34,11 +38,11 @@ type Confirmation[R any] struct {
 	// Done closes when the broker has answered, or the channel has closed.
 	Done <-chan struct{}
 	// Verdict is called then, in the order of the messages. If the channel has closed and the message
-	// may not be the cause, its error matches [ErrSharedRefusal].
+	// may not be the cause, its error matches [broker.ErrSharedRefusal].
 	Verdict func() (R, error)
 }
 
-// Channels is an adapter's side of a [ChannelSender]. Open and Disconnect are called one at a time.
+// Channels is an adapter's side of a [Sender]. Open and Disconnect are called one at a time.
 type Channels[M, R any] struct {
 	// Timeout is how long a message may wait for a channel and for its confirmation.
 	Timeout time.Duration
@@ -51,17 +55,17 @@ type Channels[M, R any] struct {
 	Disconnect func()
 }
 
-// ChannelSender has the Send, SendAlone and Close of a [Sender] whose broker has channels. It bounds
+// Sender has the Send, SendAlone and Close of a [broker.Sender] whose broker has channels. It bounds
 // what is in flight, times sends out, and replaces a channel that has closed without letting
-// a message overtake one of its [Series]. It is safe for concurrent use.
-type ChannelSender[M, R any] struct {
+// a message overtake one of its [broker.Series]. It is safe for concurrent use.
+type Sender[M, R any] struct {
 	channels Channels[M, R]
 	closing  context.Context // ends when Close begins
 	refuse   context.CancelFunc
-	window   Budget
+	window   broker.Budget
 	watching sync.WaitGroup
 
-	turn   syncx.Turn // guards shared, and all publishing
+	turn   *semaphore.Weighted // guards shared, and all publishing
 	shared map[string]*watchedChannel[M, R]
 }
 
@@ -74,7 +78,7 @@ type watchedChannel[M, R any] struct {
 
 type unconfirmed[R any] struct {
 	Confirmation[R]
-	promise  Promise[R]
+	promise  broker.Promise[R]
 	deadline time.Time
 }
 
@@ -83,34 +87,34 @@ func (u *unconfirmed[R]) weight() int64 {
 	return int64(max(u.Bytes, maxUnconfirmedBytes/MaxUnconfirmed))
 }
 
-// NewChannelSender returns a sender that opens its channels on first use.
-func NewChannelSender[M, R any](channels Channels[M, R]) *ChannelSender[M, R] {
-	s := &ChannelSender[M, R]{channels: channels, turn: syncx.NewTurn(), shared: map[string]*watchedChannel[M, R]{}}
+// NewSender returns a sender that opens its channels on first use.
+func NewSender[M, R any](channels Channels[M, R]) *Sender[M, R] {
+	s := &Sender[M, R]{channels: channels, turn: semaphore.NewWeighted(1), shared: map[string]*watchedChannel[M, R]{}}
 	s.closing, s.refuse = context.WithCancel(context.Background())
 	return s
 }
 
 // Err returns stream.ErrSenderClosed once Close has been called, and nil before.
-func (s *ChannelSender[M, R]) Err() error {
+func (s *Sender[M, R]) Err() error {
 	if s.closing.Err() != nil {
-		return engine.ErrSenderClosed
+		return stream.ErrSenderClosed
 	}
 	return nil
 }
 
 // Send starts sending m, and resolves the promise exactly once.
-func (s *ChannelSender[M, R]) Send(ctx context.Context, m M, promise Promise[R]) {
+func (s *Sender[M, R]) Send(ctx context.Context, m M, promise broker.Promise[R]) {
 	s.send(ctx, m, false, promise)
 }
 
 // SendAlone sends m until it has a verdict of its own: first among the others, and then on channels of its own.
-func (s *ChannelSender[M, R]) SendAlone(ctx context.Context, m M) (R, error) {
+func (s *Sender[M, R]) SendAlone(ctx context.Context, m M) (R, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.channels.Timeout)
 	defer cancel()
-	for backoff, alone := new(Backoff), false; ; alone = true {
-		result, err := SendAndWait(ctx, func(promise Promise[R]) { s.send(ctx, m, alone, promise) })
-		switch inconclusive := errors.Is(err, ErrSharedRefusal); {
-		case inconclusive && (!alone || Sleep(ctx.Done(), backoff.Next())):
+	for backoff, alone := new(broker.Backoff), false; ; alone = true {
+		result, err := broker.SendAndWait(ctx, func(promise broker.Promise[R]) { s.send(ctx, m, alone, promise) })
+		switch inconclusive := errors.Is(err, broker.ErrSharedRefusal); {
+		case inconclusive && (!alone || broker.Sleep(ctx.Done(), backoff.Next())):
 		case inconclusive:
 			return result, notConfirmed(fmt.Errorf("%w after: %s", ctx.Err(), err.Error()))
 		case err != nil && err == ctx.Err(): //nolint:errorlint // only the bare error has no mark yet
@@ -122,16 +126,16 @@ func (s *ChannelSender[M, R]) SendAlone(ctx context.Context, m M) (R, error) {
 }
 
 func notConfirmed(cause error) error {
-	return delegate.Unavailable(fmt.Errorf("%w: %w", ErrUnconfirmed, cause))
+	return delegate.Unavailable(fmt.Errorf("%w: %w", broker.ErrUnconfirmed, cause))
 }
 
-// Close refuses further sends, waits up to [CloseTimeout] for the pending ones, and disconnects. It may be called again.
-func (s *ChannelSender[M, R]) Close() {
+// Close refuses further sends, waits up to [broker.CloseTimeout] for the pending ones, and disconnects. It may be called again.
+func (s *Sender[M, R]) Close() {
 	s.refuse()
-	ctx, cancel := context.WithTimeout(context.Background(), CloseTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), broker.CloseTimeout)
 	defer cancel()
-	s.turn <- struct{}{}
-	defer s.turn.Release()
+	_ = s.turn.Acquire(context.Background(), 1)
+	defer s.turn.Release(1)
 	_ = s.window.WaitBelow(ctx, 1)
 	s.channels.Disconnect()
 	for name := range s.shared {
@@ -140,11 +144,11 @@ func (s *ChannelSender[M, R]) Close() {
 	s.watching.Wait()
 }
 
-func (s *ChannelSender[M, R]) send(ctx context.Context, m M, alone bool, promise Promise[R]) {
+func (s *Sender[M, R]) send(ctx context.Context, m M, alone bool, promise broker.Promise[R]) {
 	send, err := unconfirmed[R]{promise: promise, deadline: time.Now().Add(s.channels.Timeout)}, error(nil)
-	if s.turn.Take(ctx) {
+	if s.turn.TryAcquire(1) || s.turn.Acquire(ctx, 1) == nil {
 		err = s.publish(ctx, m, alone, send)
-		s.turn.Release()
+		s.turn.Release(1)
 	} else {
 		err = notConfirmed(ctx.Err())
 	}
@@ -153,7 +157,7 @@ func (s *ChannelSender[M, R]) send(ctx context.Context, m M, alone bool, promise
 	}
 }
 
-func (s *ChannelSender[M, R]) publish(ctx context.Context, m M, alone bool, send unconfirmed[R]) (err error) {
+func (s *Sender[M, R]) publish(ctx context.Context, m M, alone bool, send unconfirmed[R]) (err error) {
 	name := s.channels.Name(m)
 	c := s.shared[name]
 	if alone || c == nil || c.IsClosed() || !s.window.Below(maxUnconfirmedBytes) || s.Err() != nil {
@@ -165,7 +169,7 @@ func (s *ChannelSender[M, R]) publish(ctx context.Context, m M, alone bool, send
 		}
 	}
 	if send.promise.Series().Broken() {
-		return ErrUnsent
+		return broker.ErrUnsent
 	}
 	if send.Confirmation, err = c.Publish(ctx, m); err == nil {
 		s.window.Take(send.weight())
@@ -175,7 +179,7 @@ func (s *ChannelSender[M, R]) publish(ctx context.Context, m M, alone bool, send
 }
 
 // prepare waits until there is room for one more message, and returns an open channel for it.
-func (s *ChannelSender[M, R]) prepare(ctx context.Context, name string, alone bool, send unconfirmed[R]) (*watchedChannel[M, R], error) {
+func (s *Sender[M, R]) prepare(ctx context.Context, name string, alone bool, send unconfirmed[R]) (*watchedChannel[M, R], error) {
 	ctx, cancel := context.WithDeadline(ctx, send.deadline)
 	defer cancel()
 	defer context.AfterFunc(s.closing, cancel)()
@@ -187,27 +191,27 @@ func (s *ChannelSender[M, R]) prepare(ctx context.Context, name string, alone bo
 	} else if c != nil && !alone {
 		return c, nil
 	}
-	for backoff := new(Backoff); !send.promise.Series().Broken(); {
+	for backoff := new(broker.Backoff); !send.promise.Series().Broken(); {
 		opened, err := s.channels.Open(ctx, alone)
 		if err == nil {
 			return s.watch(opened, name, alone), nil
 		}
-		if !errors.Is(err, delegate.ErrUnavailable) || !Sleep(ctx.Done(), backoff.Next()) {
+		if !errors.Is(err, delegate.ErrUnavailable) || !broker.Sleep(ctx.Done(), backoff.Next()) {
 			return nil, err
 		}
 	}
-	return nil, ErrUnsent
+	return nil, broker.ErrUnsent
 }
 
 // retire waits until the sends of a closed channel have failed, and so have broken their series.
-func (s *ChannelSender[M, R]) retire(name string) {
+func (s *Sender[M, R]) retire(name string) {
 	close(s.shared[name].pending)
 	<-s.shared[name].answered
 	delete(s.shared, name)
 }
 
 // watch starts the goroutine that answers a new channel's sends, in their order.
-func (s *ChannelSender[M, R]) watch(opened Channel[M, R], name string, alone bool) *watchedChannel[M, R] {
+func (s *Sender[M, R]) watch(opened Channel[M, R], name string, alone bool) *watchedChannel[M, R] {
 	c := &watchedChannel[M, R]{Channel: opened, answered: make(chan struct{})}
 	if alone {
 		c.pending = make(chan unconfirmed[R], 1)
@@ -226,7 +230,7 @@ func (s *ChannelSender[M, R]) watch(opened Channel[M, R], name string, alone boo
 	return c
 }
 
-func (s *ChannelSender[M, R]) await(send *unconfirmed[R], timeout *time.Timer) (result R, err error) {
+func (s *Sender[M, R]) await(send *unconfirmed[R], timeout *time.Timer) (result R, err error) {
 	select {
 	case <-send.Done:
 	default:
@@ -237,7 +241,7 @@ func (s *ChannelSender[M, R]) await(send *unconfirmed[R], timeout *time.Timer) (
 			return result, notConfirmed(fmt.Errorf("%v have passed", s.channels.Timeout))
 		}
 	}
-	if result, err = send.Verdict(); errors.Is(err, ErrSharedRefusal) {
+	if result, err = send.Verdict(); errors.Is(err, broker.ErrSharedRefusal) {
 		err = cmp.Or(s.Err(), err)
 	}
 	return result, err

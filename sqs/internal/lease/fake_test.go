@@ -1,4 +1,4 @@
-package broker_test
+package lease_test
 
 import (
 	"context"
@@ -15,11 +15,14 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/sqs/internal/lease"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
 	"github.com/aloestream/aloe/stream/observe"
 )
+
+var errDown = errors.New("the broker is down")
 
 const (
 	leaseTime = 30 * time.Second
@@ -88,13 +91,13 @@ func isRedelivered(m *stored) bool { return m.deliveries > 1 }
 // consumer is one process's way to the queue. Once it is dead, nothing that it does has an effect.
 type consumer struct {
 	*leasing
-	broker.LeasedQueue[stored]
+	lease.Queue[stored]
 	dead bool
 }
 
 func (q *leasing) consumer() *consumer {
 	c := &consumer{leasing: q}
-	c.LeasedQueue = broker.LeasedQueue[stored]{
+	c.Queue = lease.Queue[stored]{
 		Info: lane.Info{System: "test", Topic: "queue", Partition: -1}, Lanes: 1, Lease: leaseTime, OnNack: broker.NackRequeue,
 		PerPoll: 10, PerRequest: 10, Requests: 4, MaxMessages: 100, MaxBytes: 1 << 20,
 		Receive: c.receive, Clone: func(m stored) stored { return m },
@@ -109,7 +112,7 @@ func (q *leasing) consumer() *consumer {
 				}
 			})
 		},
-		Extend: func(_ context.Context, extensions []broker.Extension, answer func(int, struct{}, error)) error {
+		Extend: func(_ context.Context, extensions []lease.Extension, answer func(int, struct{}, error)) error {
 			return c.request("extend", func() {
 				for i, e := range extensions {
 					answer(i, struct{}{}, c.change(e.Receipt, func(m *stored) { m.hidden = time.Now().Add(e.For) }))
@@ -145,7 +148,7 @@ func (q *leasing) change(receipt string, f func(*stored)) error {
 }
 
 // receive waits up to a second for a message.
-func (c *consumer) receive(_ context.Context, n int) (got []broker.Leased[stored], err error) {
+func (c *consumer) receive(_ context.Context, n int) (got []lease.Message[stored], err error) {
 	for range 5 {
 		if err = c.request("receive", func() { got = c.lease(n) }); err != nil || len(got) > 0 {
 			break
@@ -155,7 +158,7 @@ func (c *consumer) receive(_ context.Context, n int) (got []broker.Leased[stored
 	return got, err
 }
 
-func (q *leasing) lease(n int) (got []broker.Leased[stored]) {
+func (q *leasing) lease(n int) (got []lease.Message[stored]) {
 	groupOf := func(m *stored) string { return strconv.Itoa(m.value % max(q.groups, 1)) }
 	blocked := map[string]bool{}
 	for _, m := range q.messages {
@@ -166,7 +169,7 @@ func (q *leasing) lease(n int) (got []broker.Leased[stored]) {
 	for _, m := range q.messages {
 		if len(got) < n && !m.deleted && !isLeased(m) && !blocked[groupOf(m)] {
 			m.deliveries, m.hidden = m.deliveries+1, time.Now().Add(leaseTime)
-			got = append(got, broker.Leased[stored]{Value: *m, Receipt: receiptOf(m), Group: groupOf(m)})
+			got = append(got, lease.Message[stored]{Value: *m, Receipt: receiptOf(m), Group: groupOf(m)})
 		}
 	}
 	return got

@@ -1,4 +1,4 @@
-package broker
+package lease
 
 import (
 	"cmp"
@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/observe"
 )
 
-// leaseGroup is the waiting messages that must keep their order. A queue that is not ordered has one.
-type leaseGroup[T any] struct {
+// group is the waiting messages that must keep their order. A queue that is not ordered has one.
+type group[T any] struct {
 	name    string
 	waiting []*lease[T]
 	lane    *leaseLane[T] // the one that is pushing it, or nil
@@ -20,18 +21,16 @@ type leaseGroup[T any] struct {
 // leaseLane pushes one group at a time, and takes whichever has waited longest. So a group that is
 // stuck in a retry keeps no other waiting, for as long as a lane is free.
 type leaseLane[T any] struct {
-	*leaseConsumer[T]
-	lane  *Lane[T]
-	guard *QueueGuard[T]
-	// bereaved is set if the guard has found the notes of a process that died.
-	bereaved bool
-	wake     Signal
-	group    *leaseGroup[T] // the consumer's mutex guards it
+	*consumer[T]
+	lane  *broker.Lane[T]
+	guard *broker.QueueGuard[T]
+	wake  broker.Signal
+	group *group[T] // the consumer's mutex guards it
 }
 
 // laneFiles gives each lane after the first its own crash notes.
 type laneFiles struct {
-	Files
+	broker.Files
 	suffix string
 }
 
@@ -41,16 +40,15 @@ func (f laneFiles) WriteFile(name string, content []byte) error {
 	return f.Files.WriteFile(name+f.suffix, content)
 }
 
-func (c *leaseConsumer[T]) openLanes(files Files) {
+func (c *consumer[T]) openLanes(files broker.Files) {
 	for i := range c.Lanes {
-		l, info, own := &leaseLane[T]{leaseConsumer: c, wake: NewSignal()}, c.Info, files
+		l, info, own := &leaseLane[T]{consumer: c, wake: broker.NewSignal()}, c.Info, files
 		if i > 0 && files != nil {
 			own = laneFiles{files, fmt.Sprint("-", i)}
 		}
 		info.Progress = l.progress
 		l.lane = c.out.Open(info)
 		l.guard = l.lane.GuardQueue(own)
-		l.bereaved = l.guard.noted
 		c.lanes = append(c.lanes, l)
 	}
 	for _, l := range c.lanes {
@@ -59,17 +57,17 @@ func (c *leaseConsumer[T]) openLanes(files Files) {
 }
 
 // groupOf returns the group that a message waits in.
-func (c *leaseConsumer[T]) groupOf(m *lease[T]) *leaseGroup[T] {
+func (c *consumer[T]) groupOf(m *lease[T]) *group[T] {
 	g := c.groups[m.Group]
 	if g == nil {
-		g = &leaseGroup[T]{name: m.Group}
+		g = &group[T]{name: m.Group}
 		c.groups[g.name], c.ready = g, append(c.ready, g)
 	}
 	return g
 }
 
 // enqueue makes a message wait for a lane, in its place among those of its group.
-func (c *leaseConsumer[T]) enqueue(m *lease[T]) {
+func (c *consumer[T]) enqueue(m *lease[T]) {
 	g := c.groupOf(m)
 	i, _ := slices.BinarySearchFunc(g.waiting, m, byArrival)
 	g.waiting, m.stage, m.lane = slices.Insert(g.waiting, i, m), leaseWaiting, nil
@@ -93,7 +91,7 @@ func (l *leaseLane[T]) feed() {
 	}
 	l.mu.Unlock()
 	for m := l.await(); m != nil; m = l.await() {
-		d := &leaseDelivery[T]{consumer: l.leaseConsumer, lease: m}
+		d := &delivery[T]{consumer: l.consumer, lease: m}
 		if !l.guard.Push(l.Clone(m.Value), &d.Delivery, d) {
 			return
 		}
@@ -153,7 +151,7 @@ func (l *leaseLane[T]) next() *lease[T] {
 }
 
 // dropWaiting forgets the first n waiting messages of a group, and returns them.
-func (c *leaseConsumer[T]) dropWaiting(g *leaseGroup[T], n int) []*lease[T] {
+func (c *consumer[T]) dropWaiting(g *group[T], n int) []*lease[T] {
 	dropped := g.waiting[:n:n]
 	g.waiting, c.waiting = g.waiting[n:], c.waiting-n
 	for _, m := range dropped {
@@ -164,8 +162,8 @@ func (c *leaseConsumer[T]) dropWaiting(g *leaseGroup[T], n int) []*lease[T] {
 
 // mayTake reports whether the lane may push a group. After a death all redeliveries go through the first
 // lane, since a guard finds a culprit only if that comes back to it each time.
-func (l *leaseLane[T]) mayTake(g *leaseGroup[T]) bool {
-	searching := func(other *leaseLane[T]) bool { return other.bereaved && other.guard.guard.Active() }
+func (l *leaseLane[T]) mayTake(g *group[T]) bool {
+	searching := func(other *leaseLane[T]) bool { return other.guard.Searching() }
 	return l == l.lanes[0] || len(g.waiting) == 0 || !g.waiting[0].redelivered || !slices.ContainsFunc(l.lanes, searching)
 }
 
@@ -184,24 +182,24 @@ func (l *leaseLane[T]) progress() observe.Progress {
 	return p
 }
 
-// leaseDelivery is one push of a leased message.
-type leaseDelivery[T any] struct {
-	Delivery
-	consumer *leaseConsumer[T]
+// delivery is one push of a leased message.
+type delivery[T any] struct {
+	broker.Delivery
+	consumer *consumer[T]
 	lease    *lease[T]
 }
 
-func (d *leaseDelivery[T]) Message() (alo.Message, bool) {
+func (d *delivery[T]) Message() (alo.Message, bool) {
 	return d.consumer.Source(d.lease.Value), true
 }
 
 // Settled leaves an abandoned message as it is, for a rewind or the end of the subscription.
-func (d *leaseDelivery[T]) Settled(outcome alo.Outcome, err error) {
+func (d *delivery[T]) Settled(outcome alo.Outcome, err error) {
 	switch c, m := d.consumer, d.lease; {
 	case outcome.Acked():
 		c.finish(m)
-	case outcome == alo.Nacked && c.OnNack.For(err) == NackRequeue:
-		c.requeue(m, NackDelay(err))
+	case outcome == alo.Nacked && c.OnNack.For(err) == broker.NackRequeue:
+		c.requeue(m, broker.NackDelay(err))
 	case outcome == alo.Nacked:
 		c.blame(m, err)
 		c.out.Fail(err)

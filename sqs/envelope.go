@@ -1,4 +1,4 @@
-package broker
+package sqs
 
 import (
 	"bytes"
@@ -10,27 +10,17 @@ import (
 	"strings"
 )
 
-// Content is what a message has on any broker. Key and Body keep nil distinct from empty.
-type Content struct {
+// content is what a message has on any broker. Key and Body keep nil distinct from empty.
+type content struct {
 	Key, Body  []byte
 	Attributes []Attribute
 }
 
-// Envelope gets any [Content] through a broker that has no keys, takes only text for a body, and keeps
-// a few attributes in no order. What the broker would refuse travels in one more attribute, the envelope.
-//
-// docs/sqs.md has its format, which is stored in dead letters and so must not change its meaning.
-type Envelope struct {
-	// Name is the envelope's name as an attribute.
-	Name string
-	// MaxAttributes is how many the broker allows.
-	MaxAttributes int
-	// IsText reports whether the broker takes a body as it is, and Allows the same for an attribute.
-	IsText func([]byte) bool
-	Allows func(Attribute) bool
-}
-
+// SQS has no keys, takes only text for a body, and keeps a few attributes in no order. What it would refuse
+// travels in one more attribute, the envelope. docs/sqs.md has its format, which is stored in dead letters.
 const (
+	envelopeName    = "aloe-envelope"
+	maxAttributes   = 10
 	envelopeVersion = "1"
 	// noBody stands in for a body that is empty, or is inside the envelope.
 	noBody = "-"
@@ -40,12 +30,12 @@ const (
 
 func byName(a, b Attribute) int { return strings.Compare(a.Name, b.Name) }
 
-// Seal returns the body and the attributes to send. Those include an envelope only if something needs one.
+// seal returns the body and the attributes to send. Those include an envelope only if something needs one.
 // The order of the attributes needs one only if keepOrder is set.
-func (e Envelope) Seal(c Content, keepOrder bool) (body []byte, outside []Attribute) {
+func seal(c content, keepOrder bool) (body []byte, outside []Attribute) {
 	body, form := c.Body, ""
 	switch {
-	case e.IsText(body):
+	case isText(body):
 	case len(body) == 0:
 		body, form = []byte(noBody), emptyForm(body)
 	default:
@@ -54,24 +44,24 @@ func (e Envelope) Seal(c Content, keepOrder bool) (body []byte, outside []Attrib
 	needed := c.Key != nil || form != "" || keepOrder && !slices.IsSortedFunc(c.Attributes, byName)
 	isOutside := make([]bool, len(c.Attributes))
 	for i, a := range c.Attributes {
-		room := len(outside) < e.MaxAttributes-1 || !needed && i == len(c.Attributes)-1
+		room := len(outside) < maxAttributes-1 || !needed && i == len(c.Attributes)-1
 		repeated := slices.ContainsFunc(outside, func(other Attribute) bool { return other.Name == a.Name })
-		if isOutside[i] = room && !repeated && a.Name != e.Name && e.Allows(a); isOutside[i] {
+		if isOutside[i] = room && !repeated && a.Name != envelopeName && allowed(a); isOutside[i] {
 			outside = append(outside, a)
 		} else {
 			needed = true
 		}
 	}
 	if needed {
-		outside = append(outside, Attribute{Name: e.Name, Value: describe(c, form, isOutside)})
+		outside = append(outside, Attribute{Name: envelopeName, Value: envelopeText(c, form, isOutside)})
 	}
 	return body, outside
 }
 
-// Pack is Seal for content that would be too large: all of it goes into the envelope, compressed. It
+// pack is seal for content that would be too large: all of it goes into the envelope, compressed. It
 // reports false if that would take more than 8 MiB before compression.
-func (e Envelope) Pack(c Content) (body []byte, outside []Attribute, ok bool) {
-	text := append(describe(c, emptyForm(c.Body), make([]bool, len(c.Attributes))), '\n')
+func pack(c content) (body []byte, outside []Attribute, ok bool) {
+	text := append(envelopeText(c, emptyForm(c.Body), make([]bool, len(c.Attributes))), '\n')
 	if len(text)+len(c.Body) > maxPacked {
 		return nil, nil, false
 	}
@@ -80,7 +70,7 @@ func (e Envelope) Pack(c Content) (body []byte, outside []Attribute, ok bool) {
 	_, _ = w.Write(text)
 	_, _ = w.Write(c.Body)
 	_ = w.Close()
-	return []byte(noBody), []Attribute{{Name: e.Name, Value: packed.Bytes()}}, true
+	return []byte(noBody), []Attribute{{Name: envelopeName, Value: packed.Bytes()}}, true
 }
 
 func emptyForm(body []byte) string {
@@ -93,8 +83,8 @@ func emptyForm(body []byte) string {
 	return ""
 }
 
-// describe returns the text of an envelope, in printable ASCII.
-func describe(c Content, form string, isOutside []bool) []byte {
+// envelopeText returns the text of an envelope, in printable ASCII.
+func envelopeText(c content, form string, isOutside []bool) []byte {
 	words := []string{envelopeVersion}
 	if form != "" {
 		words = append(words, "!body="+form)
@@ -114,24 +104,24 @@ func describe(c Content, form string, isOutside []bool) []byte {
 	return []byte(strings.Join(words, " "))
 }
 
-// Open returns the content of a received message, and may reorder the attributes that it is given. Without an
+// unseal returns the content of a received message, and may reorder the attributes that it is given. Without an
 // envelope they are in the order of their names. An envelope that cannot be read stays an attribute like any other.
 //
 // Something on the way may have added or removed attributes. Those that the envelope does not name come last.
-func (e Envelope) Open(body []byte, received []Attribute) Content {
+func unseal(body []byte, received []Attribute) content {
 	slices.SortFunc(received, byName)
-	if slices.ContainsFunc(received, func(a Attribute) bool { return a.Name == e.Name }) {
-		r := envelopeReader{Content: Content{Body: body}, outside: slices.Clone(received), ok: true}
-		sealed, _ := r.take(e.Name)
+	if slices.ContainsFunc(received, func(a Attribute) bool { return a.Name == envelopeName }) {
+		r := envelopeReader{content: content{Body: body}, outside: slices.Clone(received), ok: true}
+		sealed, _ := r.take(envelopeName)
 		if r.read(sealed.Value); r.ok {
-			return r.Content
+			return r.content
 		}
 	}
-	return Content{Body: body, Attributes: received}
+	return content{Body: body, Attributes: received}
 }
 
 type envelopeReader struct {
-	Content
+	content
 	outside []Attribute // those that the envelope has not named so far
 	ok      bool
 }

@@ -1,4 +1,4 @@
-package broker
+package inbox
 
 import (
 	"context"
@@ -8,20 +8,21 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
 	"github.com/aloestream/aloe/stream/observe"
 )
 
-// inbox is the lane of one connection of a [PushedQueue]. It keeps each message until the broker is told about it.
+// inbox is the lane of one connection of a [Queue]. It keeps each message until the broker is told about it.
 type inbox[T any] struct {
-	out    *Outlet[T]
-	lane   *Lane[T]
-	guard  *QueueGuard[T]
+	out    *broker.Outlet[T]
+	lane   *broker.Lane[T]
+	guard  *broker.QueueGuard[T]
 	window int
-	onNack NackMode
+	onNack broker.NackMode
 	// answerable is raised when tellAnswers has something to do, and changed when the feed may have.
-	answerable, changed Signal
-	withAdapter         Budget // counts the calls of Renew and Requeue that have no answer yet
+	answerable, changed broker.Signal
+	withAdapter         broker.Budget // counts the calls of Renew and Requeue that have no answer yet
 	// worn has the messages that are to be renewed. It has room for the whole window.
 	worn chan *heldMessage[T]
 
@@ -36,7 +37,7 @@ type inbox[T any] struct {
 // heldMessage is a message in an inbox, whose mutex guards it.
 type heldMessage[T any] struct {
 	first   inboxOrigin[T] // room for its first run through the stream
-	message Pushed[T]
+	message Message[T]
 	number  int64
 	answer  Answer
 	offered bool        // the feed, which alone uses this, has had it before
@@ -46,13 +47,13 @@ type heldMessage[T any] struct {
 
 // inboxOrigin is one run of a message through the stream.
 type inboxOrigin[T any] struct {
-	Delivery
+	broker.Delivery
 	inbox *inbox[T]
 	held  *heldMessage[T]
 }
 
-func openInbox[T any](out *Outlet[T], info lane.Info, window int, onNack NackMode, notes Files) *inbox[T] {
-	in := &inbox[T]{out: out, window: window, onNack: onNack, answerable: NewSignal(), changed: NewSignal(), worn: make(chan *heldMessage[T], window)}
+func openInbox[T any](out *broker.Outlet[T], info lane.Info, window int, onNack broker.NackMode, notes broker.Files) *inbox[T] {
+	in := &inbox[T]{out: out, window: window, onNack: onNack, answerable: broker.NewSignal(), changed: broker.NewSignal(), worn: make(chan *heldMessage[T], window)}
 	info.Progress = in.progress
 	in.lane = out.Open(info)
 	in.guard = in.lane.GuardQueue(notes)
@@ -61,7 +62,7 @@ func openInbox[T any](out *Outlet[T], info lane.Info, window int, onNack NackMod
 }
 
 // add takes the next message of the connection. It does not block.
-func (in *inbox[T]) add(m Pushed[T]) {
+func (in *inbox[T]) add(m Message[T]) {
 	worn := m.Worn()
 	in.mu.Lock()
 	h := &heldMessage[T]{message: m, number: in.added, aside: worn}
@@ -91,24 +92,24 @@ func (in *inbox[T]) renewWorn(ctx context.Context) {
 }
 
 // tellAnswers calls tell for the messages that have an answer, and forgets them. The oldest acks take one call.
-func (in *inbox[T]) tellAnswers(tell func(m Pushed[T], a Answer, andEarlier bool)) {
+func (in *inbox[T]) tellAnswers(tell func(m Message[T], a Answer, andEarlier bool)) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	run := 0
-	for run < len(in.held) && in.held[run].answer == AnswerAck {
+	for run < len(in.held) && in.held[run].answer == Ack {
 		run++
 	}
 	if run > 0 {
-		tell(in.held[run-1].message, AnswerAck, true)
+		tell(in.held[run-1].message, Ack, true)
 		clear(in.held[:run])
 		in.held, in.answered = in.held[run:], in.answered-run
 	}
 	if in.answered > 0 {
 		in.held, in.answered = slices.DeleteFunc(in.held, func(h *heldMessage[T]) bool {
-			if h.answer != AnswerNone {
+			if h.answer != None {
 				tell(h.message, h.answer, false)
 			}
-			return h.answer != AnswerNone
+			return h.answer != None
 		}), 0
 	}
 }
@@ -119,7 +120,7 @@ func (in *inbox[T]) close() {
 	in.guard.Close()
 	in.endDelays()
 	close(in.worn)
-	ctx, cancel := context.WithTimeout(context.Background(), CloseTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), broker.CloseTimeout)
 	defer cancel()
 	_ = in.withAdapter.WaitBelow(ctx, 1)
 }
@@ -144,7 +145,7 @@ func (in *inbox[T]) progress() observe.Progress {
 	return observe.Progress{Head: in.added, Lag: -1}
 }
 
-func (h *heldMessage[T]) unfinished() bool { return h.answer == AnswerNone && !h.aside }
+func (h *heldMessage[T]) unfinished() bool { return h.answer == None && !h.aside }
 
 // feed pushes the unfinished messages, and then those that arrive.
 func (in *inbox[T]) feed() {
@@ -201,7 +202,7 @@ func (in *inbox[T]) adapterAnswer(h *heldMessage[T]) func(Answer) {
 func (in *inbox[T]) setAnswer(h *heldMessage[T], a Answer) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if h.answer, h.aside = a, false; a == AnswerNone {
+	if h.answer, h.aside = a, false; a == None {
 		in.ready = append(in.ready, h)
 		in.changed.Raise()
 		return
@@ -218,23 +219,23 @@ func (o *inboxOrigin[T]) Message() (alo.Message, bool) { return o.held.message.M
 func (o *inboxOrigin[T]) Settled(outcome alo.Outcome, err error) {
 	in, h := o.inbox, o.held
 	if outcome.Acked() {
-		in.setAnswer(h, AnswerAck)
+		in.setAnswer(h, Ack)
 	}
 	if outcome != alo.Nacked {
 		return
 	}
 	switch in.onNack.For(err) {
-	case NackEmit:
+	case broker.NackEmit:
 		in.out.Fail(err)
-	case NackReject:
+	case broker.NackReject:
 		in.out.Log(slog.LevelWarn, "rejected a failed element", slog.Any("error", err))
-		in.setAnswer(h, AnswerReject)
-	case NackRequeue:
+		in.setAnswer(h, Reject)
+	case broker.NackRequeue:
 		in.mu.Lock()
 		defer in.mu.Unlock()
 		if !in.closed {
 			in.withAdapter.Take(1)
-			h.aside, h.delay = true, time.AfterFunc(NackDelay(err), func() { h.message.Requeue(in.adapterAnswer(h)) })
+			h.aside, h.delay = true, time.AfterFunc(broker.NackDelay(err), func() { h.message.Requeue(in.adapterAnswer(h)) })
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package broker_test
+package batch_test
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/sqs/internal/batch"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 )
@@ -22,7 +23,7 @@ var errDown = errors.New("the broker is down")
 
 // batched is a batcher whose requests take a second. An entry's size is its length.
 type batched struct {
-	*broker.Batcher[string, string]
+	*batch.Batcher[string, string]
 	t *testing.T
 	// whole and each, if set, give the errors of a request and of an entry.
 	whole func([]string) error
@@ -36,7 +37,7 @@ type batched struct {
 func withBatcher(t *testing.T, test func(*testing.T, *batched)) {
 	synctest.Test(t, func(t *testing.T) {
 		b := &batched{t: t, answers: map[string]error{}}
-		b.Batcher = broker.NewBatcher(broker.BatchLimits{Entries: 3, Bytes: 10, Requests: 2, Timeout: 30 * time.Second}, b.request)
+		b.Batcher = batch.New(batch.Limits{Entries: 3, Bytes: 10, Requests: 2, Timeout: 30 * time.Second}, b.request)
 		defer b.Close()
 		test(t, b)
 	})

@@ -1,4 +1,4 @@
-package broker
+package rabbitmq
 
 import (
 	"errors"
@@ -15,12 +15,12 @@ const (
 
 var errBacklog = errors.New("the broker has stopped reading from the connection")
 
-// Coalesce returns a connection whose Write does not block, and which sends all that has been written
-// meanwhile in one system call. It is for a client library that flushes after each message.
+// coalesce returns a connection whose Write does not block, and which sends all that has been written
+// meanwhile in one system call. The client library flushes after each message.
 //
-// The adapter must bound what it has in flight. A failed write closes the connection, as does a
+// The caller must bound what it has in flight. A failed write closes the connection, as does a
 // backlog of 256 MiB. Close discards what has not been sent, so wait for the broker's last answer first.
-func Coalesce(conn net.Conn) net.Conn { return &coalescing{Conn: conn} }
+func coalesce(conn net.Conn) net.Conn { return &coalescing{Conn: conn} }
 
 type coalescing struct {
 	net.Conn

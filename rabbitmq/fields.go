@@ -1,36 +1,37 @@
-package broker
+package rabbitmq
 
 import (
 	"bytes"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// TypedHeaders is for a broker whose headers have types. It turns them into bytes and back, so that
-// other brokers can carry them. A field is nil, a scalar, a []any of fields, or a Table of fields.
-type TypedHeaders[Table ~map[string]any] struct {
-	// Scalars has a value of each type of scalar, under the name that describes it. []byte must be "bytes".
-	Scalars map[string]any
-	// MaxName is the most bytes that a name in a table may have.
-	MaxName int
+// scalars has a value of each type of scalar, under the name that describes it in the header rabbitmq-types.
+// A field of a table is nil, a scalar, a []any of fields, or a Table of fields.
+var scalars = map[string]any{
+	"string": "", "bytes": []byte{}, "bool": false, "time": time.Time{}, "decimal": amqp.Decimal{}, "float32": float32(0), "float64": 0.0,
+	"int8": int8(0), "int16": int16(0), "int32": int32(0), "int64": int64(0), "uint8": uint8(0), "uint16": uint16(0), "uint32": uint32(0),
 }
 
-// Clone returns a copy that shares no memory with the table.
-func (h TypedHeaders[Table]) Clone(table Table) Table {
+// cloneTable returns a copy that shares no memory with the table.
+func cloneTable(table Table) Table {
 	if table == nil {
 		return nil
 	}
-	return h.mapField(table, cloneScalar).(Table)
+	return mapField(table, cloneScalar).(Table)
 }
 
-// Encode returns each field as bytes: a string or bytes as they are, and anything else as JSON. It
+// encodeTable returns each field as bytes: a string or bytes as they are, and anything else as JSON. It
 // also returns a JSON object with the types of all but the strings, or nil if there are only strings.
-func (h TypedHeaders[Table]) Encode(table Table) (flat map[string][]byte, types []byte) {
+func encodeTable(table Table) (flat map[string][]byte, types []byte) {
 	flat, described := make(map[string][]byte, len(table)), map[string]any{}
 	for name, field := range table {
 		var of any
-		if flat[name], of = h.encodeField(field); of != nil {
+		if flat[name], of = encodeField(field); of != nil {
 			described[name] = of
 		}
 	}
@@ -40,26 +41,26 @@ func (h TypedHeaders[Table]) Encode(table Table) (flat map[string][]byte, types 
 	return flat, types
 }
 
-// Decode is the inverse of Encode. Text that does not fit its type, as after an edit, becomes a string.
-func (h TypedHeaders[Table]) Decode(flat map[string][]byte, types []byte) Table {
+// decodeTable is the inverse of encodeTable. Text that does not fit its type, as after an edit, becomes a string.
+func decodeTable(flat map[string][]byte, types []byte) Table {
 	var described map[string]any
 	if types != nil {
 		_ = json.Unmarshal(types, &described) // without types, all are strings
 	}
 	table := make(Table, len(flat))
 	for name, text := range flat {
-		table[name] = h.decodeField(text, described[name])
+		table[name] = decodeField(text, described[name])
 	}
 	return table
 }
 
-// Measure returns at least as many bytes as a field takes, given the most that one takes besides its
-// text. It reports false if a name is longer than MaxName.
-func (h TypedHeaders[Table]) Measure(field any, overhead int) (size int, ok bool) {
+// measure returns at least as many bytes as a field takes. It reports false if a name is longer than maxName.
+func measure(field any) (size int, ok bool) {
+	const overhead = 10 // the most that a field takes besides its text
 	ok = true
 	add := func(name string, item any) {
-		n, fits := h.Measure(item, overhead)
-		size, ok = size+len(name)+n, ok && fits && len(name) <= h.MaxName
+		n, fits := measure(item)
+		size, ok = size+len(name)+n, ok && fits && len(name) <= maxName
 	}
 	switch field := field.(type) {
 	case string:
@@ -79,18 +80,18 @@ func (h TypedHeaders[Table]) Measure(field any, overhead int) (size int, ok bool
 }
 
 // mapField returns a field with the same tables and arrays, in which f has replaced each scalar.
-func (h TypedHeaders[Table]) mapField(field any, f func(any) any) any {
+func mapField(field any, f func(any) any) any {
 	switch field := field.(type) {
 	case []any:
 		items := make([]any, len(field))
 		for i, item := range field {
-			items[i] = h.mapField(item, f)
+			items[i] = mapField(item, f)
 		}
 		return items
 	case Table:
 		table := make(Table, len(field))
 		for name, item := range field {
-			table[name] = h.mapField(item, f)
+			table[name] = mapField(item, f)
 		}
 		return table
 	}
@@ -104,8 +105,8 @@ func cloneScalar(field any) any {
 	return field
 }
 
-func (h TypedHeaders[Table]) typeName(field any) any {
-	for name, sample := range h.Scalars {
+func typeName(field any) any {
+	for name, sample := range scalars {
 		if reflect.TypeOf(sample) == reflect.TypeOf(field) {
 			return name
 		}
@@ -114,7 +115,7 @@ func (h TypedHeaders[Table]) typeName(field any) any {
 }
 
 // encodeField returns a header's value as bytes, and unless it is a string, its type. What is no text becomes JSON.
-func (h TypedHeaders[Table]) encodeField(field any) (text []byte, types any) {
+func encodeField(field any) (text []byte, types any) {
 	switch field := field.(type) {
 	case nil:
 		return nil, nil
@@ -127,11 +128,11 @@ func (h TypedHeaders[Table]) encodeField(field any) (text []byte, types any) {
 	if err != nil { // such as NaN
 		return fmt.Append(nil, field), nil
 	}
-	return text, h.mapField(field, h.typeName)
+	return text, mapField(field, typeName)
 }
 
 // decodeField is the inverse of encodeField.
-func (h TypedHeaders[Table]) decodeField(text []byte, types any) any {
+func decodeField(text []byte, types any) any {
 	switch {
 	case text == nil:
 		return nil
@@ -139,34 +140,34 @@ func (h TypedHeaders[Table]) decodeField(text []byte, types any) any {
 		return text
 	case types == nil:
 	default:
-		if field, ok := h.decodeJSON(text, types); ok {
+		if field, ok := decodeJSON(text, types); ok {
 			return field
 		}
 	}
 	return string(text)
 }
 
-func (h TypedHeaders[Table]) decodeJSON(text []byte, types any) (_ any, ok bool) {
+func decodeJSON(text []byte, types any) (_ any, ok bool) {
 	switch types := types.(type) {
 	case []any:
 		var items []json.RawMessage
 		ok = json.Unmarshal(text, &items) == nil && len(items) == len(types)
 		array := make([]any, len(items))
 		for i := 0; ok && i < len(items); i++ {
-			array[i], ok = h.decodeJSON(items[i], types[i])
+			array[i], ok = decodeJSON(items[i], types[i])
 		}
 		return array, ok
 	case map[string]any:
 		var items map[string]json.RawMessage
 		table, ok := Table{}, json.Unmarshal(text, &items) == nil
 		for name, item := range items {
-			if ok = ok && len(name) <= h.MaxName; ok {
-				table[name], ok = h.decodeJSON(item, types[name])
+			if ok = ok && len(name) <= maxName; ok {
+				table[name], ok = decodeJSON(item, types[name])
 			}
 		}
 		return table, ok
 	case string:
-		if sample, known := h.Scalars[types]; known {
+		if sample, known := scalars[types]; known {
 			field := reflect.New(reflect.TypeOf(sample))
 			ok = json.Unmarshal(text, field.Interface()) == nil
 			return field.Elem().Interface(), ok

@@ -1,9 +1,11 @@
-package broker
+package lease
 
 import (
 	"context"
 	"slices"
 	"sync"
+
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // pollState is what the polls of a leased queue share. The consumer's mutex guards it.
@@ -15,10 +17,10 @@ type pollState struct {
 }
 
 // keepPolling starts a poll whenever there is room, until ctx ends. It returns when all have ended.
-func (c *leaseConsumer[T]) keepPolling(ctx context.Context) {
+func (c *consumer[T]) keepPolling(ctx context.Context) {
 	var (
 		polls    sync.WaitGroup
-		backoff  Backoff
+		backoff  broker.Backoff
 		reported error
 		flushed  int64 // the count of pushes at the last flush
 		stalls   []func()
@@ -57,7 +59,7 @@ func (c *leaseConsumer[T]) keepPolling(ctx context.Context) {
 }
 
 // awaitRecovery polls for one message at a time until that works. It returns only an error that should end the subscription.
-func (c *leaseConsumer[T]) awaitRecovery(ctx context.Context, backoff *Backoff, lost error) error {
+func (c *consumer[T]) awaitRecovery(ctx context.Context, backoff *broker.Backoff, lost error) error {
 	err := c.out.Reconnect(ctx, backoff, lost, func() error {
 		c.mu.Lock()
 		c.polls.err, c.polls.open, c.polls.asked = nil, c.polls.open+1, c.polls.asked+1
@@ -72,7 +74,7 @@ func (c *leaseConsumer[T]) awaitRecovery(ctx context.Context, backoff *Backoff, 
 
 // reserve counts a new poll, and returns how many messages it may ask for. That is 0 if none is due.
 // If single is set, the stream is to have only one message in hand at a time.
-func (c *leaseConsumer[T]) reserve(single bool) int {
+func (c *consumer[T]) reserve(single bool) int {
 	p, window := &c.polls, c.prefetch.Window()
 	if single {
 		window = 1
@@ -92,7 +94,7 @@ func (c *leaseConsumer[T]) reserve(single bool) int {
 
 // readAhead returns how many messages count against the prefetch. Those that wait in a busy group do not
 // while a lane is free, or a group that is stuck would keep all others from being polled for.
-func (c *leaseConsumer[T]) readAhead() int {
+func (c *consumer[T]) readAhead() int {
 	if len(c.ready) == 0 && slices.ContainsFunc(c.lanes, func(l *leaseLane[T]) bool { return l.group == nil }) {
 		return 0
 	}
@@ -100,18 +102,18 @@ func (c *leaseConsumer[T]) readAhead() int {
 }
 
 // full reports whether the limits allow no poll until a message is settled.
-func (c *leaseConsumer[T]) full(single bool) bool {
+func (c *consumer[T]) full(single bool) bool {
 	return single && len(c.leases) > c.finished || c.finished == 0 && (len(c.leases) >= c.MaxMessages || c.bytes >= c.MaxBytes)
 }
 
 // starved reports whether nothing more can be pushed until a message is settled. An ordered
 // queue that seems empty may be holding its groups back for that.
-func (c *leaseConsumer[T]) starved(single bool) bool {
+func (c *consumer[T]) starved(single bool) bool {
 	return c.waiting == 0 && (c.full(single) || c.Ordered && c.polls.dry && len(c.leases) > c.finished)
 }
 
 // stall begins or ends a stall of every lane. It returns the functions that end the current one.
-func (c *leaseConsumer[T]) stall(resumes []func(), stalled bool) []func() {
+func (c *consumer[T]) stall(resumes []func(), stalled bool) []func() {
 	if !stalled {
 		for _, resume := range resumes {
 			resume()
@@ -125,7 +127,7 @@ func (c *leaseConsumer[T]) stall(resumes []func(), stalled bool) []func() {
 }
 
 // poll makes a poll that has been counted, and queues what it brings.
-func (c *leaseConsumer[T]) poll(ctx context.Context, n int) error {
+func (c *consumer[T]) poll(ctx context.Context, n int) error {
 	messages, err := c.Receive(context.WithoutCancel(ctx), n)
 	defer c.changed.Raise()
 	c.mu.Lock()

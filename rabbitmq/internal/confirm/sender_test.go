@@ -1,9 +1,8 @@
-package broker_test
+package confirm_test
 
 import (
 	"context"
-	"io"
-	"net"
+	"errors"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -13,9 +12,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/rabbitmq/internal/confirm"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 )
+
+var errBad = errors.New("bad message")
 
 // silentChannel confirms nothing. Once it is closed, it takes a second to fail each message.
 type silentChannel struct {
@@ -24,9 +26,9 @@ type silentChannel struct {
 	published chan<- int
 }
 
-func (c *silentChannel) Publish(_ context.Context, m int) (broker.Confirmation[int], error) {
+func (c *silentChannel) Publish(_ context.Context, m int) (confirm.Confirmation[int], error) {
 	c.published <- m
-	return broker.Confirmation[int]{Done: c.closed, Verdict: func() (int, error) {
+	return confirm.Confirmation[int]{Done: c.closed, Verdict: func() (int, error) {
 		time.Sleep(time.Second)
 		return m, broker.ErrSharedRefusal
 	}}, nil
@@ -43,9 +45,9 @@ func (c *silentChannel) IsClosed() bool {
 
 func (c *silentChannel) Close() error { c.closing.Do(func() { close(c.closed) }); return nil }
 
-func TestChannelSender(t *testing.T) {
+func TestSender(t *testing.T) {
 	type rig struct {
-		*broker.ChannelSender[int, int]
+		*confirm.Sender[int, int]
 		published chan int
 		answers   chan error
 		promise   broker.Promise[int]
@@ -55,11 +57,11 @@ func TestChannelSender(t *testing.T) {
 	test := func(name string, f func(*testing.T, *rig)) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r := &rig{published: make(chan int, 2*broker.MaxUnconfirmed), answers: make(chan error, 2*broker.MaxUnconfirmed), cut: func() {}}
+				r := &rig{published: make(chan int, 2*confirm.MaxUnconfirmed), answers: make(chan error, 2*confirm.MaxUnconfirmed), cut: func() {}}
 				r.promise = broker.NewPromise(func(_ int, err error) { r.answers <- err })
-				r.ChannelSender = broker.NewChannelSender(broker.Channels[int, int]{
+				r.Sender = confirm.NewSender(confirm.Channels[int, int]{
 					Timeout: time.Minute, Name: func(int) string { return "" }, Disconnect: func() { r.cut() },
-					Open: func(context.Context, bool) (broker.Channel[int, int], error) {
+					Open: func(context.Context, bool) (confirm.Channel[int, int], error) {
 						c := &silentChannel{closed: make(chan struct{}), published: r.published}
 						r.cut = func() { _ = c.Close() }
 						return c, r.down
@@ -80,14 +82,14 @@ func TestChannelSender(t *testing.T) {
 		assert.Len(t, r.published, 1)
 	})
 	test("the window is bounded, and a silent broker is an outage", func(t *testing.T, r *rig) {
-		for i := range broker.MaxUnconfirmed {
+		for i := range confirm.MaxUnconfirmed {
 			r.Send(t.Context(), i, r.promise)
 		}
 		impatient, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		r.Send(impatient, -1, r.promise)
-		assert.Len(t, r.published, broker.MaxUnconfirmed)
-		for range broker.MaxUnconfirmed + 1 {
+		assert.Len(t, r.published, confirm.MaxUnconfirmed)
+		for range confirm.MaxUnconfirmed + 1 {
 			err := <-r.answers
 			require.ErrorIs(t, err, broker.ErrUnconfirmed)
 			require.ErrorIs(t, err, delegate.ErrUnavailable)
@@ -108,27 +110,5 @@ func TestChannelSender(t *testing.T) {
 		r.Send(t.Context(), 2, r.promise)
 		require.ErrorIs(t, <-r.answers, stream.ErrSenderClosed)
 		require.ErrorIs(t, <-r.answers, stream.ErrSenderClosed)
-	})
-}
-
-func TestCoalesce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		near, far := net.Pipe()
-		conn := broker.Coalesce(near)
-		for _, text := range []string{"a", "b", "c", "d"} { // Nobody reads yet.
-			_, err := io.WriteString(conn, text)
-			require.NoError(t, err)
-			synctest.Wait()
-		}
-		for _, want := range []string{"a", "bcd"} {
-			got := make([]byte, 10)
-			n, _ := far.Read(got)
-			assert.Equal(t, want, string(got[:n]))
-		}
-		require.NoError(t, far.Close())
-		_, _ = io.WriteString(conn, "lost")
-		synctest.Wait()
-		_, err := io.WriteString(conn, "refused")
-		assert.ErrorIs(t, err, io.ErrClosedPipe)
 	})
 }

@@ -1,4 +1,4 @@
-package broker
+package rabbitmq
 
 import (
 	"encoding/json"
@@ -9,13 +9,17 @@ import (
 	"github.com/aloestream/aloe/alo"
 )
 
-// The names that [HeaderMap] adds.
+// The names that [headerMap] adds.
 const (
 	// headerKey has the message's key.
 	headerKey = "aloe-key"
 	// headerLayout has what a map cannot say of a message, as JSON. docs/rabbitmq.md defines it.
 	headerLayout = "aloe-layout"
 )
+
+// reserved has the names that a message's own headers cannot have in the map. By CC and BCC the broker
+// would send the message to further queues, and the counts would be taken for the broker's own.
+var reserved = []string{"", headerKey, headerLayout, "CC", "BCC", headerDeliveryCount, headerEarlierCount}
 
 // layout is version 1 of the value of headerLayout.
 type layout struct {
@@ -27,16 +31,16 @@ type layout struct {
 	NullValue bool        `json:"nullValue,omitempty"`
 }
 
-// HeaderMap returns the key and the headers of m for a broker that has no keys, and whose headers
-// are a map. Each name has its last value there, unless allowed says that the broker cannot take it.
+// headerMap returns the key and the headers of m as a map, which is all that AMQP has for them.
+// Each name has its last value there, unless it is reserved.
 // The key is in the header aloe-key. What is left, such as the order, is in aloe-layout,
-// so that [RestoreHeaders] loses nothing.
-func HeaderMap(m alo.Message, allowed func(name string) bool) map[string][]byte {
+// so that [restoreHeaders] loses nothing.
+func headerMap(m alo.Message) map[string][]byte {
 	flat := make(map[string][]byte, len(m.Headers)+2)
 	l := layout{Version: 1, Order: make([]string, len(m.Headers)), NullValue: m.Value == nil}
 	for i, h := range slices.Backward(m.Headers) {
 		_, repeated := flat[h.Key]
-		if repeated || h.Key == "" || h.Key == headerKey || h.Key == headerLayout || !utf8.ValidString(h.Key) || !allowed(h.Key) {
+		if repeated || slices.Contains(reserved, h.Key) || len(h.Key) > maxName || !utf8.ValidString(h.Key) {
 			l.Inline = append(l.Inline, [2][]byte{[]byte(h.Key), h.Value})
 		} else {
 			flat[h.Key], l.Order[i] = h.Value, h.Key
@@ -51,10 +55,10 @@ func HeaderMap(m alo.Message, allowed func(name string) bool) map[string][]byte 
 	return flat
 }
 
-// RestoreHeaders is the inverse of [HeaderMap]. It returns m with its key set and the headers added,
+// restoreHeaders is the inverse of [headerMap]. It returns m with its key set and the headers added,
 // and empties flat. The names that no layout lists come last, in the order of the alphabet.
 // A layout that cannot be read is a header like any other.
-func RestoreHeaders(m alo.Message, flat map[string][]byte) alo.Message {
+func restoreHeaders(m alo.Message, flat map[string][]byte) alo.Message {
 	m.Key = flat[headerKey]
 	delete(flat, headerKey)
 	var l layout

@@ -1,4 +1,6 @@
-package broker
+// Package lease consumes a queue that is polled, and keeps each message hidden until it is finished.
+// It makes no request itself, so its tests run in virtual time.
+package lease
 
 import (
 	"context"
@@ -9,19 +11,20 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
-	"github.com/aloestream/aloe/internal/fault"
+	"github.com/aloestream/aloe/sqs/internal/batch"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
 )
 
-// LeasedQueue is a queue that is polled, and that hides each message it hands out until a lease ends or
-// the message is deleted. An adapter describes the protocol in these fields, and [LeasedQueue.Consume]
-// is then the rest of its [Source]. All fields are required unless they say otherwise.
-type LeasedQueue[T any] struct {
+// Queue is a queue that is polled, and that hides each message it hands out until a lease ends or
+// the message is deleted. These fields describe the protocol, and [Queue.Consume]
+// is then the rest of its [broker.Source]. All fields are required unless they say otherwise.
+type Queue[T any] struct {
 	// Info describes the lanes. Consume adds their Progress.
 	Info lane.Info
 	// Lanes is how many groups of messages are pushed at once. It is 1 unless the queue is Ordered.
 	Lanes int
-	// Ordered is set if the broker keeps the order of each [Leased.Group], and hands out no more of a
+	// Ordered is set if the broker keeps the order of each [Message.Group], and hands out no more of a
 	// group while some of it is leased.
 	Ordered bool
 	// Lease is how long Receive and each renewal hide a message. It is renewed after a third of that.
@@ -32,18 +35,18 @@ type LeasedQueue[T any] struct {
 	// MaxMessages and MaxBytes bound the messages that have been received and are not yet deleted.
 	// Each counts as twice its size, since the steps get a copy, plus 2 KiB.
 	MaxMessages, MaxBytes int
-	// OnNack is NackEmit or NackRequeue.
-	OnNack NackMode
+	// OnNack is broker.NackEmit or broker.NackRequeue.
+	OnNack broker.NackMode
 	// CrashNotes is where the crash guard keeps its notes. If it is nil, that is the stream's dead-letter directory.
-	CrashNotes Files
+	CrashNotes broker.Files
 
 	// Receive returns up to n messages, and may wait a short while for the first. It needs a timeout of
 	// its own: a stop waits for it, since a poll that is given up could still take messages.
-	Receive func(ctx context.Context, n int) ([]Leased[T], error)
+	Receive func(ctx context.Context, n int) ([]Message[T], error)
 	// Delete removes messages by their receipts. An answer of bad data says that its receipt is no longer valid.
-	Delete BatchRequest[string, struct{}]
+	Delete batch.Request[string, struct{}]
 	// Extend sets when leases end, and answers as Delete does.
-	Extend BatchRequest[Extension, struct{}]
+	Extend batch.Request[Extension, struct{}]
 	// Backlog, if set, returns about how many messages the broker has that are not leased. It is called every 15 s.
 	Backlog func(context.Context) (int64, error)
 	// Replace, if set, is offered each message that is going back to the broker through no fault of its own.
@@ -53,12 +56,12 @@ type LeasedQueue[T any] struct {
 
 	// Clone returns a copy of a received value, which a step may write to.
 	Clone func(T) T
-	// Source returns a received value as [Origin] does, with an ID that is the same at each delivery.
+	// Source returns a received value as [broker.Origin] does, with an ID that is the same at each delivery.
 	Source func(T) alo.Message
 }
 
-// Leased is a message that a [LeasedQueue] has handed out.
-type Leased[T any] struct {
+// Message is a message that a [Queue] has handed out.
+type Message[T any] struct {
 	Value T
 	// Receipt names this delivery.
 	Receipt string
@@ -72,25 +75,25 @@ type Extension struct {
 	For     time.Duration
 }
 
-// leaseRequestTimeout is how long a delete or an extension is tried before its failure is shown.
-const leaseRequestTimeout = 15 * time.Second
+// requestTimeout is how long a delete or an extension is tried before its failure is shown.
+const requestTimeout = 15 * time.Second
 
-// leaseConsumer is one subscription to a leased queue.
-type leaseConsumer[T any] struct {
-	*LeasedQueue[T]
-	out        *Outlet[T]
+// consumer is one subscription to a leased queue.
+type consumer[T any] struct {
+	*Queue[T]
+	out        *broker.Outlet[T]
 	lanes      []*leaseLane[T]
-	deletes    *Batcher[string, struct{}]
-	extensions *Batcher[Extension, struct{}]
-	changed    Signal       // wakes the loop that polls
-	backlog    atomic.Int64 // -1 if it is not known
+	deletes    *batch.Batcher[string, struct{}]
+	extensions *batch.Batcher[Extension, struct{}]
+	changed    broker.Signal // wakes the loop that polls
+	backlog    atomic.Int64  // -1 if it is not known
 
 	mu       sync.Mutex // comes before a batcher's
 	leases   map[string]*lease[T]
-	groups   map[string]*leaseGroup[T] // those that have waiting messages or a lane
-	ready    []*leaseGroup[T]          // those that have waiting messages and no lane, oldest first
-	received int64                     // counts the messages, and so numbers them
-	prefetch Prefetch
+	groups   map[string]*group[T] // those that have waiting messages or a lane
+	ready    []*group[T]          // those that have waiting messages and no lane, oldest first
+	received int64                // counts the messages, and so numbers them
+	prefetch broker.Prefetch
 	// These count the leases by their stage, and the bytes of all.
 	waiting, finished, bytes int
 	// pushes counts the pushes that have returned.
@@ -103,17 +106,17 @@ type leaseConsumer[T any] struct {
 // Consume runs the start-up checks, and then pushes the queue's messages until ctx ends.
 //
 // It renews the lease of every message that it has, so a slow step, a retry or a hold costs no delivery.
-// Nor does a rewind, which is served from memory. It reads ahead only as far as a [Prefetch] allows, and
+// Nor does a rewind, which is served from memory. It reads ahead only as far as a [broker.Prefetch] allows, and
 // hands back what is unfinished at the end.
-func (q *LeasedQueue[T]) Consume(ctx context.Context, out *Outlet[T], reads delegate.Subscription) error {
-	files := q.CrashNotes
-	if err := out.startQueue(ctx, reads, &files); err != nil {
+func (q *Queue[T]) Consume(ctx context.Context, out *broker.Outlet[T], reads delegate.Subscription) error {
+	files, err := out.StartQueue(ctx, reads, q.CrashNotes)
+	if err != nil {
 		return err
 	}
-	limits := BatchLimits{Entries: q.PerRequest, Bytes: 1, Requests: q.Requests, Timeout: leaseRequestTimeout}
-	c := &leaseConsumer[T]{
-		LeasedQueue: q, out: out, deletes: NewBatcher(limits, q.Delete), extensions: NewBatcher(limits, q.Extend),
-		changed: NewSignal(), leases: map[string]*lease[T]{}, groups: map[string]*leaseGroup[T]{},
+	limits := batch.Limits{Entries: q.PerRequest, Bytes: 1, Requests: q.Requests, Timeout: requestTimeout}
+	c := &consumer[T]{
+		Queue: q, out: out, deletes: batch.New(limits, q.Delete), extensions: batch.New(limits, q.Extend),
+		changed: broker.NewSignal(), leases: map[string]*lease[T]{}, groups: map[string]*group[T]{},
 	}
 	c.backlog.Store(-1)
 	c.openLanes(files)
@@ -132,16 +135,16 @@ func (q *LeasedQueue[T]) Consume(ctx context.Context, out *Outlet[T], reads dele
 	close(drained)
 	upkeep.Wait()
 	if err := c.handBackAll(context.WithoutCancel(ctx)); err != nil {
-		return fault.Mark(fmt.Errorf("%s: the last acks did not reach %q, so their messages will be delivered again: %w",
-			q.Info.System, q.Info.Topic, err), fault.Unavailable)
+		return delegate.Unavailable(fmt.Errorf("%s: the last acks did not reach %q, so their messages will be delivered again: %w",
+			q.Info.System, q.Info.Topic, err))
 	}
 	return ctx.Err()
 }
 
 // watchBacklog samples the queue's length for the stream's status.
-func (c *leaseConsumer[T]) watchBacklog(ctx context.Context) {
+func (c *consumer[T]) watchBacklog(ctx context.Context) {
 	const every = 15 * time.Second
-	for again := c.Backlog != nil; again; again = Sleep(ctx.Done(), every) {
+	for again := c.Backlog != nil; again; again = broker.Sleep(ctx.Done(), every) {
 		n, err := c.Backlog(ctx)
 		if err != nil || c.Ordered { // An ordered queue counts the groups that nobody can receive.
 			n = -1

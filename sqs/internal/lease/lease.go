@@ -1,4 +1,4 @@
-package broker
+package lease
 
 import (
 	"context"
@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/internal/engine"
-	"github.com/aloestream/aloe/internal/fault"
+	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 )
 
 // The stages of a lease.
@@ -24,7 +25,7 @@ const (
 
 // lease is a message that a consumer has. The consumer's mutex guards its Receipt, and the fields from stage on.
 type lease[T any] struct {
-	Leased[T]
+	Message[T]
 	id          string
 	size        int
 	redelivered bool
@@ -39,7 +40,7 @@ type lease[T any] struct {
 }
 
 // admit takes in a message that a poll has brought, and returns its size. The mutex is held.
-func (c *leaseConsumer[T]) admit(leased Leased[T]) int {
+func (c *consumer[T]) admit(leased Message[T]) int {
 	source, ends := c.Source(leased.Value), time.Now().Add(c.Lease)
 	if m := c.leases[source.ID]; m != nil { // Its lease has run out, and it need not be run a second time.
 		m.Receipt, m.ends = leased.Receipt, ends
@@ -48,7 +49,7 @@ func (c *leaseConsumer[T]) admit(leased Leased[T]) int {
 	if !c.Ordered {
 		leased.Group = ""
 	}
-	m := &lease[T]{Leased: leased, id: source.ID, size: leasedSize(source), redelivered: source.Redeliveries > 0, number: c.received, ends: ends}
+	m := &lease[T]{Message: leased, id: source.ID, size: leasedSize(source), redelivered: source.Redeliveries > 0, number: c.received, ends: ends}
 	c.leases[m.id], c.received, c.bytes = m, c.received+1, c.bytes+m.size
 	c.enqueue(m)
 	return m.size
@@ -63,18 +64,18 @@ func leasedSize(m alo.Message) int {
 }
 
 // holds reports whether the lease has not been forgotten. The mutex is held.
-func (c *leaseConsumer[T]) holds(m *lease[T]) bool { return c.leases[m.id] == m }
+func (c *consumer[T]) holds(m *lease[T]) bool { return c.leases[m.id] == m }
 
 // forget drops a lease, which is then renewed no more. The mutex is held.
-func (c *leaseConsumer[T]) forget(m *lease[T]) {
+func (c *consumer[T]) forget(m *lease[T]) {
 	delete(c.leases, m.id)
 	c.bytes -= m.size
 	c.changed.Raise()
 }
 
 // renewLeases renews the leases that are a third over and repeats the deletes that have failed, until stop closes.
-func (c *leaseConsumer[T]) renewLeases(stop <-chan struct{}) {
-	for Sleep(stop, min(c.Lease/10, time.Second)) {
+func (c *consumer[T]) renewLeases(stop <-chan struct{}) {
+	for broker.Sleep(stop, min(c.Lease/10, time.Second)) {
 		var undeleted []*lease[T]
 		c.mu.Lock()
 		due := time.Now().Add(c.Lease * 2 / 3)
@@ -94,16 +95,16 @@ func (c *leaseConsumer[T]) renewLeases(stop <-chan struct{}) {
 }
 
 // renew starts a renewal. The mutex is held, so that no renewal can follow the request that hands the message back.
-func (c *leaseConsumer[T]) renew(m *lease[T]) {
+func (c *consumer[T]) renew(m *lease[T]) {
 	receipt, ends := m.Receipt, time.Now().Add(c.Lease)
 	m.renewing = true
-	c.extensions.add(Extension{receipt, c.Lease}, m.id, NewPromise(func(_ struct{}, err error) {
+	c.extensions.Add(Extension{receipt, c.Lease}, m.id, broker.NewPromise(func(_ struct{}, err error) {
 		c.mu.Lock()
 		current := c.holds(m) && m.Receipt == receipt
 		needed := current && m.stage != leaseFinished
 		if m.renewing = false; current && err == nil {
 			m.ends = ends
-		} else if current && errors.Is(err, fault.ErrBadData) {
+		} else if current && errors.Is(err, delegate.ErrBadData) {
 			m.ends = time.Time{}
 		}
 		c.mu.Unlock()
@@ -114,7 +115,7 @@ func (c *leaseConsumer[T]) renew(m *lease[T]) {
 }
 
 // finish deletes a message. If that fails the message is kept, and renewLeases tries again.
-func (c *leaseConsumer[T]) finish(m *lease[T]) {
+func (c *consumer[T]) finish(m *lease[T]) {
 	c.mu.Lock()
 	receipt, held := m.Receipt, c.holds(m)
 	if m.deleting = true; held && m.stage != leaseFinished {
@@ -125,8 +126,8 @@ func (c *leaseConsumer[T]) finish(m *lease[T]) {
 	if !held {
 		return
 	}
-	c.deletes.add(receipt, "", NewPromise(func(_ struct{}, err error) {
-		if errors.Is(err, fault.ErrBadData) {
+	c.deletes.Add(receipt, "", broker.NewPromise(func(_ struct{}, err error) {
+		if errors.Is(err, delegate.ErrBadData) {
 			c.warn("a lease had ended when its message was acked, so the message may be delivered again", err)
 			err = nil
 		}
@@ -134,7 +135,7 @@ func (c *leaseConsumer[T]) finish(m *lease[T]) {
 		defer c.changed.Raise()
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if m.deleting, c.deleteErr = false, asOutage(err); err == nil && m.Receipt == receipt {
+		if m.deleting, c.deleteErr = false, broker.AsOutage(err); err == nil && m.Receipt == receipt {
 			c.finished--
 			c.forget(m)
 		}
@@ -142,7 +143,7 @@ func (c *leaseConsumer[T]) finish(m *lease[T]) {
 }
 
 // requeue hands a nacked message back. On an ordered queue, those that wait behind it go with it.
-func (c *leaseConsumer[T]) requeue(m *lease[T], delay time.Duration) {
+func (c *consumer[T]) requeue(m *lease[T], delay time.Duration) {
 	var back []*lease[T]
 	c.mu.Lock()
 	if c.holds(m) {
@@ -159,7 +160,7 @@ func (c *leaseConsumer[T]) requeue(m *lease[T], delay time.Duration) {
 }
 
 // release hands a message back at once, when the stream has drained.
-func (c *leaseConsumer[T]) release(m *lease[T]) {
+func (c *consumer[T]) release(m *lease[T]) {
 	c.mu.Lock()
 	held := c.holds(m)
 	if held {
@@ -172,11 +173,11 @@ func (c *leaseConsumer[T]) release(m *lease[T]) {
 }
 
 // handBack ends the lease of a forgotten message after the delay. If that fails, the lease runs out by itself.
-func (c *leaseConsumer[T]) handBack(m *lease[T], delay time.Duration) {
+func (c *consumer[T]) handBack(m *lease[T], delay time.Duration) {
 	if !time.Now().Before(m.ends) {
 		return // The lease may be another consumer's by now.
 	}
-	c.extensions.add(Extension{m.Receipt, delay}, m.id, NewPromise(func(_ struct{}, err error) {
+	c.extensions.Add(Extension{m.Receipt, delay}, m.id, broker.NewPromise(func(_ struct{}, err error) {
 		if err != nil && !c.failIfMisconfigured(err) {
 			c.warn("could not hand a message back, so it comes again when its lease ends", err)
 		}
@@ -184,15 +185,15 @@ func (c *leaseConsumer[T]) handBack(m *lease[T], delay time.Duration) {
 }
 
 // blame notes that a message has failed with err, so that its delivery counts unless the fault is someone else's.
-func (c *leaseConsumer[T]) blame(m *lease[T], err error) {
+func (c *consumer[T]) blame(m *lease[T], err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	m.blamed = !fault.Of(err).Innocent()
+	m.blamed = !errors.Is(err, delegate.ErrUnavailable) && !errors.Is(err, delegate.ErrConfig)
 }
 
 // handBackAll ends every lease, once the stream has drained. It returns an error if an acked message is left undeleted.
-func (c *leaseConsumer[T]) handBackAll(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, CloseTimeout)
+func (c *consumer[T]) handBackAll(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, broker.CloseTimeout)
 	defer cancel()
 	c.mu.Lock()
 	left := slices.SortedFunc(maps.Values(c.leases), byArrival)
@@ -217,14 +218,14 @@ func (c *leaseConsumer[T]) handBackAll(ctx context.Context) error {
 	switch {
 	case c.finished == 0:
 		return nil
-	case errors.Is(c.deleteErr, engine.ErrSenderClosed):
-		return fmt.Errorf("%w within %v", ErrUnconfirmed, CloseTimeout)
+	case errors.Is(c.deleteErr, stream.ErrSenderClosed):
+		return fmt.Errorf("%w within %v", broker.ErrUnconfirmed, broker.CloseTimeout)
 	}
 	return c.deleteErr
 }
 
 // replace reports whether the adapter is sending a copy of the message. The original is deleted only once that is confirmed.
-func (c *leaseConsumer[T]) replace(ctx context.Context, m *lease[T], copies *sync.WaitGroup) bool {
+func (c *consumer[T]) replace(ctx context.Context, m *lease[T], copies *sync.WaitGroup) bool {
 	copies.Add(1)
 	sending := c.Replace != nil && c.Replace(ctx, m.Value, func(err error) {
 		defer copies.Done()
@@ -243,14 +244,14 @@ func (c *leaseConsumer[T]) replace(ctx context.Context, m *lease[T], copies *syn
 }
 
 // failIfMisconfigured ends the subscription at the denial of something that has never worked.
-func (c *leaseConsumer[T]) failIfMisconfigured(err error) bool {
-	misconfigured := fault.Of(asOutage(err)) == fault.Config && !errors.Is(err, engine.ErrSenderClosed)
+func (c *consumer[T]) failIfMisconfigured(err error) bool {
+	misconfigured := errors.Is(broker.AsOutage(err), delegate.ErrConfig) && !errors.Is(err, stream.ErrSenderClosed)
 	if misconfigured {
 		c.out.Fail(err)
 	}
 	return misconfigured
 }
 
-func (c *leaseConsumer[T]) warn(message string, err error) {
+func (c *consumer[T]) warn(message string, err error) {
 	c.out.Log(slog.LevelWarn, message, slog.String("topic", c.Info.Topic), slog.Any("error", err))
 }
