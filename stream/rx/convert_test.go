@@ -107,6 +107,24 @@ func TestObservable(t *testing.T) {
 		assert.Equal(t, []int{2}, got)
 		streamtest.AssertOutcome(t, src, alo.Abandoned, 1)
 	})
+	bubble(t, "a dropped element is reported on time, however many others are acked", func(t *testing.T) {
+		began := time.Now()
+		_, err := ackAll(t, numbers(100_000).RateLimit(stream.NewRate(100)), func(o rxgo.Observable) rxgo.Observable {
+			return o.Filter(func(item any) bool { return item.(alo.Alo[int]).Value() != first+1000 })
+		})
+		require.ErrorIs(t, err, rx.ErrStranded)
+		assert.WithinRange(t, time.Now(), began.Add(69*time.Second), began.Add(71*time.Second))
+	})
+	bubble(t, "the time runs only once RxGo has taken an element", func(t *testing.T) {
+		src := streamtest.NewSource(1, 2, 3)
+		for item := range rx.Observable(t.Context(), src.Stream(), time.Minute).Observe() {
+			require.NoError(t, item.E)
+			time.Sleep(time.Minute - time.Millisecond)
+			item.V.(alo.Alo[int]).Ack()
+			time.Sleep(2 * time.Minute)
+		}
+		streamtest.AssertAcked(t, src)
+	})
 	bubble(t, "cancelling after Take leaves the rest for the next run", func(t *testing.T) {
 		src := streamtest.NewSource(1, 2, 3, 4, 5)
 		_, err := ackAll(t, src.Stream(), func(o rxgo.Observable) rxgo.Observable { return o.Take(2) })

@@ -35,7 +35,9 @@ func FlatMap[U, T any](s stream.Stream[T], f func(context.Context, T) rxgo.Obser
 	}
 	name := stepname.Of("rx.FlatMap", f)
 	return stream.FlatMapSeq(s, func(ctx context.Context, v T) iter.Seq2[U, error] {
-		return items[U](ctx, func(ctx context.Context) rxgo.Observable { return f(ctx, v) })
+		return func(yield func(U, error) bool) {
+			items(ctx, func(ctx context.Context) rxgo.Observable { return f(ctx, v) }, yield)
+		}
 	}, append([]stream.StepOption{stream.Named(name)}, opts...)...)
 }
 
@@ -45,39 +47,36 @@ func Delegator[T any](f func(ctx context.Context, value T, cause error) rxgo.Obs
 	if f == nil {
 		return nil
 	}
-	return delegate.Func[T](func(ctx context.Context, v T, cause error) error {
-		for _, err := range items[any](ctx, func(ctx context.Context) rxgo.Observable { return f(ctx, v, cause) }) {
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+	return delegate.Func[T](func(ctx context.Context, v T, cause error) (failure error) {
+		items(ctx, func(ctx context.Context) rxgo.Observable { return f(ctx, v, cause) }, func(_ any, err error) bool {
+			failure = err
+			return true
+		})
+		return failure
 	})
 }
 
 // items yields the values of an Observable, up to its first error. Unless it yields an error,
 // the Observable has really completed.
-func items[U any](ctx context.Context, open func(context.Context) rxgo.Observable) iter.Seq2[U, error] {
-	return func(yield func(U, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		observable := open(ctx)
-		if observable == nil {
-			yield(*new(U), errNilObservable)
+func items[U any](ctx context.Context, open func(context.Context) rxgo.Observable, yield func(U, error) bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	observable := open(ctx)
+	if observable == nil {
+		yield(*new(U), errNilObservable)
+		return
+	}
+	observed := observable.Observe(rxgo.WithContext(ctx))
+	for {
+		item, ok := receive(ctx, observed)
+		if !ok && item.E == nil {
 			return
 		}
-		observed := observable.Observe(rxgo.WithContext(ctx))
-		for {
-			item, ok := receive(ctx, observed)
-			if !ok && item.E == nil {
-				return
-			}
-			u, err := valueOf[U](item)
-			if !yield(u, err) || err != nil {
-				cancel()
-				drain(observed)
-				return
-			}
+		u, err := valueOf[U](item)
+		if !yield(u, err) || err != nil {
+			cancel()
+			drain(observed)
+			return
 		}
 	}
 }

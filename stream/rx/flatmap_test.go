@@ -189,24 +189,3 @@ func TestNilFunctionsAreMistakes(t *testing.T) {
 	assert.ErrorIs(t, one.AddErrorDelegation(rx.Delegator[int](nil)).Run(t.Context()), stream.ErrConfig)
 	assert.ErrorIs(t, rx.FromObservable[int](nil).Run(t.Context()), stream.ErrConfig)
 }
-
-// BenchmarkFlatMap sets an RxGo pipeline per element beside the same work in stream.FlatMap.
-func BenchmarkFlatMap(b *testing.B) {
-	for name, operator := range map[string]func(stream.Stream[int]) stream.Stream[int]{
-		"rx": func(s stream.Stream[int]) stream.Stream[int] {
-			return rx.FlatMap[int](s, func(_ context.Context, n int) rxgo.Observable {
-				return rxgo.Just(n, n+1, n+2, n+3)().Filter(even)
-			})
-		},
-		"stream": func(s stream.Stream[int]) stream.Stream[int] {
-			return stream.FlatMap(s, func(_ context.Context, n int) ([]int, error) {
-				return []int{n, n + 1, n + 2, n + 3}, nil
-			}).Filter(func(n int) bool { return n%2 == 0 })
-		},
-	} {
-		b.Run(name, func(b *testing.B) {
-			b.ReportAllocs()
-			require.NoError(b, operator(stream.FromSeq(slices.Values(make([]int, b.N)))).Run(b.Context()))
-		})
-	}
-}

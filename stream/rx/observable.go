@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/reactivex/rxgo/v2"
@@ -21,8 +20,9 @@ var ErrStranded = errors.New("an element was stranded")
 // Observable completes once all are settled, and Run's error, if any, is its last item.
 //
 // An element that RxGo drops would hold up its broker's commits for ever. So if one is not
-// settled within settleWithin, the stream stops with [ErrStranded]. Use [Filter] and [Map] with
-// RxGo's operators of those names, and the stream's own Batch in place of RxGo's buffers.
+// settled within settleWithin, the stream stops with [ErrStranded], at most a second later. Use
+// [Filter] and [Map] with RxGo's operators of those names, and the stream's own Batch in place
+// of RxGo's buffers.
 //
 // Cancel ctx when you stop observing, also after an error or a Take, and pass it to Observe.
 // That stops the stream, and leaves the unsettled elements to be delivered again.
@@ -39,13 +39,13 @@ func Observable[T any](ctx context.Context, s stream.Stream[T], settleWithin tim
 		// that only the ledger cancels.
 		running, stop := context.WithCancel(context.WithoutCancel(ctx))
 		defer stop()
-		l := &ledger{limit: settleWithin, stop: stop, open: map[*entry]*time.Timer{}}
+		l := &ledger{limit: settleWithin, stop: stop}
 		defer context.AfterFunc(wanted, func() { _ = l.close(nil) })()
 
 		err := s.Subscribe(running, func(a alo.Alo[T]) {
-			if e := l.add(a.Handle()); e != nil && rxgo.Of(alo.Of(a.Value(), e)).SendContext(running, next) {
-				l.watch(e)
-			}
+			e := l.newEntry(a.Handle())
+			send(running, next, rxgo.Of(alo.Of(a.Value(), e)))
+			l.add(e)
 		}, opts...)
 		if stranded := l.close(nil); stranded != nil {
 			err = stranded
@@ -56,82 +56,16 @@ func Observable[T any](ctx context.Context, s stream.Stream[T], settleWithin tim
 	}})
 }
 
-// ledger has the elements that have been handed to RxGo and are not settled.
-type ledger struct {
-	limit time.Duration
-	stop  context.CancelFunc
-
-	mu   sync.Mutex
-	open map[*entry]*time.Timer // nil once closed
-	err  error
-}
-
-type entry struct {
-	alo.Handle
-	ledger *ledger
-}
-
-func (e *entry) Settle(o alo.Outcome, err error) {
-	l := e.ledger
-	l.mu.Lock()
-	if timer := l.open[e]; timer != nil {
-		timer.Stop()
+// send is SendContext, without the cost of its select while the channel has room.
+func send(ctx context.Context, next chan<- rxgo.Item, item rxgo.Item) {
+	if ctx.Err() != nil {
+		return
 	}
-	delete(l.open, e)
-	l.mu.Unlock()
-	e.Handle.Settle(o, err)
-}
-
-// add registers an element. If the ledger is closed, it abandons it and returns nil.
-func (l *ledger) add(h alo.Handle) *entry {
-	e := &entry{Handle: h, ledger: l}
-	l.mu.Lock()
-	closed := l.open == nil
-	if !closed {
-		l.open[e] = nil
+	select {
+	case next <- item:
+	default:
+		item.SendContext(ctx, next)
 	}
-	l.mu.Unlock()
-	if closed {
-		h.Settle(alo.Abandoned, nil)
-		return nil
-	}
-	return e
-}
-
-// watch starts the clock of an element that RxGo has taken.
-func (l *ledger) watch(e *entry) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if _, open := l.open[e]; open {
-		l.open[e] = time.AfterFunc(l.limit, func() { _ = l.close(e.stranded()) })
-	}
-}
-
-func (e *entry) stranded() error {
-	which := "it"
-	if m, ok := alo.SourceOf(e.Context()); ok {
-		which = "the one from " + m.String()
-	}
-	return fmt.Errorf("%w: %s was not settled within %v; an RxGo operator may have dropped it", ErrStranded, which, e.ledger.limit)
-}
-
-// close stops the stream and abandons the open elements. It returns the first call's cause.
-func (l *ledger) close(cause error) error {
-	l.mu.Lock()
-	l.stop()
-	open := l.open
-	if open != nil {
-		l.open, l.err = nil, cause
-	}
-	cause = l.err
-	l.mu.Unlock()
-	for e, timer := range open {
-		if timer != nil {
-			timer.Stop()
-		}
-		e.Handle.Settle(alo.Abandoned, nil)
-	}
-	return cause
 }
 
 // Filter returns a predicate for RxGo's Filter, on the items of [Observable], that acks the
