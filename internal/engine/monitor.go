@@ -18,12 +18,12 @@ import (
 type monitor struct {
 	run  *run
 	stop context.Context
-	// values is the run's, behind an address that shows whether an observer returned it unchanged.
-	values   struct{ context.Context }
-	binder   observe.BindingObserver
-	bindings bindings
-	sends    openSends
-	calls    callList
+	// values is the run's, behind one more value. That gives it an address, which shows whether an
+	// observer returned it unchanged, and spares each lookup the allocation that WithoutCancel's makes.
+	values context.Context
+	binder observe.BindingObserver
+	sends  openSends
+	calls  callList
 
 	mu          sync.Mutex
 	sources     map[any]error // the started or troubled outlets, with their problems
@@ -48,6 +48,8 @@ type monitor struct {
 	healthyFor  time.Duration // how long a subscription must last to clear recent
 }
 
+type monitorKey struct{}
+
 func newMonitor() *monitor {
 	return &monitor{
 		sources: map[any]error{}, started: map[any]bool{}, lanes: map[*Lane]*headMark{}, retired: map[observe.Input]observe.InputStatus{},
@@ -63,7 +65,7 @@ func (r *run) watch(stop context.Context) (end func()) {
 	}
 	m := newMonitor()
 	r.monitor = m
-	m.run, m.stop, m.values.Context = r, stop, r.values
+	m.run, m.stop, m.values = r, stop, context.WithValue(r.values, monitorKey{}, nil)
 	if len(r.Observers) == 1 {
 		m.binder, _ = r.Observers[0].(observe.BindingObserver)
 	}

@@ -119,10 +119,10 @@ func (m *move) send() (answered bool) {
 			continue
 		}
 		ctx := letter.root.Context()
-		if run := m.step.sub.run; len(run.Observers) > 0 {
+		if len(m.step.sub.run.Observers) > 0 {
 			to := endpoint.Destination()
-			ctx, letter.report = run.begin(ctx, observe.Operation{
-				Kind: observe.OperationMove, Step: m.step.Name, System: to.System, Server: to.Server, Topic: to.Topic, Tombstone: letter.message.Value == nil,
+			ctx, letter.report = m.step.beginSend(ctx, observe.OperationMove, &address{
+				System: to.System, Server: to.Server, Topic: to.Topic, Tombstone: letter.message.Value == nil,
 			})
 		}
 		done := func(err error) {

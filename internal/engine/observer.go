@@ -2,30 +2,44 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"maps"
-	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream/observe"
 )
 
-// begin tells the observers of an operation. The report is nil if none of them wants one.
-func (r *run) begin(ctx context.Context, op observe.Operation) (_ context.Context, report func(alo.Outcome, error)) {
-	if m := r.monitor; m != nil && m.binder != nil {
-		for i := range m.bindings {
-			b := m.bindings[i].Load()
-			if b == nil {
-				b = m.bind(op)
-				m.bindings[i].CompareAndSwap(nil, b)
-			}
-			if b.op.Topic == op.Topic && b.op.Kind == op.Kind && b.op.Step == op.Step && b.op.System == op.System && b.op.Server == op.Server {
-				return ctx, b.begin()
-			}
+// beginSend tells the observers of a send or a move by this step. The report is nil if none of them wants one.
+func (s *step) beginSend(ctx context.Context, kind observe.OperationKind, to *address) (_ context.Context, report func(alo.Outcome, error)) {
+	r := s.sub.run
+	if r.monitor == nil || r.monitor.binder == nil {
+		return r.begin(ctx, s.sendOperation(kind, to))
+	}
+	for i := range s.bindings {
+		b := s.bindings[i].Load()
+		if b == nil {
+			b = r.monitor.bind(s.sendOperation(kind, to))
+			s.bindings[i].CompareAndSwap(nil, b)
+		}
+		if b.op.Topic == to.Topic && b.op.Kind == kind && b.op.Server == to.Server && b.op.System == to.System {
+			return ctx, b.begin()
 		}
 	}
+	return r.begin(ctx, s.sendOperation(kind, to))
+}
+
+// address is broker.Address.
+type address = struct {
+	System, Server, Topic string
+	Key                   []byte
+	Tombstone             bool
+}
+
+func (s *step) sendOperation(kind observe.OperationKind, to *address) observe.Operation {
+	return observe.Operation{Kind: kind, Step: s.Name, System: to.System, Server: to.Server, Topic: to.Topic, Tombstone: to.Tombstone}
+}
+
+// begin tells the observers of an operation. The report is nil if none of them wants one.
+func (r *run) begin(ctx context.Context, op observe.Operation) (_ context.Context, report func(alo.Outcome, error)) {
 	op.Stream = r.Name
 	for _, observer := range r.Observers {
 		var next func(alo.Outcome, error)
@@ -42,35 +56,13 @@ func (r *run) begin(ctx context.Context, op observe.Operation) (_ context.Contex
 	return ctx, report
 }
 
-var errUnanswered = errors.New("the stream ended before the send was answered")
-
-// openSends has the reports of a run's unanswered sends and moves, so that they end with it.
-type openSends struct{ reports sync.Map }
-
-func (o *openSends) track(report func(alo.Outcome, error)) func(alo.Outcome, error) {
-	o.reports.Store(&report, nil)
-	return func(outcome alo.Outcome, err error) { o.end(&report, outcome, err) }
-}
-
-func (o *openSends) end(report *func(alo.Outcome, error), outcome alo.Outcome, err error) {
-	if _, open := o.reports.LoadAndDelete(report); open {
-		(*report)(outcome, err)
-	}
-}
-
-func (o *openSends) abandon() {
-	for report := range o.reports.Range {
-		o.end(report.(*func(alo.Outcome, error)), alo.Failed, errUnanswered)
-	}
-}
-
 // binding stands in for Begin. A run has them if its only observer is a BindingObserver.
 type binding struct {
 	op    observe.Operation
 	begin func() func(alo.Outcome, error)
 }
 
-// bindings are those of a run's first few destinations. Any others go through Begin.
+// bindings are those of a step's first few destinations. Any others go through Begin.
 type bindings [4]atomic.Pointer[binding]
 
 func (m *monitor) bind(op observe.Operation) *binding {
@@ -92,16 +84,17 @@ type watch struct {
 	root   *Element
 	ctx    context.Context
 	report func(alo.Outcome, error)
+	item   openItem[watch] // in the lane's list, if there is a report
 }
 
 func (l *Lane) observe(root *Element) {
 	if b := l.watches.binding; b != nil {
 		if report := b.begin(); report != nil {
-			l.watch(root, l.sub.run.values, report)
+			l.watch(root, l.sub.run.monitor.values, report)
 		}
 		return
 	}
-	op, values := l.processing(), context.Context(&l.sub.run.monitor.values)
+	op, values := l.processing(), l.sub.run.monitor.values
 	op.Source = root.origin
 	if ctx, report := l.sub.run.begin(values, op); report != nil || ctx != values {
 		l.watch(root, ctx, report)
@@ -115,7 +108,9 @@ func (l *Lane) processing() observe.Operation {
 func (l *Lane) watch(root *Element, ctx context.Context, report func(alo.Outcome, error)) {
 	w := &watch{Origin: root.origin, root: root, ctx: ctx, report: report}
 	root.origin, root.valued = w, true
-	l.watches.add(w)
+	if report != nil {
+		l.watches.add(&w.item, w)
+	}
 }
 
 func (w *watch) Value(key any) any {
@@ -129,8 +124,8 @@ func (w *watch) Value(key any) any {
 }
 
 func (w *watch) Settled(o alo.Outcome, err error) {
-	w.root.lane.watches.remove(w)
 	if w.report != nil {
+		w.root.lane.watches.remove(&w.item)
 		w.report(o, err)
 	}
 	w.Origin.Settled(o, err)
@@ -140,37 +135,5 @@ func (l *Lane) retried(root *Element, err error) {
 	l.counts[alo.Retried].Add(1)
 	if w, ok := root.origin.(*watch); ok && w.report != nil && root.Outcome() == 0 {
 		w.report(alo.Retried, err)
-	}
-}
-
-// watchList has a lane's open watches, so that they end even if their steps never do.
-type watchList struct {
-	binding *binding // set as the lane opens, or never
-
-	mu   sync.Mutex
-	open map[*watch]struct{}
-}
-
-func (l *watchList) add(w *watch) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.open == nil {
-		l.open = map[*watch]struct{}{}
-	}
-	l.open[w] = struct{}{}
-}
-
-func (l *watchList) remove(w *watch) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.open, w)
-}
-
-func (l *watchList) abandon() {
-	l.mu.Lock()
-	open := slices.Collect(maps.Keys(l.open))
-	l.mu.Unlock()
-	for _, w := range open {
-		w.root.Settle(alo.Abandoned, nil)
 	}
 }

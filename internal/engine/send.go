@@ -25,11 +25,7 @@ type Sender[M, R any] interface {
 	Check(ctx context.Context) error
 	Send(ctx context.Context, m M, promise Promise[R])
 	SendAlone(ctx context.Context, m M) (R, error)
-	Address(m M) struct {
-		System, Server, Topic string
-		Key                   []byte
-		Tombstone             bool
-	}
+	Address(m M) address
 }
 
 // discardReporter is broker.DiscardReporter.
@@ -98,9 +94,7 @@ func (op *sending[T, M, R]) push(seq *Sequence, v T, el *Element) {
 
 func (op *sending[T, M, R]) begin(ctx context.Context, m M) (context.Context, func(alo.Outcome, error)) {
 	to := op.sender.Address(m)
-	return op.step.sub.run.begin(ctx, observe.Operation{
-		Kind: observe.OperationSend, Step: op.step.Name, System: to.System, Server: to.Server, Topic: to.Topic, Tombstone: to.Tombstone,
-	})
+	return op.step.beginSend(ctx, observe.OperationSend, &to)
 }
 
 func (op *sending[T, M, R]) sendAlone(ctx context.Context, p *pendingSend[T, M, R]) (err error) {

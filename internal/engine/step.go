@@ -41,7 +41,8 @@ type step struct {
 	handlers  []Handler
 	delegator bool      // there is an AddErrorDelegation after the step
 	calls     *callList // nil unless the run is supervised
-	moveSteps sync.Map  // of *step, by delegate.Destination
+	bindings  bindings
+	moveSteps sync.Map // of *step, by delegate.Destination
 }
 
 func (c StepConfig) open(e Env) *step {

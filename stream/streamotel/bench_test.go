@@ -1,7 +1,6 @@
 package streamotel_test
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
-	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/streamotel"
 )
 
@@ -85,28 +83,4 @@ func (s *stopwatch) stopAt(n int64) func(kafka.Result) bool {
 func median(times []time.Duration) time.Duration {
 	slices.Sort(times)
 	return times[len(times)/2]
-}
-
-// instant is a sender that confirms at once.
-type instant struct{}
-
-func (instant) Check(context.Context) error                                { return nil }
-func (instant) Send(_ context.Context, m int, promise broker.Promise[int]) { promise.Resolve(m, nil) }
-func (instant) SendAlone(_ context.Context, m int) (int, error)            { return m, nil }
-func (instant) Address(int) broker.Address                                 { return broker.Address{System: "kafka", Topic: "out"} }
-
-// BenchmarkElement shows what metrics add to an element that is sent on, with no broker.
-func BenchmarkElement(b *testing.B) {
-	observer, err := streamotel.New(streamotel.Config{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))})
-	require.NoError(b, err)
-	for name, opts := range map[string][]stream.RunOption{"plain": nil, "metrics": {stream.WithName("relay"), stream.WithObserver(observer)}} {
-		b.Run(name, func(b *testing.B) {
-			b.ReportAllocs()
-			numbers := stream.FromSeq(func(yield func(int) bool) {
-				for i := 0; i < b.N && yield(i); i++ { //nolint:revive // yield is the body
-				}
-			})
-			require.NoError(b, stream.Send(numbers, instant{}, func(i int) (int, error) { return i, nil }).Run(b.Context(), opts...))
-		})
-	}
 }

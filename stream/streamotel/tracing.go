@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
@@ -22,6 +22,7 @@ type tracing struct {
 	tracer     trace.Tracer
 	propagator propagation.TextMapPropagator
 	inject     func(context.Context) []alo.Header
+	starts     spanStarts
 }
 
 func newTracing(config Config) *tracing {
@@ -33,9 +34,9 @@ func newTracing(config Config) *tracing {
 		t.propagator = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
 	}
 	t.inject = func(ctx context.Context) []alo.Header {
-		var c carrier
-		t.propagator.Inject(ctx, &c)
-		return c.Headers
+		var written newHeaders
+		t.propagator.Inject(ctx, &written)
+		return written.headers
 	}
 	return t
 }
@@ -43,34 +44,16 @@ func newTracing(config Config) *tracing {
 func (*tracing) Watch(func() observe.Status) (stop func()) { return func() {} }
 
 func (t *tracing) Begin(ctx context.Context, op observe.Operation) (context.Context, reporter) {
-	l := labels{stream: op.Stream, system: op.System, server: op.Server, topic: op.Topic, group: op.Group, operation: operationName(op.Kind), step: op.Step}
-	options := []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer)}
+	key := spanKey{
+		kind: op.Kind, tombstone: op.Tombstone, partition: -1,
+		stream: op.Stream, step: op.Step, system: op.System, server: op.Server, topic: op.Topic, group: op.Group,
+	}
+	var span trace.Span
 	if op.Kind == observe.OperationProcess {
-		options[0] = trace.WithSpanKind(trace.SpanKindConsumer)
-		// A span around the whole Run must not gather every message into one endless trace.
-		ctx = alo.WithPropagator(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), t.inject)
-		if m, ok := op.Message(); ok {
-			ctx, l.topic = t.propagator.Extract(ctx, &carrier{m}), m.Topic
-			if sender := trace.SpanContextFromContext(ctx); sender.IsValid() {
-				options = append(options, trace.WithLinks(trace.Link{SpanContext: sender}))
-			}
-			if m.Partition >= 0 {
-				l.partition = strconv.Itoa(int(m.Partition))
-			}
-			if m.System == "kafka" {
-				options = append(options, trace.WithAttributes(semconv.MessagingKafkaOffsetKey.Int64(m.Offset)))
-			}
-			op.Tombstone = m.Value == nil
-		}
+		ctx, span = t.startProcess(ctx, &key, &op)
+	} else {
+		ctx, span = t.start(ctx, &key)
 	}
-	if op.Tombstone && op.System == "kafka" {
-		options = append(options, trace.WithAttributes(semconv.MessagingKafkaMessageTombstone(true)))
-	}
-	name := l.operation
-	if topic := boundedTopic(l.system, l.topic); topic != "" {
-		name += " " + valid(topic)
-	}
-	ctx, span := t.tracer.Start(ctx, name, append(options, trace.WithAttributes(l.attributes()...))...)
 	if !span.IsRecording() {
 		span.End()
 		return ctx, nil
@@ -78,12 +61,49 @@ func (t *tracing) Begin(ctx context.Context, op observe.Operation) (context.Cont
 	return ctx, func(outcome alo.Outcome, err error) { record(span, outcome, err) }
 }
 
+func (t *tracing) start(ctx context.Context, key *spanKey, more ...trace.SpanStartOption) (context.Context, trace.Span) {
+	start := t.starts.of(key)
+	return t.tracer.Start(ctx, start.name, append(slices.Clip(start.options), more...)...) //nolint:spancheck // Begin or its report ends it
+}
+
+// startProcess starts a span under the one in the message's headers, if there is one.
+func (t *tracing) startProcess(ctx context.Context, key *spanKey, op *observe.Operation) (context.Context, trace.Span) {
+	if trace.SpanContextFromContext(ctx).HasTraceID() {
+		// A span around the whole Run must not gather every message into one endless trace.
+		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
+	}
+	ctx = alo.WithPropagator(ctx, t.inject)
+	m, ok := op.Message()
+	if !ok {
+		return t.start(ctx, key)
+	}
+	key.topic, key.partition, key.tombstone = m.Topic, m.Partition, m.Value == nil
+	ctx = t.propagator.Extract(ctx, headers(m.Headers))
+	var links []trace.SpanStartOption
+	if sender := trace.SpanContextFromContext(ctx); sender.IsValid() {
+		links = []trace.SpanStartOption{trace.WithLinks(trace.Link{SpanContext: sender})}
+	}
+	ctx, span := t.start(ctx, key, links...)
+	if span.IsRecording() && m.System == "kafka" {
+		span.SetAttributes(semconv.MessagingKafkaOffsetKey.Int64(m.Offset))
+	}
+	return ctx, span
+}
+
+// outcomeAttributes has the arguments for each outcome, which would otherwise be allocated for every span.
+var outcomeAttributes = func() (all [alo.Retried][]attribute.KeyValue) {
+	for outcome := range alo.Retried {
+		all[outcome] = []attribute.KeyValue{outcomeKey.String(outcomeName(outcome))}
+	}
+	return all
+}()
+
 func record(span trace.Span, outcome alo.Outcome, err error) {
 	if outcome == alo.Retried {
 		span.AddEvent("retry", trace.WithAttributes(semconv.ExceptionType(errorType(err)), semconv.ExceptionMessage(text(err))))
 		return
 	}
-	span.SetAttributes(outcomeKey.String(outcomeName(outcome)))
+	span.SetAttributes(outcomeAttributes[outcome]...)
 	if err != nil {
 		span.SetAttributes(semconv.ErrorTypeKey.String(errorType(err)))
 		span.SetStatus(codes.Error, text(err))
@@ -98,27 +118,3 @@ func text(err error) string {
 
 // valid returns s as UTF-8. An exporter refuses a whole batch for one string that is not.
 func valid(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
-
-// carrier lets a propagator read and write a message's headers.
-type carrier struct{ alo.Message }
-
-func (c *carrier) Get(key string) string {
-	for _, h := range slices.Backward(c.Headers) {
-		if strings.EqualFold(h.Key, key) { // gateways from HTTP write Traceparent
-			return string(h.Value)
-		}
-	}
-	return ""
-}
-
-func (c *carrier) Set(key, value string) {
-	c.Message = c.WithHeaders(alo.Header{Key: key, Value: []byte(value)})
-}
-
-func (c *carrier) Keys() []string {
-	keys := make([]string, len(c.Headers))
-	for i, h := range c.Headers {
-		keys[i] = h.Key
-	}
-	return keys
-}

@@ -2,6 +2,9 @@ package streamotel_test
 
 import (
 	"context"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,6 +20,7 @@ import (
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/observe"
 	"github.com/aloestream/aloe/stream/streamotel"
 	"github.com/aloestream/aloe/stream/streamtest"
 )
@@ -71,6 +75,60 @@ func TestAnUnsampledTraceIsStillPassedOn(t *testing.T) {
 	header, _ := dlq.Sent()[0].Header("traceparent")
 	assert.Regexp(t, "^00-"+traceID+"-.*-00$", string(header))
 	assert.Empty(t, tm.spans.Started())
+}
+
+func TestTraceStateAndBaggageArePassedOn(t *testing.T) {
+	tm := newTelemetry(t)
+	state := "vendor=" + strings.Repeat("x", 100)
+	require.NoError(t, withHeaders("good", "traceparent", traceparent, "tracestate", state).Stream().
+		Consume(func(ctx context.Context, _ string) error {
+			tenant, _ := baggage.Parse("tenant=7")
+			passed := alo.Message{Headers: alo.Propagated(baggage.ContextWithBaggage(ctx, tenant))}
+			require.Len(t, passed.Headers, 3)
+			for key, want := range map[string]string{"tracestate": state, "traceparent": traceID, "baggage": "tenant=7"} {
+				got, _ := passed.Header(key)
+				assert.Contains(t, string(got), want)
+			}
+			return nil
+		}).Run(t.Context(), tm.options...))
+}
+
+func TestEachOfManyDestinationsHasItsOwnAttributes(t *testing.T) {
+	tm := newTelemetry(t, func(c *streamotel.Config) { c.MeterProvider = nil })
+	const topics = 1100 // more than the observer remembers
+	operation := func(i int) observe.Operation {
+		return observe.Operation{Kind: observe.OperationSend, System: "kafka", Topic: strconv.Itoa(i / 2), Tombstone: i%2 == 1}
+	}
+	for i := range 2 * topics {
+		_, report := tm.observer.Begin(t.Context(), operation(i))
+		report(alo.Processed, nil)
+	}
+	for i, span := range tm.spans.Ended() {
+		op, attributes := operation(i), describe(span.Attributes())
+		require.Equal(t, "send "+op.Topic, span.Name())
+		require.Contains(t, attributes, "messaging.destination.name="+op.Topic)
+		require.Equal(t, op.Tombstone, slices.Contains(attributes, "messaging.kafka.message.tombstone=true"))
+	}
+}
+
+func TestOpenSpansEndWhicheverOthersHaveEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tm := newTelemetry(t)
+		stop := tm.start(func(ctx context.Context, opts ...stream.RunOption) error {
+			var held []alo.Alo[int]
+			return streamtest.NewOpenSource(0, 1, 2, 3, 4, 5).Stream().Subscribe(ctx, func(a alo.Alo[int]) {
+				if held = append(held, a); a.Value() == 4 {
+					held[2].Ack()
+					held[4].Ack()
+					held[0].Ack()
+				}
+			}, opts...)
+		})
+		synctest.Wait()
+		require.Len(t, tm.ended("process"), 3)
+		require.ErrorIs(t, stop(), stream.ErrGraceExpired)
+		assert.Len(t, tm.ended("process"), 6)
+	})
 }
 
 func TestWithoutATracerNoHeaderIsAdded(t *testing.T) {
