@@ -6,11 +6,12 @@ import "sync/atomic"
 type Promise[R any] struct {
 	to     resolver[R]
 	series *Series
-	serial uint32 // tells the uses of one resolver apart
+	slot   *slot[R] // tells the sends of one resolver apart, if it has several at once
+	serial uint32   // tells the uses of one resolver or slot apart
 }
 
 type resolver[R any] interface {
-	resolve(serial uint32, result R, err error)
+	resolve(s *slot[R], serial uint32, result R, err error)
 }
 
 // Resolve gives the broker's answer. An error breaks the promise's series. It does not block.
@@ -18,7 +19,7 @@ func (p Promise[R]) Resolve(result R, err error) {
 	if err != nil {
 		p.series.Break()
 	}
-	p.to.resolve(p.serial, result, err)
+	p.to.resolve(p.slot, p.serial, result, err)
 }
 
 // Series returns the series that the send belongs to, or nil if it has none.
@@ -35,7 +36,7 @@ func NewPromise[R any](f func(R, error)) Promise[R] { return Promise[R]{to: reso
 
 type resolveFunc[R any] func(R, error)
 
-func (f resolveFunc[R]) resolve(_ uint32, result R, err error) { f(result, err) }
+func (f resolveFunc[R]) resolve(_ *slot[R], _ uint32, result R, err error) { f(result, err) }
 
 // Answers gives promises for one send after another, and calls F with the first answer to each.
 type Answers[R any] struct {
@@ -48,7 +49,7 @@ func (a *Answers[R]) Promise(series *Series) Promise[R] {
 	return Promise[R]{to: a, series: series, serial: a.serial.Load()}
 }
 
-func (a *Answers[R]) resolve(serial uint32, result R, err error) {
+func (a *Answers[R]) resolve(_ *slot[R], serial uint32, result R, err error) {
 	if a.serial.CompareAndSwap(serial, serial+1) {
 		a.F(result, err)
 	}

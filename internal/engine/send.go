@@ -41,7 +41,9 @@ type sending[T, M, R any] struct {
 	step     *step
 	next     Sink[R]
 	buffer   *Buffer      // counts the windows that are not empty
-	blocks   [2]sync.Pool // of *pendingSend: the first of a single one, and of a block
+
+	blocks      [2]sync.Pool // of *pendingSend: the first of a single one, and of a block
+	answerLists sync.Pool    // of *[]postedAnswer
 }
 
 // Send opens the two steps of stream.Send, and returns the env and the sink for the operators before them.
@@ -54,6 +56,7 @@ func Send[T, M, R any](config StepConfig, e Env, sender Sender[M, R], build func
 		step:   config.open(e),
 		next:   next,
 	}
+	op.answerLists.New = func() any { return new([]postedAnswer[R]) }
 	op.discards, _ = sender.(discardReporter[M, R])
 	if listener, ok := sender.(lane.Listener); ok {
 		e = e.Listening(listener).Covering(sender)
@@ -79,7 +82,7 @@ func (op *sending[T, M, R]) push(seq *Sequence, v T, el *Element) {
 	}
 	p := w.enter(el)
 	p.value, p.message, p.el = v, m, el
-	promise := Promise[R]{to: p, series: w.series, serial: p.serial.Load()}
+	promise := Promise[R]{to: w, series: w.series, slot: &p.slot, serial: p.serial.Load()}
 	// While the step is held, the message waits in the window for its turn to probe.
 	if w.series.Broken() || !op.step.clear(el) {
 		promise.Resolve(*new(R), ErrUnsent)
@@ -88,6 +91,9 @@ func (op *sending[T, M, R]) push(seq *Sequence, v T, el *Element) {
 	ctx := el.Context()
 	if len(op.step.sub.run.Observers) > 0 {
 		ctx, p.report = op.begin(ctx, m)
+	}
+	if p.report != nil || op.discards != nil {
+		promise.to, p.window = p, w
 	}
 	op.sender.Send(ctx, m, promise)
 }

@@ -81,9 +81,10 @@ func (w *sendWindow[T, M, R]) recover(p *pendingSend[T, M, R]) bool {
 // gather returns the next group to send again, which begins with first. It ends before a send
 // that is still on its way, that may not go on, or that the policies have to see.
 func (w *sendWindow[T, M, R]) gather(first *pendingSend[T, M, R]) (group []*pendingSend[T, M, R]) {
+	w.collect()
 	keys := map[messageKey]bool{}
 	for p, passed := first, 0; len(group) < w.recovery.group && passed < 64*w.recovery.group; p = p.next {
-		if p != first && (p.stage.Load() != answered || p.el.lost() || w.out.Blocks(p.el) || p.err != nil && !w.inconclusive(p)) {
+		if p != first && (!p.answered || p.el.lost() || w.out.Blocks(p.el) || p.err != nil && !w.inconclusive(p)) {
 			break
 		}
 		key, ordered := w.keyOf(p)

@@ -4,7 +4,6 @@ import (
 	"sync/atomic"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/internal/fault"
 	"github.com/aloestream/aloe/internal/syncx"
 )
 
@@ -15,62 +14,51 @@ const (
 	sendBlock = 64
 )
 
-// The stages of a pending send.
-const (
-	unanswered uint32 = iota // or not yet in use
-	awaited                  // it is the window's first, and whoever answers it starts the drainer
-	answered
-)
-
 // pendingSend is one message on its way to the broker. They are reused, a block at a time.
 type pendingSend[T, M, R any] struct {
-	stage  atomic.Uint32
-	serial atomic.Uint32 // counts the answers, so that a second one cannot be taken for a later send's
+	slot[R]
 	sendData[T, M, R]
-	window *sendWindow[T, M, R]
-	next   *pendingSend[T, M, R]
-	first  *pendingSend[T, M, R] // of the block, and set only in its last
+	next  *pendingSend[T, M, R]
+	first *pendingSend[T, M, R] // of the block, and set only in its last
 }
 
 type sendData[T, M, R any] struct {
+	el      *Element
 	value   T
 	message M
-	el      *Element
 	report  func(alo.Outcome, error)
-	result  R
-	err     error
-	counted bool // among the window's failed ones
-	queued  bool // its answer began to wait for a worker while there was still time to start
-	round   int  // of the recovery, when it was last sent
+	window  *sendWindow[T, M, R]
+	round   int // of the recovery, when it was last sent
 }
 
 // sendWindow is the queue of one sequence's pending sends. A goroutine drains it, in order, whenever the
 // first has its answer; the sender's own goroutine must never run a step or a policy.
 //
-// The sequence, the sender and the drainer usually run on different cores, so they share no lock.
-// The queue always ends in a pending send that is not yet in use, which the drainer can await.
+// The queue always ends in a pending send that is not yet in use, which the drainer can await. The
+// sequence, the sender and the drainer usually run on different cores, so each has its own part.
 type sendWindow[T, M, R any] struct {
 	op    *sending[T, M, R]
 	out   *Sequence
 	room  syncx.Signal
 	start func() // drain, bound once
 
-	head      *pendingSend[T, M, R] // the drainer's, like the next two
-	recovered int64                 // of the failed ones
-	recovery  recovery
+	head     *pendingSend[T, M, R] // the drainer's, like the next
+	recovery recovery
+
+	_     [64]byte
+	inbox answerInbox[R]
 
 	_      [64]byte
 	tail   *pendingSend[T, M, R] // the sequence's, like the next two
 	series *Series               // of the sends that enter now
 	first  Series                // is that series until a send fails
 	size   atomic.Int64          // includes the pending sends being delivered
-	failed atomic.Int64          // pending sends that have failed; nothing enters until the window is empty
+	failed atomic.Bool           // a send has failed, so nothing enters until the window is empty. It changes under the inbox's mutex
 }
 
 func newWindow[T, M, R any](op *sending[T, M, R], seq *Sequence) *sendWindow[T, M, R] {
 	w := &sendWindow[T, M, R]{op: op, out: seq.Child(), room: syncx.NewSignal(), tail: op.block(false)}
-	w.start, w.head, w.series = w.drain, w.tail, &w.first
-	w.head.stage.Store(awaited)
+	w.start, w.head, w.series, w.inbox.awaited = w.drain, w.tail, &w.first, &w.tail.slot
 	return w
 }
 
@@ -94,8 +82,8 @@ func (op *sending[T, M, R]) block(large bool) *pendingSend[T, M, R] {
 // recycle clears a pending send that has been delivered, and returns the next.
 func (op *sending[T, M, R]) recycle(p *pendingSend[T, M, R]) *pendingSend[T, M, R] {
 	next := p.next
-	p.sendData, p.window = sendData[T, M, R]{}, nil
-	p.stage.Store(unanswered)
+	p.sendData, p.answer = sendData[T, M, R]{}, answer[R]{}
+	p.serial.Add(1)
 	switch p.first {
 	case nil:
 	case p:
@@ -108,7 +96,7 @@ func (op *sending[T, M, R]) recycle(p *pendingSend[T, M, R]) *pendingSend[T, M, 
 
 // admit waits for room. It reports false if the element must not be sent.
 func (w *sendWindow[T, M, R]) admit(seq *Sequence, el *Element) bool {
-	for w.failed.Load() > 0 || w.size.Load() >= maxWindow {
+	for w.failed.Load() || w.size.Load() >= maxWindow {
 		if !w.awaitRoom(seq, el) {
 			return false
 		}
@@ -141,42 +129,23 @@ func (w *sendWindow[T, M, R]) enter(el *Element) *pendingSend[T, M, R] {
 	if p.first != nil {
 		p.next = w.op.block(size >= sendBlock)
 	}
-	p.window, w.tail = w, p.next
+	w.tail = p.next
 	return p
-}
-
-func (p *pendingSend[T, M, R]) resolve(serial uint32, result R, err error) {
-	if !p.serial.CompareAndSwap(serial, serial+1) {
-		return
-	}
-	w := p.window
-	if err != nil {
-		err = fault.FromAdapter(err)
-	}
-	w.op.reportAnswer(p.report, p.message, result, err)
-	if p.result, p.err = result, err; err != nil {
-		p.counted = true
-		w.failed.Add(1)
-	}
-	p.queued = w.out.pool != nil && w.op.step.sub.all.queueing.Err() == nil
-	if p.stage.Swap(answered) == awaited {
-		w.out.start(w.op.step.sub, w.start)
-	}
 }
 
 func (w *sendWindow[T, M, R]) drain() {
 	for {
+		if !w.head.answered {
+			w.collect()
+		}
 		p, n := w.head, int64(0)
-		for ; n < sendBlock && p.stage.Load() == answered; n++ {
-			if p.counted {
-				w.recovered++
-			}
+		for ; n < sendBlock && p.answered; n++ {
 			w.deliver(p)
 			p = w.op.recycle(p)
 		}
 		if w.head = p; n > 0 {
 			w.leave(n)
-		} else if p.stage.CompareAndSwap(unanswered, awaited) {
+		} else if w.rest() {
 			return
 		}
 	}
@@ -185,15 +154,11 @@ func (w *sendWindow[T, M, R]) drain() {
 // leave accounts for the pending sends just delivered.
 func (w *sendWindow[T, M, R]) leave(n int64) {
 	size := w.size.Add(-n)
-	if size == 0 && w.recovered > 0 {
-		w.failed.Add(-w.recovered)
-		w.recovered, w.recovery = 0, recovery{}
-		w.room.Raise()
-	}
 	if size < maxWindow && size+n >= maxWindow {
 		w.room.Raise()
 	}
 	if size == 0 {
+		w.recovery = recovery{}
 		w.op.buffer.End()
 	}
 }

@@ -67,13 +67,39 @@ func (e unguarded) Send(ctx context.Context, m alo.Message, done func(error)) {
 	e.manual.Send(ctx, m, broker.NewPromise(func(_ int, err error) { done(err) }))
 }
 
+// reporting is a sender whose answers are looked at as they come.
+type reporting struct{ *manual }
+
+func (reporting) Discarded(alo.Message, int) error { return nil }
+
+func emptyMessage(int) (alo.Message, error) { return alo.Message{}, nil }
+
+func TestALateRefusalOfAConfirmedSendHoldsNothingUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source, m, ended := streamtest.NewOpenSource(0, 1), new(manual), make(chan error)
+		go func() { ended <- stream.Send(source.Stream(), m, emptyMessage).Run(t.Context(), quiet) }()
+		m.answer(1, nil)
+		m.answer(1, errBad) // while it waits for its turn
+		m.answer(0, nil)
+		m.answer(0, errBad) // once nothing is pending
+		source.Add(2)
+		m.answer(2, nil)
+		source.Close()
+		require.NoError(t, <-ended)
+		streamtest.AssertOutcome(t, source, alo.Processed, 0, 1, 2)
+	})
+}
+
 func TestSecondAnswerAcksNothingElse(t *testing.T) {
 	move := func(s stream.Stream[int], to delegate.Endpoint) stream.Pipeline {
 		return s.Consume(func(context.Context, int) error { return errBad }).OnError(delegate.MoveTo(to))
 	}
 	for name, forward := range map[string]func(stream.Stream[int], *manual) stream.Pipeline{
 		"send": func(s stream.Stream[int], m *manual) stream.Pipeline {
-			return stream.Send(s, m, func(int) (alo.Message, error) { return alo.Message{}, nil })
+			return stream.Send(s, m, emptyMessage)
+		},
+		"send that is reported": func(s stream.Stream[int], m *manual) stream.Pipeline {
+			return stream.Send(s, reporting{m}, emptyMessage)
 		},
 		"move":                     func(s stream.Stream[int], m *manual) stream.Pipeline { return move(s, unguarded{m}) },
 		"move through NewEndpoint": func(s stream.Stream[int], m *manual) stream.Pipeline { return move(s, m.endpoint()) },
