@@ -23,7 +23,11 @@ func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 	m := *f.Source
 	whole := f.Err.Error()
 	message := clip(whole, maxErrorMessage)
-	reason := clip(kindOf(f.Err, whole)+" in "+f.Step, maxFailureReason)
+	var room [maxFailureReason]byte
+	reason := append(append(append(room[:0], kindOf(f.Err, whole)...), " in "...), f.Step...)
+	if len(reason) > maxFailureReason || !utf8.Valid(reason) {
+		reason = []byte(clip(string(reason), maxFailureReason))
+	}
 	w := headerWriter{
 		headers: make([]alo.Header, 0, len(m.Headers)+10),
 		text:    make([]byte, 0, 96+len(topic)+len(m.Topic)+len(m.Group)+len(reason)+len(message)),
@@ -52,7 +56,7 @@ func Letter(f Failure, topic string, delay time.Duration) alo.Message {
 	}
 	// The count must not come straight after the marker; see findBlock.
 	w.number(HeaderFailedAttempts, int64(f.Attempts))
-	w.string(HeaderFailureReason, reason)
+	w.add(HeaderFailureReason, append(w.text, reason...))
 	w.string(HeaderErrorMessage, message)
 	if delay > 0 {
 		w.time(HeaderDueAt, time.Now().Add(delay))

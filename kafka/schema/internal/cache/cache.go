@@ -15,7 +15,8 @@ type Cache[K comparable, V any] struct {
 	// Weigh gives a value's weight. Without it, each weighs 1.
 	Weigh func(V) int
 
-	table atomic.Pointer[map[K]*entry[V]]
+	table  atomic.Pointer[map[K]*entry[K, V]]
+	newest atomic.Pointer[entry[K, V]] // is in the table, and spares most reads the hash of their key
 
 	mu     sync.Mutex
 	loads  map[K]*load[V]
@@ -23,7 +24,8 @@ type Cache[K comparable, V any] struct {
 	weight int
 }
 
-type entry[V any] struct {
+type entry[K comparable, V any] struct {
+	key    K
 	value  V
 	weight int
 	used   atomic.Bool // since the entry was last up for eviction
@@ -39,15 +41,17 @@ type load[V any] struct {
 
 // Get returns the value of a key, if it is there.
 func (c *Cache[K, V]) Get(key K) (value V, ok bool) {
-	if table := c.table.Load(); table != nil {
-		if e := (*table)[key]; e != nil {
-			if !e.used.Load() {
-				e.used.Store(true)
-			}
-			return e.value, true
-		}
+	e := c.newest.Load()
+	if e != nil && e.key != key {
+		e = (*c.table.Load())[key]
 	}
-	return value, false
+	if e == nil {
+		return value, false
+	}
+	if !e.used.Load() {
+		e.used.Store(true)
+	}
+	return e.value, true
 }
 
 // Load returns the value of a key, and calls fetch if it is not there. Callers who want the same
@@ -97,11 +101,11 @@ func (c *Cache[K, V]) finish(key K, l *load[V]) {
 
 // add makes room by evicting the oldest entries, but gives each that is in use a second chance.
 func (c *Cache[K, V]) add(key K, value V) {
-	added := &entry[V]{value: value, weight: 1}
+	added := &entry[K, V]{key: key, value: value, weight: 1}
 	if c.Weigh != nil {
 		added.weight = c.Weigh(value)
 	}
-	table := map[K]*entry[V]{}
+	table := map[K]*entry[K, V]{}
 	if old := c.table.Load(); old != nil {
 		table = maps.Clone(*old)
 	}
@@ -117,4 +121,5 @@ func (c *Cache[K, V]) add(key K, value V) {
 	}
 	table[key], c.queue = added, append(c.queue, key)
 	c.table.Store(&table)
+	c.newest.Store(added)
 }
