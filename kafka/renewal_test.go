@@ -8,6 +8,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
@@ -35,7 +38,7 @@ func (o *lateNews) Begin(ctx context.Context, _ observe.Operation) (context.Cont
 func TestARecordThatWaitsForANewClientDoesNotOvertake(t *testing.T) {
 	virtual(t, func(w *world) {
 		topic, sender := w.topic(1), w.sender()
-		require.NoError(w, sender.SendRecord(w.Context(), recordsFor(topic, "in the old topic")[0]))
+		require.NoError(w, finish(w, sendAll(sender, recordsFor(topic, "in the old topic")...)))
 		w.recreate(topic, 1)
 
 		records := make(chan *kafka.Record, 2)
@@ -48,5 +51,23 @@ func TestARecordThatWaitsForANewClientDoesNotOvertake(t *testing.T) {
 		sent := kafka.Send(stream.FromChannel(records), sender, forwardTo(topic)).OnError(delegate.Skip())
 		require.NoError(w, finish(w, sent, stream.WithObserver(observer)))
 		assert.Equal(w, []string{"first", "second"}, w.values(topic))
+	})
+}
+
+func TestAnAwaitedRecordCutsNoBatchShortAndOvertakesNone(t *testing.T) {
+	virtual(t, func(w *world) {
+		out, letters, sender := w.topic(1), w.topic(1), w.with(kgo.ProducerLinger(10*time.Second)).sender()
+		require.NoError(w, finish(w, sendAll(sender, recordsFor(out, "connect")...)))
+		require.NoError(w, sender.SendRecord(w.Context(), recordsFor(letters, "connect")[0]))
+		writes := w.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: out, Observe: true, Count: -1})
+		records := stream.FromSeq(func(yield func(*kafka.Record) bool) {
+			yield(recordsFor(out, "first")[0])
+			time.Sleep(time.Second)
+			assert.NoError(w, sender.SendRecord(w.Context(), recordsFor(letters, "letter")[0]))
+			assert.Zero(w, writes.Hits(), "the stream's record still lingers")
+			assert.NoError(w, sender.SendRecord(w.Context(), recordsFor(out, "second")[0]))
+		})
+		require.NoError(w, finish(w, kafka.Send(records, sender, forwardTo(out))))
+		assert.Equal(w, []string{"connect", "first", "second"}, w.values(out))
 	})
 }

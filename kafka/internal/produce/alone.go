@@ -18,7 +18,7 @@ import (
 // waiting travel together, and those of a refused group try again in groups half as large.
 func (s *Sender) sendAlone(ctx context.Context, r *kgo.Record, c content) (Result, error) {
 	for maxGroup, refreshed := math.MaxInt, false; ; {
-		p, err := s.prepare(ctx, s.unbatched, r, c)
+		p, err := s.prepare(ctx, aloneRoute, r, c)
 		if err != nil {
 			return Result{}, s.mark(err)
 		}

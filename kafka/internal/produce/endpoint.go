@@ -53,7 +53,7 @@ func (s letterSender) Send(ctx context.Context, m alo.Message, done broker.Promi
 	if s.stage(ctx, movedRecords, false, done, r) {
 		return
 	}
-	p, err := s.prepare(ctx, s.pipelined, r, movedRecords)
+	p, err := s.prepare(ctx, pipelinedRoute, r, movedRecords)
 	if err != nil {
 		done.Resolve(Result{}, s.mark(err))
 		return

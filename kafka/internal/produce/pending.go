@@ -38,35 +38,6 @@ type pendingSend struct {
 	done   broker.Promise[Result]
 }
 
-const slabSize = 64
-
-// sendSlab is pending sends that are reused together. So a send allocates nothing, and the records
-// of a batch lie side by side in memory, which matters since franz-go walks them three times.
-type sendSlab struct {
-	sends    [slabSize]pendingSend
-	taken    int
-	returned atomic.Int32
-}
-
-func (s *Sender) newPendingSend() *pendingSend {
-	if !s.recycle {
-		return &pendingSend{sender: s}
-	}
-	c, ok := s.openSlabs.Get().(*sendSlab)
-	if !ok {
-		c, ok = s.emptySlabs.Get().(*sendSlab)
-	}
-	if !ok {
-		c = new(sendSlab)
-	}
-	p := &c.sends[c.taken]
-	if c.taken++; c.taken < slabSize {
-		s.openSlabs.Put(c)
-	}
-	p.sender, p.slab = s, c
-	return p
-}
-
 // SeesSentRecords reports whether a hook of the client is given the records, and may keep them.
 func SeesSentRecords(client *kgo.Client) bool {
 	return cluster.HasHook[kgo.HookProduceRecordBuffered](client) || cluster.HasHook[kgo.HookProduceRecordPartitioned](client) ||
@@ -111,7 +82,7 @@ func copyRecord(ctx context.Context, to, r *kgo.Record, topic string, plain, pin
 }
 
 // prepare waits for room in the record's topic and copies the record. The caller must then send or discard the result.
-func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, c content) (*pendingSend, error) {
+func (s *Sender) prepare(ctx context.Context, how route, r *kgo.Record, c content) (*pendingSend, error) {
 	t, err := s.admit(ctx, r, c)
 	if err != nil {
 		return nil, err
@@ -119,11 +90,11 @@ func (s *Sender) prepare(ctx context.Context, through *producer, r *kgo.Record, 
 	if err := s.awaitRoom(ctx, t); err != nil {
 		return nil, err
 	}
-	client, err := through.client(ctx)
+	client, err := s.producerFor(t, how).client(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p := s.newPendingSend()
+	p := s.newPendingSend(t, r.Key)
 	to := &p.record
 	now, expiry := s.now()
 	p.dated, p.expiry = copyRecord(ctx, to, r, t.name, s.ctx, s.pinned, now), expiry
@@ -206,10 +177,6 @@ func (p *pendingSend) discard() {
 	}
 	clear(p.record.Headers)
 	p.record = kgo.Record{Headers: p.record.Headers[:0]}
-	p.client, p.topic, p.alone, p.letter, p.dated, p.done = nil, nil, false, false, false, broker.Promise[Result]{}
-	if c := p.slab; c.returned.Add(1) == slabSize {
-		c.taken = 0
-		c.returned.Store(0)
-		p.sender.emptySlabs.Put(c)
-	}
+	p.client, p.topic, p.expiry, p.done = nil, nil, nil, broker.Promise[Result]{}
+	p.slab.giveBack(p.sender)
 }

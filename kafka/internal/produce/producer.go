@@ -28,6 +28,7 @@ type producer struct {
 	alive   context.Context // ends when the sender is closed
 	options func() []kgo.Opt
 	current atomic.Pointer[producerClient]
+	used    atomic.Bool   // it has made a client
 	turn    chan struct{} // a lock that is held across requests, during which virtual time must pass
 }
 
@@ -61,6 +62,7 @@ func (p *producer) client(ctx context.Context) (*producerClient, error) {
 		if err != nil {
 			return nil, err
 		}
+		p.used.Store(true)
 		p.current.Store(&producerClient{Client: client})
 	}
 	return p.current.Load(), nil

@@ -30,6 +30,7 @@ type Result = struct {
 type Sender struct {
 	*cluster.Options
 	pipelined *producer
+	prompt    *producer // serves SendRecord; see producerFor
 	unbatched *producer // serves sendAlone
 	// Records travel under these two, since franz-go lets one record's context fail its
 	// neighbours. The second marks a record that names its partition.
@@ -43,8 +44,8 @@ type Sender struct {
 	connections  connectionErrors
 	recycle      bool // no hook of the user's can be holding a sent record
 
-	openSlabs, emptySlabs sync.Pool
-	discoveries           singleflight.Group // of topics
+	shelves, emptySlabs sync.Pool
+	discoveries         singleflight.Group // of topics
 
 	deadline atomic.Pointer[sharedDeadline]
 	topics   sync.Map               // of *topic by name
@@ -73,10 +74,13 @@ func NewSender(o *cluster.Options) (*Sender, error) {
 	s.pinned = record.Pin(s.ctx)
 	s.requestLimit.bytes.Store(largest)
 	s.requestLimit.lowered = func() {
-		s.pipelined.markStale()
-		go s.pipelined.renew()
+		for _, p := range s.batching() {
+			p.markStale()
+			go p.renew()
+		}
 	}
-	s.pipelined = newProducer(s.ctx, func() []kgo.Opt { return s.pipelinedOptions(dial) })
+	batching := func() []kgo.Opt { return s.batchingOptions(dial) }
+	s.pipelined, s.prompt = newProducer(s.ctx, batching), newProducer(s.ctx, batching)
 	// This one leaves it to the broker to judge a record's size, after compression.
 	s.unbatched = newProducer(s.ctx, func() []kgo.Opt {
 		return s.producerOptions(kgo.Dialer(dial), kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(largest))
@@ -86,12 +90,46 @@ func NewSender(o *cluster.Options) (*Sender, error) {
 		return nil, err
 	}
 	s.fence.Abort = func() {
-		_ = s.pipelined.request(s.ctx, func(c *producerClient) error { return c.AbortBufferedRecords(s.ctx) })
+		var aborts sync.WaitGroup
+		for _, p := range s.batching() {
+			if p.used.Load() {
+				aborts.Go(func() { _ = p.request(s.ctx, func(c *producerClient) error { return c.AbortBufferedRecords(s.ctx) }) })
+			}
+		}
+		aborts.Wait()
 	}
 	return s, nil
 }
 
-// producerOptions returns the options that both clients have, and then more.
+func (s *Sender) batching() []*producer { return []*producer{s.pipelined, s.prompt} }
+
+func (s *Sender) producers() []*producer { return append(s.batching(), s.unbatched) }
+
+// route is how a record is sent.
+type route uint8
+
+const (
+	pipelinedRoute route = iota // without waiting for the answer
+	awaitedRoute
+	aloneRoute
+)
+
+// producerFor returns the producer that takes a record to the topic. A request has all the batches
+// of its client, however small. So a record that somebody waits for goes through a client of its own,
+// where it cuts no stream's batches short, unless it could then overtake a stream's record.
+func (s *Sender) producerFor(t *topic, how route) *producer {
+	switch pipelined := t.pipelined.Load(); {
+	case how == aloneRoute:
+		return s.unbatched
+	case how == awaitedRoute && !pipelined:
+		return s.prompt
+	case !pipelined:
+		t.pipelined.Store(true)
+	}
+	return s.pipelined
+}
+
+// producerOptions returns the options that all clients have, and then more.
 func (s *Sender) producerOptions(more ...kgo.Opt) []kgo.Opt {
 	return slices.Concat(s.Common, []kgo.Opt{
 		kgo.MaxBufferedRecords(math.MaxInt32), // each topic has its own limit
@@ -108,7 +146,7 @@ func (s *Sender) producerOptions(more ...kgo.Opt) []kgo.Opt {
 	}, more)
 }
 
-func (s *Sender) pipelinedOptions(dial cluster.Dialer) []kgo.Opt {
+func (s *Sender) batchingOptions(dial cluster.Dialer) []kgo.Opt {
 	requestBytes := s.requestLimit.bytes.Load()
 	options := s.producerOptions(
 		kgo.Dialer(cluster.WrapConns(dial, func(conn net.Conn) net.Conn { return &watchedConn{Conn: conn, limit: &s.requestLimit} })),
@@ -146,14 +184,15 @@ func (s *Sender) Close() {
 	s.closing.Store(true)
 	ctx, cancel := context.WithTimeout(s.ctx, broker.CloseTimeout)
 	defer cancel()
-	for _, p := range []*producer{s.pipelined, s.unbatched} {
+	for _, p := range s.producers() {
 		if c := p.current.Load(); c != nil {
 			_ = c.Flush(ctx)
 		}
 	}
 	s.cancel()
-	s.pipelined.close()
-	s.unbatched.close()
+	for _, p := range s.producers() {
+		p.close()
+	}
 }
 
 // SendRecord sends one record and waits for the verdict on it.
@@ -161,7 +200,7 @@ func (s *Sender) SendRecord(ctx context.Context, r *kgo.Record) error {
 	if _, staged, err := s.stageAndWait(ctx, anyRecords, true, r); staged {
 		return err
 	}
-	p, err := s.prepare(ctx, s.pipelined, r, anyRecords)
+	p, err := s.prepare(ctx, awaitedRoute, r, anyRecords)
 	if err != nil {
 		return s.mark(err)
 	}

@@ -54,7 +54,7 @@ func (s pipeline) Send(ctx context.Context, r *kgo.Record, done broker.Promise[R
 		return
 	}
 	recalls := s.fence.RecallCount()
-	switch p, err := s.prepare(ctx, s.pipelined, r, s.content); {
+	switch p, err := s.prepare(ctx, pipelinedRoute, r, s.content); {
 	case err != nil:
 		done.Resolve(Result{}, s.mark(err))
 	case s.fence.RecallCount() != recalls: // while it waited for room

@@ -35,6 +35,7 @@ type topic struct {
 	name        string
 	description atomic.Pointer[description]
 	outdated    atomic.Bool  // a send has failed, so the next one describes the topic again
+	pipelined   atomic.Bool  // a stream or an endpoint has sent to it
 	flushedAt   atomic.Int64 // the bytes sent when lingering was last cut short
 	pace        pace
 	inFlight    broker.Budget
@@ -79,8 +80,10 @@ func (t *topic) update(next *description, worked time.Time) (changed bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	old := t.description.Swap(next)
-	if next.partitions < old.partitions {
-		t.mostPartitions, t.shrunk = max(t.mostPartitions, old.partitions), worked
+	// A client may have learnt of new partitions, and used them, since the topic was last described.
+	most := max(t.mostPartitions, old.partitions, len(*t.order.partitions.Load()))
+	if next.partitions < old.partitions || next.partitions < most && most > t.mostPartitions {
+		t.mostPartitions, t.shrunk = most, worked
 	}
 	return *next != *old
 }
@@ -156,11 +159,13 @@ func (s *Sender) refresh(ctx context.Context, name string) (*topic, error) {
 	known, _ := s.topics.LoadOrStore(name, t)
 	t = known.(*topic)
 	if t.update(found, s.history.Last(fault.TheTopic(name))) {
-		s.pipelined.markStale()
-		s.unbatched.markStale()
+		for _, p := range s.producers() {
+			p.markStale()
+		}
 	}
-	s.pipelined.renew()
-	s.unbatched.renew()
+	for _, p := range s.producers() {
+		p.renew()
+	}
 	t.outdated.Store(false)
 	return t, nil
 }
