@@ -40,7 +40,7 @@ type sending[T, M, R any] struct {
 	build    *Call[T, M]
 	step     *step
 	next     Sink[R]
-	buffer   *Buffer      // counts the windows that are not empty
+	buffer   *Buffer // counts the windows that are not empty
 
 	blocks      [2]sync.Pool // of *pendingSend: the first of a single one, and of a block
 	answerLists sync.Pool    // of *[]postedAnswer
