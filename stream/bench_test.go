@@ -96,10 +96,11 @@ func BenchmarkFourSteps(b *testing.B) {
 }
 
 func TestStepsDoNotAllocate(t *testing.T) {
-	allocations := func(n int) float64 {
-		return testing.AllocsPerRun(5, func() { require.NoError(t, fourSteps(fromSeq(n)).Run(t.Context())) })
+	allocations := func(source func(int) ints, n int) float64 {
+		return testing.AllocsPerRun(5, func() { require.NoError(t, fourSteps(source(n)).Run(t.Context())) })
 	}
-	assert.InDelta(t, allocations(1000), allocations(100_000), 10)
+	assert.InDelta(t, allocations(fromSeq, 1000), allocations(fromSeq, 100_000), 10)
+	assert.InDelta(t, allocations(tracked, 512)+20, allocations(tracked, 21*512), 10, "only the source's slabs are added")
 }
 
 // BenchmarkOperator gives each operator's cost per element, on top of "none".

@@ -92,7 +92,7 @@ func (in *Inlet[T]) SkipCounting() bool {
 func (l *Lane) newRoot(d *Delivery, origin Origin) *Element {
 	el := &d.element
 	el.lane, el.origin, el.root = l, origin, true
-	if len(l.sub.run.Observers) > 0 {
+	if l.observed {
 		l.observe(el)
 	}
 	return el

@@ -22,6 +22,10 @@ type Lane struct {
 	info   lane.Info
 	rewind func(*Lane) // nil for the lane that stands for all
 
+	// These are the run's, kept near since every element asks.
+	pause    *syncx.Pauser
+	observed bool
+
 	stop     context.Context // ends first: take in nothing more, and wake the backoffs
 	queueing context.Context // ends on revocation or halfway through the grace: start nothing that is queued
 	ctx      context.Context // ends last: what the steps see
@@ -57,7 +61,7 @@ type Lane struct {
 }
 
 func newLane(sub *Subscription, stop, queueing, ctx context.Context) *Lane {
-	l := &Lane{sub: sub, idle: syncx.NewSignal(), drained: make(chan struct{})}
+	l := &Lane{sub: sub, pause: sub.run.Pause, observed: len(sub.run.Observers) > 0, idle: syncx.NewSignal(), drained: make(chan struct{})}
 	l.stop, l.cancelStop = context.WithCancel(stop)
 	l.queueing, l.cancelQueueing = context.WithCancel(queueing)
 	l.ctx, l.cancelCtx = context.WithCancel(ctx)
@@ -120,7 +124,9 @@ func (l *Lane) enter() bool { return l.admit(&l.pushed, &l.intake, false) }
 // end of the input. admit reports false if the lane takes no more.
 func (l *Lane) admit(count *atomic.Int64, suspension *syncx.Suspension, generated bool) bool {
 	for {
-		l.sub.run.Pause.Wait(l.stop)
+		if l.pause.Paused() {
+			l.pause.Wait(l.stop)
+		}
 		// Counted before the checks, so that a revocation or a checkpoint either stops this
 		// element or waits for it.
 		count.Add(1)
@@ -200,10 +206,14 @@ func (l *Lane) settled(root *Element, o alo.Outcome, err error) {
 	l.checkIdle()
 }
 
+// checkIdle is short enough to be inlined.
 func (l *Lane) checkIdle() {
-	if l.waiters.Load() == 0 {
-		return
+	if l.waiters.Load() != 0 {
+		l.announceIfIdle()
 	}
+}
+
+func (l *Lane) announceIfIdle() {
 	if sealed := l.sealed.Load(); l.inFlight() == 0 {
 		l.idle.Raise()
 		if sealed {
