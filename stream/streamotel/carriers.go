@@ -10,13 +10,15 @@ import (
 // headers lets a propagator read a message's headers.
 type headers []alo.Header
 
+// Get returns the value of the last header with the key.
 func (hs headers) Get(key string) string {
-	for _, h := range slices.Backward(hs) {
+	var value []byte
+	for _, h := range hs {
 		if strings.EqualFold(h.Key, key) { // gateways from HTTP write Traceparent
-			return string(h.Value)
+			value = h.Value
 		}
 	}
-	return ""
+	return string(value)
 }
 
 // Set does nothing, since a received message must not be written to.
