@@ -15,4 +15,7 @@
 // that the steps after it nack.
 //
 // Both select errors with a matcher, which is any func(error) bool. See [Is] and [As].
+//
+// An application needs no more than that. A stream calls [NewChain] and [Letter] itself, and the
+// author of an [Endpoint] calls [Shrink]. The Header constants name what a move adds to a message.
 package delegate

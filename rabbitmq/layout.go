@@ -13,7 +13,7 @@ import (
 const (
 	// headerKey has the message's key.
 	headerKey = "aloe-key"
-	// headerLayout has what a map cannot say of a message, as JSON. docs/rabbitmq.md defines it.
+	// headerLayout has what a map cannot say of a message, as JSON. docs/formats.md defines it.
 	headerLayout = "aloe-layout"
 )
 

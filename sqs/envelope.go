@@ -17,7 +17,7 @@ type content struct {
 }
 
 // SQS has no keys, takes only text for a body, and keeps a few attributes in no order. What it would refuse
-// travels in one more attribute, the envelope. docs/sqs.md has its format, which is stored in dead letters.
+// travels in one more attribute, the envelope. docs/formats.md has its format, which is stored in dead letters.
 const (
 	envelopeName    = "aloe-envelope"
 	maxAttributes   = 10

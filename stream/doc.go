@@ -3,6 +3,13 @@
 // A [Stream] is an immutable description. Nothing happens until [Stream.Run], and each Run
 // subscribes anew. Operators that change the element type are functions; the rest are methods.
 //
+// # Elements
+//
+// An element is a value on its way through a stream, tied to the message that it came from. To
+// settle it is to record how it has ended: an ack says that it is finished, so that its broker need
+// not deliver it again, and a nack that it has failed. The stream settles elements for you, unless
+// you use [Stream.Subscribe] or write an operator.
+//
 // # Lanes
 //
 // A lane is a source's ordered sequence of elements, such as a Kafka partition or an MQTT
