@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/twmb/avro"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
@@ -54,9 +54,9 @@ func avroCase() benchCase {
 	const n = 800 * thousand
 	w := work{shape: shape{size: 200, partitions: 8, format: formatAvro}}
 	return benchCase{
-		name: "avro", title: "Job that decodes, changes and encodes Avro", brokers: bothKafkas,
-		contenders: []contender{w.by("franz-go", n, franzGoAvro), w.by("aloe", n, aloeAvro)},
-		targets:    []target{ratioAtLeast("Avro job: throughput against a hand-written loop on the same library", rate, "aloe", "franz-go", 0.85)},
+		name: "avro", title: "Job that decodes, changes and encodes Avro", broker: apache, time: 35 * time.Second,
+		contenders:  []contender{w.by("franz-go", n, franzGoAvro), w.by("aloe", n, aloeAvro)},
+		comparisons: []comparison{ratio("Avro job", "Throughput against a hand-written franz-go loop on the same library", rate, "aloe", "franz-go").atLeast(0.85)},
 	}
 }
 
@@ -80,8 +80,8 @@ func aloeAvro(ctx context.Context, w work, j job, m *meter) error {
 	}
 	return aloe(func(a aloeRelay) stream.Stream[kafka.Result] {
 		return kafka.Send(schema.Decode[avroOrder](a.in, registry), a.sender, func(d kafka.Decoded[avroOrder]) (*kafka.Record, error) {
-			r := &kafka.Record{Topic: j.Out, Key: d.Record.Key}
-			return r, setValue(r, d.Value.discounted())
+			d.Record.Topic = j.Out
+			return d.Record, setValue(d.Record, d.Value.discounted())
 		})
 	})(ctx, w, j, m)
 }
@@ -101,7 +101,7 @@ func franzGoAvro(ctx context.Context, _ work, j job, m *meter) error {
 	var header sr.ConfluentHeader
 	var o avroOrder
 	writers := map[int]*avro.Schema{}
-	return franzLoop(ctx, j, m, kgo.WithPools(new(pools)), func(value []byte) ([]byte, error) {
+	return franzLoop(ctx, j, m, converting(func(value []byte) ([]byte, error) {
 		id, body, err := header.DecodeID(value)
 		if err != nil {
 			return nil, err
@@ -120,5 +120,5 @@ func franzGoAvro(ctx context.Context, _ work, j job, m *meter) error {
 		o = o.discounted()
 		prefix, _ := header.AppendEncode(make([]byte, 0, len(value)), latest.ID, nil)
 		return avroOrderSchema.AppendEncode(prefix, &o)
-	})
+	}))
 }

@@ -25,11 +25,9 @@ type job struct {
 	ID            string
 	Broker        string
 	In, Out, Dead string
-	// Scratch takes the output of a warm-up.
-	Scratch string
 	// Ends has the number of records in each partition of In.
 	Ends []int64
-	// Tool is the program, or the directory of the classes, of a contender that is not in this binary.
+	// Tool is the program of a contender that is not in this binary.
 	Tool string
 	// Profile is the start of the names of the profiles to write, if any.
 	Profile string
@@ -51,13 +49,6 @@ func program(ctx context.Context, name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// self returns a command that runs this binary in the part that the variable selects.
-func self(ctx context.Context, variable, value string) *exec.Cmd {
-	cmd := program(ctx, "/proc/self/exe")
-	cmd.Env = append(os.Environ(), variable+"="+value)
-	return cmd
-}
-
 // output returns a command's standard output, or an error with the end of what it printed.
 func output(cmd *exec.Cmd) ([]byte, error) {
 	var stderr bytes.Buffer
@@ -66,11 +57,12 @@ func output(cmd *exec.Cmd) ([]byte, error) {
 	}
 	stdout, err := cmd.Output()
 	if err != nil {
-		printed := string(stdout) + stderr.String()
-		return nil, fmt.Errorf("%s: %w\n%s", cmd.Args[0], err, strings.TrimSpace(printed[max(0, len(printed)-3000):]))
+		return nil, fmt.Errorf("%s: %w\n%s", cmd.Args[0], err, lastWords(string(stdout)+stderr.String()))
 	}
 	return stdout, nil
 }
+
+func lastWords(printed string) string { return strings.TrimSpace(printed[max(0, len(printed)-3000):]) }
 
 // spawn runs the job in a new process.
 func spawn(ctx context.Context, j job) (r report, err error) {
@@ -78,7 +70,8 @@ func spawn(ctx context.Context, j job) (r report, err error) {
 	if err != nil {
 		return r, err
 	}
-	child := self(ctx, jobEnv, string(encoded))
+	child := program(ctx, "/proc/self/exe")
+	child.Env = append(os.Environ(), jobEnv+"="+string(encoded))
 	if j.verbose {
 		child.Stderr = os.Stderr
 	}

@@ -1,37 +1,26 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"os"
-	"runtime"
-	"runtime/debug"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/aloestream/aloe/internal/testenv"
 )
-
-// kfakeEnv makes the process a kfake broker, with a heap of that many bytes.
-const kfakeEnv = "ALOE_BENCH_KFAKE"
 
 // cluster is a Kafka broker in another process.
 type cluster struct {
 	addr  string
 	admin *kadm.Client
 	stop  func()
-	// inputs are the topics that the runs of the present case read, each under a group of its own.
+	// inputs are the topics that the runs read, each under a group of its own.
 	inputs map[input]string
 	// outcomes saves working out in each round what a run must write.
 	outcomes map[assignment]outcome
@@ -58,60 +47,15 @@ func (c *cluster) close() {
 }
 
 func startApache(ctx context.Context, versions map[string]string) (*cluster, error) {
-	broker, err := testenv.StartKafka(ctx, testenv.KafkaConfig{Throughput: true, Properties: []string{"log.segment.delete.delay.ms=0"}})
+	broker, err := testenv.StartKafka(ctx, testenv.KafkaConfig{Throughput: true, Properties: []string{
+		"log.initial.task.delay.ms=0", "log.segment.delete.delay.ms=20", // a deleted topic is gone before the next run
+	}})
 	if err != nil {
 		return nil, err
 	}
 	versions["Apache Kafka"] = pomVersion("../internal/testenv/java/kafka.pom.xml", "kafka_2.13")
 	versions["Java"] = programVersion(ctx, "java", "-version")
 	return connect(broker.Brokers()[0], broker.Close)
-}
-
-func startKfake(ctx context.Context, scale float64) (*cluster, error) {
-	cmd := self(ctx, kfakeEnv, strconv.Itoa(int(max(scale, 0.25)*(3<<30))))
-	cmd.Stderr = os.Stderr
-	stdin, err := cmd.StdinPipe()
-	if err != nil {
-		return nil, err
-	}
-	stdout, err := cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
-	}
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	stop := func() { _, _ = stdin.Close(), cmd.Wait() }
-	addr, err := bufio.NewReader(stdout).ReadString('\n')
-	if err != nil {
-		stop()
-		return nil, err
-	}
-	return connect(strings.TrimSpace(addr), stop)
-}
-
-// serveKfake prints its address and serves until its input is closed. kfake keeps records in
-// memory and is several times slower while its heap grows, so the heap is fixed and touched first.
-func serveKfake(heapBytes string) error {
-	heap, err := strconv.Atoi(heapBytes)
-	if err != nil {
-		return err
-	}
-	debug.SetGCPercent(-1)
-	debug.SetMemoryLimit(int64(heap))
-	pages := make([]byte, heap/10*9)
-	for i := 0; i < len(pages); i += os.Getpagesize() {
-		pages[i] = 1
-	}
-	runtime.GC()
-	broker, err := kfake.NewCluster(kfake.NumBrokers(1))
-	if err != nil {
-		return err
-	}
-	defer broker.Close()
-	fmt.Println(broker.ListenAddrs()[0])
-	_, err = io.Copy(io.Discard, os.Stdin)
-	return err
 }
 
 // newTopic returns the name of a new topic, once each of its partitions is served.
@@ -147,9 +91,15 @@ func (c *cluster) drop(ctx context.Context, topics ...string) error {
 	return errors.Join(err, deleted.Error())
 }
 
-func (c *cluster) dropInputs(ctx context.Context) error {
-	defer clear(c.inputs)
-	return c.drop(ctx, slices.Collect(maps.Values(c.inputs))...)
+func (c *cluster) dropInputs(ctx context.Context, isSpent func(input) bool) error {
+	var topics []string
+	for in, topic := range c.inputs {
+		if isSpent(in) {
+			topics = append(topics, topic)
+			delete(c.inputs, in)
+		}
+	}
+	return c.drop(ctx, topics...)
 }
 
 func (c *cluster) producer(topic string, opts ...kgo.Opt) (*kgo.Client, error) {

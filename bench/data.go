@@ -133,9 +133,3 @@ type order struct {
 	Paid     bool   `json:"paid"`
 	Note     string `json:"note"`
 }
-
-// receipt is what the JSON relays send on. It depends on every field.
-func (o order) receipt() []byte {
-	b := strconv.AppendInt(make([]byte, 0, 32+len(o.Note)), int64(o.ID+o.Cents), 10)
-	return append(append(strconv.AppendBool(b, o.Paid), o.Customer...), o.Note...)
-}

@@ -3,8 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
-
-	"github.com/twmb/franz-go/pkg/kgo"
+	"time"
 
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
@@ -13,24 +12,21 @@ import (
 
 // The JSON job decodes each order, gives it a discount, and encodes it again.
 
-var jsonJob = work{shape: shape{size: 200, partitions: 8, format: formatJSON}, encodes: true}
+var jsonJob = work{shape: shape{size: 200, partitions: 8, format: formatJSON}}
 
-func jsonJobCase() benchCase {
+func jsonCase() benchCase {
 	const n = 800 * thousand
 	return benchCase{
-		name: "json-job", title: "Job that decodes, changes and encodes JSON", brokers: bothKafkas,
-		contenders: []contender{jsonJob.by("franz-go", n, franzGoJSON), jsonJob.by("aloe", n, aloe(aloeRelay.discounting))},
-		targets:    []target{ratioAtLeast("JSON job: throughput against a hand-written loop on encoding/json", rate, "aloe", "franz-go", 1.5)},
-	}
-}
-
-// jsonRelayCase decodes the same orders, and sends on a receipt that is made by hand.
-func jsonRelayCase() benchCase {
-	const n = 500 * thousand
-	w := work{shape: jsonJob.shape}
-	return benchCase{
-		name: "json", title: "Relay that decodes JSON", brokers: bothKafkas,
-		contenders: []contender{w.by("franz-go", n, franzGoJSON), w.by("aloe", n, aloe(aloeRelay.decoding))},
+		name: "json", title: "Job that decodes, changes and encodes JSON", broker: apache, time: 145 * time.Second,
+		contenders: []contender{
+			jsonJob.by("franz-go", n, franzGoJSON), jsonJob.by("aloe", n, aloe(aloeRelay.discounting)),
+			jsonJob.byJVM(spring, n), jsonJob.byJVM(kafkaStreams, n),
+		},
+		comparisons: []comparison{
+			ratio("JSON job", "Throughput against a hand-written franz-go loop on encoding/json", rate, "aloe", "franz-go").atLeast(1.5).leading(),
+			ratio("JSON job", "Messages per CPU-second against the faster of Spring Kafka and Kafka Streams", perCPU, "aloe", "spring", "kafka-streams").
+				atLeast(2).leading(),
+		},
 	}
 }
 
@@ -49,23 +45,8 @@ func discountJSON(value []byte) ([]byte, error) {
 	return json.Marshal(&o)
 }
 
-// receiptOfJSON is the relay that only decodes, on encoding/json.
-func receiptOfJSON(value []byte) ([]byte, error) {
-	var o order
-	err := json.Unmarshal(value, &o)
-	return o.receipt(), err
-}
-
-// convertJSON makes the output of a work on JSON.
-func (w work) convertJSON(value []byte) ([]byte, error) {
-	if w.encodes {
-		return discountJSON(value)
-	}
-	return receiptOfJSON(value)
-}
-
-func franzGoJSON(ctx context.Context, w work, j job, m *meter) error {
-	return franzLoop(ctx, j, m, kgo.WithPools(new(pools)), w.convertJSON)
+func franzGoJSON(ctx context.Context, _ work, j job, m *meter) error {
+	return franzLoop(ctx, j, m, converting(discountJSON))
 }
 
 func (a aloeRelay) discounting() stream.Stream[kafka.Result] {

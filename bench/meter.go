@@ -47,7 +47,7 @@ func (m *meter) stop() {
 		return
 	}
 	m.Wall, m.CPU = time.Since(m.began), cpuTime()-m.cpu
-	m.Allocs, m.PeakRSS = new(mallocs()-m.mallocs), peakRSS()
+	m.Allocs, m.PeakRSS = new(mallocs()-m.mallocs), peakRSS(os.Getpid())
 }
 
 // see starts the clock at a partition's first record, and reports whether this is its last.
@@ -78,7 +78,7 @@ func cpuTime() time.Duration {
 }
 
 // peakRSS is in bytes. Getrusage will not do: its figure starts from the parent's.
-func peakRSS() int64 { return procBytes("/proc/self/status", "VmHWM") }
+func peakRSS(pid int) int64 { return procBytes(fmt.Sprintf("/proc/%d/status", pid), "VmHWM") }
 
 // peakRSSOf is the peak of a program that a child has run. A child is small enough not to mask it.
 func peakRSSOf(state *os.ProcessState) int64 { return state.SysUsage().(*syscall.Rusage).Maxrss << 10 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	wamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
@@ -39,14 +40,13 @@ func rabbitCase(kind string, n, few int) benchCase {
 			run:   func(ctx context.Context, j job, m *meter) error { defer m.stop(); return relay(ctx, j, m, args) },
 		}
 	}
-	label := "RabbitMQ, " + kind + " queues: throughput against "
+	title := "Relay between RabbitMQ's " + kind + " queues"
+	againstBare := ratio(title, "Throughput against a bare amqp091-go loop", rate, "aloe", "amqp091").atLeast(0.9)
+	againstBare.leads = kind == "quorum"
 	return benchCase{
-		name: "rabbitmq-" + kind, title: "Relay between " + kind + " queues", brokers: []venue{rabbit},
-		contenders: []contender{by("amqp091", n, bareAMQP), by("aloe", n, aloeAMQP), by("watermill", few, watermillAMQP)},
-		targets: []target{
-			ratioAtLeast(label+"the bare loop", rate, "aloe", "amqp091", 0.9),
-			ratioAtLeast(label+"Watermill", rate, "aloe", "watermill", 2),
-		},
+		name: "rabbitmq-" + kind, title: title, broker: rabbit, time: 32 * time.Second,
+		contenders:  []contender{by("amqp091", n, bareAMQP), by("aloe", n, aloeAMQP), by("watermill", few, watermillAMQP)},
+		comparisons: []comparison{againstBare, ratio(title, "Throughput against Watermill", rate, "aloe", "watermill").atLeast(2)},
 	}
 }
 

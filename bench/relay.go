@@ -17,8 +17,6 @@ type work struct {
 	poisonEvery uint64
 	// parts is how many records each value is sent on as, if it is split.
 	parts int
-	// encodes is set if a work on JSON sends on JSON, and not a receipt.
-	encodes bool
 	// delay is how long the handler takes over each record.
 	delay time.Duration
 	// exactlyOnce has the output and the commits written in transactions.
@@ -64,7 +62,7 @@ func (w work) expect(n int) (want outcome, err error) {
 	for id := range n {
 		switch r := w.record(id); {
 		case w.format == formatJSON:
-			value, err := w.convertJSON(r.Value)
+			value, err := discountJSON(r.Value)
 			if err != nil {
 				return want, err
 			}

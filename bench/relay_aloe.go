@@ -4,16 +4,9 @@ import (
 	"context"
 	"time"
 
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
-	"go.opentelemetry.io/otel/sdk/metric/metricdata"
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	"go.opentelemetry.io/otel/sdk/trace/tracetest"
-
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/stream"
-	"github.com/aloestream/aloe/stream/codec"
-	"github.com/aloestream/aloe/stream/streamotel"
 )
 
 type records = stream.Stream[*kafka.Record]
@@ -83,13 +76,6 @@ func (a aloeRelay) byKey() stream.Stream[kafka.Result] {
 	return a.send(a.handled(stream.ConcurrentByKey(a.in, slowWorkers, func(r *kafka.Record) string { return string(r.Key) })))
 }
 
-func (a aloeRelay) decoding() stream.Stream[kafka.Result] {
-	return kafka.Send(kafka.Decode(a.in, codec.JSON[order]()), a.sender, func(d kafka.Decoded[order]) (*kafka.Record, error) {
-		d.Record.Topic, d.Record.Value = a.job.Out, d.Value.receipt()
-		return d.Record, nil
-	})
-}
-
 func (a aloeRelay) batching() stream.Stream[kafka.Result] {
 	return a.send(stream.FlatMap(stream.Batch(a.in, batchSize, time.Second),
 		func(_ context.Context, batch []*kafka.Record) ([]*kafka.Record, error) { return batch, nil }))
@@ -118,30 +104,4 @@ func (a aloeRelay) deduplicating() stream.Stream[kafka.Result] {
 	return a.send(stream.Deduplicate(a.in, stream.Deduplication[*kafka.Record, uint64]{
 		Key: func(r *kafka.Record) uint64 { return idOf(r.Value) }, Window: time.Second,
 	}))
-}
-
-func observed(ctx context.Context, w work, j job, m *meter, config streamotel.Config) error {
-	observer, err := streamotel.New(config)
-	if err != nil {
-		return err
-	}
-	return aloe(aloeRelay.plain, stream.WithObserver(observer))(ctx, w, j, m)
-}
-
-// aloeWithMetrics has its metrics collected every second.
-func aloeWithMetrics(ctx context.Context, w work, j job, m *meter) error {
-	reader := sdkmetric.NewManualReader()
-	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
-	go func() {
-		for range time.Tick(time.Second) {
-			_ = reader.Collect(ctx, new(metricdata.ResourceMetrics))
-		}
-	}()
-	return observed(ctx, w, j, m, streamotel.Config{MeterProvider: provider})
-}
-
-// aloeWithTracing samples every trace, and hands the spans to an exporter that discards them.
-func aloeWithTracing(ctx context.Context, w work, j job, m *meter) error {
-	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(tracetest.NewNoopExporter()))
-	return observed(ctx, w, j, m, streamotel.Config{TracerProvider: provider})
 }

@@ -37,12 +37,7 @@ func take[T any](pool *sync.Pool) []T {
 // franzGo is the ceiling: a loop that sends each record on without copying it, never waits for
 // the broker, and lets a poll be committed once all of it and all earlier polls are confirmed.
 func franzGo(ctx context.Context, _ work, j job, m *meter) error {
-	return franzLoop(ctx, j, m, kgo.WithPools(new(pools)), nil)
-}
-
-// franzGoUnpooled is the same loop where, as with Aloe, a handler may keep its records.
-func franzGoUnpooled(ctx context.Context, _ work, j job, m *meter) error {
-	return franzLoop(ctx, j, m, kgo.WithPools(), nil)
+	return franzLoop(ctx, j, m, nil)
 }
 
 func franzConsumer(j job) []kgo.Opt {
@@ -52,8 +47,22 @@ func franzConsumer(j job) []kgo.Opt {
 	}
 }
 
-// franzLoop sends on what convert makes of each value, unless that is nil.
-func franzLoop(ctx context.Context, j job, m *meter, pooling kgo.Opt, convert func([]byte) ([]byte, error)) error {
+// promise is told whether a record was sent.
+type promise = func(*kgo.Record, error)
+
+// preparation readies a record for sending. It returns confirm, or a promise that calls it.
+type preparation func(r *kgo.Record, confirm promise) (promise, error)
+
+// converting replaces each value.
+func converting(convert func([]byte) ([]byte, error)) preparation {
+	return func(r *kgo.Record, confirm promise) (_ promise, err error) {
+		r.Value, err = convert(r.Value)
+		return confirm, err
+	}
+}
+
+// franzLoop sends the records on. prepare may be nil.
+func franzLoop(ctx context.Context, j job, m *meter, prepare preparation) error {
 	producer, err := kgo.NewClient(kgo.SeedBrokers(j.Broker))
 	if err != nil {
 		return err
@@ -62,7 +71,7 @@ func franzLoop(ctx context.Context, j job, m *meter, pooling kgo.Opt, convert fu
 	if _, _, err := producer.ProducerID(ctx); err != nil {
 		return err
 	}
-	consumer, err := kgo.NewClient(append(franzConsumer(j), kgo.AutoCommitMarks(), kgo.AutoCommitInterval(time.Second), pooling)...)
+	consumer, err := kgo.NewClient(append(franzConsumer(j), kgo.AutoCommitMarks(), kgo.AutoCommitInterval(time.Second), kgo.WithPools(new(pools)))...)
 	if err != nil {
 		return err
 	}
@@ -101,13 +110,14 @@ func franzLoop(ctx context.Context, j job, m *meter, pooling kgo.Opt, convert fu
 				if m.see(r.Partition, r.Offset) {
 					m.finishPartition()
 				}
-				if convert != nil {
-					if r.Value, err = convert(r.Value); err != nil {
+				sent := confirm
+				if prepare != nil {
+					if sent, err = prepare(r, confirm); err != nil {
 						fail(err)
 					}
 				}
 				r.Topic, r.Timestamp = j.Out, time.Time{}
-				producer.Produce(context.Background(), r, confirm)
+				producer.Produce(context.Background(), r, sent)
 			}
 		})
 		polls <- p

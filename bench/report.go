@@ -1,8 +1,7 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,95 +11,47 @@ import (
 )
 
 const (
-	resultsFile = "results.json"
-	pageFile    = "../docs/benchmarks.md"
-	chartFile   = "../docs/benchmarks.svg"
+	pageFile   = "../docs/benchmarks.md"
+	chartFile  = "../docs/benchmarks.svg"
+	readmeFile = "../README.md"
 )
 
-// results is everything that the page and the chart are made of.
-type results struct {
-	Hardware string
-	Versions map[string]string
-	Heats    []heat
+// publish saves the results, and writes all that is made of them.
+func publish(r results) error {
+	leading := func(f finding) bool { return f.leads }
+	others := slices.DeleteFunc(findings(r), leading)
+	slices.SortStableFunc(others, func(a, b finding) int { return cmp.Compare(a.verdict, b.verdict) })
+	return errors.Join(r.save(),
+		os.WriteFile(chartFile, []byte(chart(r)), 0o644),
+		fillIn(readmeFile, map[string]string{"headlines": headlines(r)}),
+		fillIn(pageFile, map[string]string{
+			"summary":     findingTable(slices.DeleteFunc(findings(r), func(f finding) bool { return !leading(f) })) + "\n" + score(r) + ".",
+			"comparisons": findingTable(others), "setup": setup(r), "results": caseTables(r),
+		}))
 }
 
-// heatsOf returns the heats of a case, in the order of venues.
-func (r results) heatsOf(name string) (heats []heat) {
-	for _, v := range venues {
-		for _, h := range r.Heats {
-			if h.Case == name && h.Broker == v {
-				heats = append(heats, h)
-			}
-		}
-	}
-	return heats
-}
-
-// merged returns r with the heats of newer in place of its own.
-func (r results) merged(newer results) (results, error) {
-	if len(r.Heats) == 0 {
-		return newer, nil
-	}
-	if len(newer.Heats) > 0 && newer.Hardware != r.Hardware {
-		return r, fmt.Errorf("the saved results are from other hardware (%s): run everything", r.Hardware)
-	}
-	r.Versions = maps.Clone(r.Versions)
-	maps.Copy(r.Versions, newer.Versions)
-	r.Heats = append(slices.DeleteFunc(slices.Clone(r.Heats), func(old heat) bool {
-		return slices.ContainsFunc(newer.Heats, func(h heat) bool { return h.Case == old.Case && h.Broker == old.Broker })
-	}), newer.Heats...)
-	return r, nil
-}
-
-func mergeIntoReport(newer results) error {
-	var saved results
-	encoded, err := os.ReadFile(resultsFile)
-	if err == nil {
-		err = json.Unmarshal(encoded, &saved)
-	} else if errors.Is(err, os.ErrNotExist) && len(newer.Heats) > 0 {
-		err = nil
-	}
-	if err != nil {
-		return fmt.Errorf("read the saved results: %w", err)
-	}
-	all, err := saved.merged(newer)
-	if err != nil {
-		return err
-	}
-	return writeReport(all)
-}
-
-func writeReport(r results) error {
-	encoded, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
-	encoded = bytes.ReplaceAll(encoded, []byte(`{"Contender"`), []byte("\n"+`{"Contender"`)) // a line for each row
-	if err := os.WriteFile(resultsFile, append(encoded, '\n'), 0o644); err != nil {
-		return err
-	}
-	text, err := os.ReadFile(pageFile)
+// fillIn replaces the marked parts of a file.
+func fillIn(file string, parts map[string]string) error {
+	text, err := os.ReadFile(file)
 	if err != nil {
 		return err
 	}
 	page := string(text)
-	for name, content := range map[string]string{
-		"targets": "![Aloe beside its peers](benchmarks.svg)\n\n" + targetTable(r), "results": caseTables(r), "setup": setup(r),
-	} {
+	for name, content := range parts {
 		if page, err = splice(page, name, content); err != nil {
-			return err
+			return fmt.Errorf("%s: %w", file, err)
 		}
 	}
-	return errors.Join(os.WriteFile(pageFile, []byte(page), 0o644), os.WriteFile(chartFile, []byte(chart(r)), 0o644))
+	return os.WriteFile(file, []byte(page), 0o644)
 }
 
 // splice replaces what stands between the two markers with the given name.
 func splice(page, name, content string) (string, error) {
-	begin, end := "<!-- begin "+name+" -->", "<!-- end "+name+" -->"
+	begin, end := "<!-- "+name+" -->", "<!-- end "+name+" -->"
 	before, rest, _ := strings.Cut(page, begin)
 	_, after, found := strings.Cut(rest, end)
 	if !found {
-		return "", fmt.Errorf("%s lacks the markers %s and %s", pageFile, begin, end)
+		return "", fmt.Errorf("the page lacks the markers %s and %s", begin, end)
 	}
 	return before + begin + "\n\n" + strings.TrimSpace(content) + "\n\n" + end + after, nil
 }
@@ -112,89 +63,114 @@ func tableHead(textColumns int, names ...string) string {
 	return tableRow(names...) + "|" + strings.Repeat(" --- |", textColumns) + strings.Repeat(" ---: |", len(names)-textColumns) + "\n"
 }
 
-func targetTable(r results) string {
-	var rows strings.Builder
+// finding is a comparison with what the runs made of it.
+type finding struct {
+	comparison
+	result  estimate
+	verdict verdict
+}
+
+func findings(r results) (all []finding) {
 	for _, c := range catalog() {
-		for _, t := range c.targets {
-			for _, h := range r.heatsOf(c.name) {
-				if figure, verdict, ok := t.judge(h); ok {
-					rows.WriteString(tableRow(t.label, h.Broker.title(), t.goal(), figure, verdict))
-				}
-			}
+		for _, comparison := range c.comparisons {
+			result, verdict := comparison.judge(r.heatOf(c.name))
+			all = append(all, finding{comparison, result, verdict})
 		}
 	}
-	return tableHead(2, "Work", "Where", "Target", "Aloe", "Verdict") + rows.String()
+	return all
+}
+
+// cells returns the figure, its interval, the target and the verdict.
+func (f finding) cells() []string {
+	figure, interval, target := "–", "–", "–"
+	verdict := [...]string{failed: "**a run failed**", missed: "**missed**", met: "met", untargeted: "–", unmeasured: "not measured"}[f.verdict]
+	if f.verdict != failed && f.verdict != unmeasured {
+		figure, interval = f.format(f.result.value), "one run"
+		if f.result.hasInterval() {
+			interval = f.format(f.result.low) + " to " + f.format(f.result.high)
+		}
+	}
+	if f.target != 0 {
+		target = map[bool]string{false: "≥ ", true: "≤ "}[f.ceiling] + f.format(f.target)
+	}
+	if (f.verdict == met || f.verdict == missed) && f.result.hasInterval() && f.result.contains(f.target) {
+		verdict += ", within noise"
+	}
+	return []string{figure, interval, target, verdict}
+}
+
+func findingTable(findings []finding) string {
+	table := tableHead(2, "Work", "Measure", "Aloe", "95% interval", "Target", "Verdict")
+	for _, f := range findings {
+		table += tableRow(append([]string{f.work, f.measure}, f.cells()...)...)
+	}
+	return table
+}
+
+// score is a sentence, less its full stop, that counts the verdicts on all targets.
+func score(r results) string {
+	counts, targets := map[verdict]int{}, 0
+	for _, f := range findings(r) {
+		if f.target != 0 {
+			counts[f.verdict]++
+			targets++
+		}
+	}
+	sentence := fmt.Sprintf("Of all its %d targets, Aloe meets %d and misses %d", targets, counts[met], counts[missed])
+	if n := counts[failed]; n > 0 {
+		sentence += fmt.Sprintf("; a run failed for %d", n)
+	}
+	if n := counts[unmeasured]; n > 0 {
+		sentence += fmt.Sprintf("; no figure was taken for %d", n)
+	}
+	return sentence
 }
 
 func caseTables(r results) string {
 	var text strings.Builder
 	for _, c := range catalog() {
-		if heats := r.heatsOf(c.name); len(heats) > 0 {
-			fmt.Fprintf(&text, "### %s (`%s`)\n\n%s\n", c.title, c.name, caseTable(c, heats))
+		if h := r.heatOf(c.name); h.Rows != nil {
+			fmt.Fprintf(&text, "### %s (`%s`)\n\n%s\n", c.title, c.name, caseTable(c, h))
 		}
 	}
 	return text.String()
 }
 
-type column struct {
-	name string
-	cell func(r, base row) string
-}
-
-func shown(name string, m metric) column {
-	return column{name, func(r, _ row) string { return m.show(r) }}
-}
-
-func columns(c benchCase) []column {
-	lead := []column{
-		shown("msg/s", rate),
-		{"Against " + c.contenders[0].name, func(r, base row) string {
-			if len(base.Samples) == 0 {
-				return "–"
-			}
-			return times(rate.median(r) / rate.median(base))
-		}},
-		{"Spread", func(r, _ row) string {
-			if len(r.Samples) < 2 {
-				return "–"
-			}
-			return fmt.Sprintf("%.0f%%", 100*rate.spread(r))
-		}},
-	}
+func caseTable(c benchCase, h heat) string {
+	names, metrics := []string{"msg/s"}, []metric{rate}
 	if c.live {
-		lead = []column{shown("p50", p50), shown("p99", p99)}
+		names, metrics = []string{"p50", "p99"}, []metric{p50, p99}
 	}
-	return append(lead, shown("CPU/msg", cpu), shown("Allocs/msg", allocs), shown("Peak RSS", memory),
-		column{"Runs", func(r, _ row) string { return fmt.Sprintf("%d × %s", len(r.Samples), duration.show(r)) }})
-}
-
-func caseTable(c benchCase, heats []heat) string {
-	names := []string{"Where", "Contender"}
-	for _, col := range columns(c) {
-		names = append(names, col.name)
-	}
-	table := tableHead(2, names...)
-	for _, h := range heats {
-		base, _ := h.find(c.contenders[0].name)
-		for _, r := range h.Rows {
-			cells := []string{h.Broker.title(), r.Contender}
-			for _, col := range columns(c) {
-				if len(r.Samples) == 0 {
-					cells = append(cells, "failed")
-				} else {
-					cells = append(cells, col.cell(r, base))
-				}
+	metrics = append(metrics, cpu, allocs, memory)
+	table := tableHead(1, slices.Concat([]string{"Contender"}, names, []string{"CPU/msg", "Allocs/msg", "Peak RSS", "Runs"})...)
+	for _, r := range slices.SortedFunc(slices.Values(h.Rows), func(a, b row) int { return cmp.Compare(a.Contender, b.Contender) }) {
+		cells := slices.Repeat([]string{"**failed**"}, len(metrics)+1)
+		if len(r.Samples) > 0 {
+			for i, m := range metrics {
+				cells[i] = m.show(r)
 			}
-			table += tableRow(cells...)
+			cells[len(metrics)] = fmt.Sprintf("%d × %s", len(r.Samples), duration.show(r))
 		}
+		table += tableRow(append([]string{r.Contender}, cells...)...)
 	}
 	return table
 }
 
 func setup(r results) string {
-	var versions []string
+	var versions, commits []string
 	for _, name := range slices.Sorted(maps.Keys(r.Versions)) {
 		versions = append(versions, name+" "+r.Versions[name])
 	}
-	return fmt.Sprintf("Hardware: %s, shared by the contender and the broker.\n\nVersions: %s.", r.Hardware, strings.Join(versions, ", "))
+	cases := map[string][]string{}
+	for _, h := range r.Heats {
+		cases[h.Commit] = append(cases[h.Commit], "`"+h.Case+"`")
+	}
+	for _, commit := range slices.Sorted(maps.Keys(cases)) {
+		if len(cases) > 1 {
+			commit += " for " + strings.Join(cases[commit], ", ")
+		}
+		commits = append(commits, commit)
+	}
+	return fmt.Sprintf("Commit: %s.\n\nHardware: %s, shared by the contender and the broker.\n\nVersions: %s.",
+		strings.Join(commits, "; "), r.Hardware, strings.Join(versions, ", "))
 }

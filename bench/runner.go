@@ -7,39 +7,44 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/aloestream/aloe/internal/testenv"
 )
 
 // venue is the broker that a case runs on.
-type venue string
-
-const (
-	inProcess venue = "none"
-	apache    venue = "apache"
-	kfakeOwn  venue = "kfake"
-	mosquitto venue = "mosquitto"
-	rabbit    venue = "rabbitmq"
-	elasticMQ venue = "elasticmq"
-)
-
-var venues = []venue{inProcess, apache, kfakeOwn, mosquitto, rabbit, elasticMQ}
-
-func (v venue) title() string {
-	return map[venue]string{inProcess: "in process", apache: "Apache Kafka", kfakeOwn: "kfake", mosquitto: "Mosquitto", rabbit: "RabbitMQ", elasticMQ: "ElasticMQ"}[v]
+type venue struct {
+	name, title string
+	// warmUp is how long the broker works before a run counts.
+	warmUp time.Duration
 }
 
-// benchCase is a set of contenders that take turns, and the targets that compare them.
+var (
+	inProcess = venue{"none", "in process", 0}
+	mosquitto = venue{"mosquitto", "Mosquitto", 0}
+	rabbit    = venue{"rabbitmq", "RabbitMQ", time.Second}
+	elasticMQ = venue{"elasticmq", "ElasticMQ", 20 * time.Second}
+	apache    = venue{"apache", "Apache Kafka", 20 * time.Second}
+
+	// venues are in the order of a run. Kafka is last, so that it gets the time that the others leave.
+	venues = []venue{inProcess, mosquitto, rabbit, elasticMQ, apache}
+)
+
+// benchCase is a set of contenders that take turns, and the comparisons between them.
 type benchCase struct {
 	name, title string
-	brokers     []venue
+	broker      venue
+	// contenders run in this order and in its reverse. Those that are compared stand near each other.
 	contenders  []contender
-	targets     []target
-	// long limits the case to one round.
-	long bool
+	comparisons []comparison
+	// time is its share of the whole run, with its fills, builds, warm-ups and checks.
+	time time.Duration
+	// warmUp is for a case that has the broker do what no case before it did.
+	warmUp time.Duration
+	// fewestRounds, if set, replaces the constant.
+	fewestRounds int
 	// live says that its contenders are judged by latency, and not by throughput.
 	live bool
 }
@@ -54,8 +59,6 @@ type contender struct {
 	run func(context.Context, job, *meter) error
 }
 
-func isAloe(contender string) bool { return strings.HasPrefix(contender, "aloe") }
-
 // session holds what the runs on one broker share.
 type session struct {
 	options
@@ -66,116 +69,116 @@ type session struct {
 	sqs      *testenv.ElasticMQ
 	versions map[string]string
 	runs     int
+
+	// The contenders of the present case keep these from round to round, under their names.
+	jvms   map[string]*jvm
+	stores map[string]*store
 }
 
-// measure runs the selected cases. A run that fails marks its contender, and the rest go on.
-func measure(ctx context.Context, o options) (results, error) {
+// measure runs the selected cases, and hands the results so far to save after each. It goes on after a failure.
+func measure(ctx context.Context, o options, save func(results) error) (results, error) {
+	cases := o.selected()
+	if len(cases) == 0 {
+		return results{}, errors.New("nothing matches the selection: see -list")
+	}
 	dir, err := os.MkdirTemp("", "aloe-bench-")
 	if err != nil {
 		return results{}, err
 	}
 	defer os.RemoveAll(dir)
-	if o.profile != "" {
-		if err := os.MkdirAll(o.profile, 0o755); err != nil {
-			return results{}, err
-		}
-	}
-	measured := results{Hardware: hardware(), Versions: moduleVersions()}
+	measured, commit, plan := results{Hardware: hardware(), Versions: moduleVersions()}, currentCommit(ctx), newSchedule(cases)
 	var failures []error
 	for _, v := range venues {
-		if cases := o.selected(v); len(cases) > 0 && ctx.Err() == nil {
+		if here := slices.DeleteFunc(slices.Clone(cases), func(c benchCase) bool { return c.broker != v }); len(here) > 0 && ctx.Err() == nil {
 			s := &session{options: o, dir: dir, versions: measured.Versions}
-			heats, err := s.runAll(ctx, v, cases)
-			measured.Heats, failures = append(measured.Heats, heats...), append(failures, err)
+			failures = append(failures, s.runAll(ctx, here, plan, func(h heat) error {
+				h.Commit = commit
+				measured.Heats = append(measured.Heats, h)
+				return save(measured)
+			}))
 		}
 	}
-	if failures == nil {
-		return results{}, errors.New("nothing matches the selection: see -list")
-	}
-	return measured, errors.Join(failures...)
+	return measured, errors.Join(append(failures, ctx.Err())...)
 }
 
-func (o options) selected(v venue) (cases []benchCase) {
+func (o options) selected() (cases []benchCase) {
 	for _, c := range catalog() {
 		c.contenders = slices.DeleteFunc(c.contenders, func(c contender) bool { return !o.contenders.MatchString(c.name) })
-		if o.brokers.MatchString(string(v)) && o.cases.MatchString(c.name) && slices.Contains(c.brokers, v) && len(c.contenders) > 0 {
+		if o.brokers.MatchString(c.broker.name) && o.cases.MatchString(c.name) && len(c.contenders) > 0 {
 			cases = append(cases, c)
 		}
 	}
 	return cases
 }
 
-func (s *session) runAll(ctx context.Context, v venue, cases []benchCase) (heats []heat, err error) {
-	stop, err := s.startBroker(ctx, v)
-	if err != nil {
-		return nil, fmt.Errorf("start %s: %w", v.title(), err)
-	}
-	defer stop()
-	// Warm the broker up. A failure will show again in the first round.
-	for range map[venue]int{apache: 2, kfakeOwn: 1, rabbit: 1, elasticMQ: 1}[v] {
-		_, _ = s.runOnce(ctx, v, cases[0], cases[0].contenders[0])
+// runAll runs cases that are on one broker. One that is interrupted is not recorded.
+func (s *session) runAll(ctx context.Context, cases []benchCase, plan *schedule, record func(heat) error) (err error) {
+	v := cases[0].broker
+	cases[0].warmUp = max(cases[0].warmUp, v.warmUp)
+	stop, startErr := s.startBroker(ctx, v)
+	if startErr == nil {
+		defer stop()
 	}
 	for _, c := range cases {
-		h, failure := s.runCase(ctx, v, c)
-		heats, err = append(heats, h), errors.Join(err, failure)
-		if s.kafka != nil {
-			err = errors.Join(err, s.kafka.dropInputs(ctx))
-		}
+		began, deadline := time.Now(), plan.begin(c)
+		r := newRace(c, func(ctx context.Context, who contender) (sample, error) {
+			if startErr != nil {
+				return sample{}, fmt.Errorf("start %s: %w", v.title, startErr)
+			}
+			return s.runOnce(ctx, c, who)
+		})
+		s.jvms, s.stores = map[string]*jvm{}, map[string]*store{}
+		r.warm(ctx, s.shortened(c.warmUp))
+		h, failure := r.finish(ctx, s.rounds, deadline)
+		failure = errors.Join(failure, s.clearUp(ctx))
 		if ctx.Err() != nil {
-			break
+			return err
 		}
+		log.Printf("%s took %.0f s of its %.0f s.", c.name, time.Since(began).Seconds(), deadline.Sub(began).Seconds())
+		err = errors.Join(err, failure, record(h))
 	}
-	return heats, err
+	return err
 }
 
-// runCase lets the contenders take turns, each round starting with the next of them.
-func (s *session) runCase(ctx context.Context, v venue, c benchCase) (heat, error) {
-	h := heat{Case: c.name, Broker: v, Rows: make([]row, len(c.contenders))}
-	rounds := s.rounds
-	if c.long {
-		rounds = 1
-	}
-	var failures []error
-	for round := range rounds {
-		for turn := range c.contenders {
-			i := (turn + round) % len(c.contenders)
-			r, name := &h.Rows[i], c.contenders[i].name
-			if r.Contender = name; r.Failed || ctx.Err() != nil {
-				continue
-			}
-			began, label := time.Now(), fmt.Sprintf("%s/%s/%s", v, c.name, name)
-			got, err := s.runOnce(ctx, v, c, c.contenders[i])
-			if err != nil {
-				r.Failed, r.Samples = true, nil
-				failures = append(failures, fmt.Errorf("%s: %w", label, err))
-				log.Printf("%-44s failed: %v", label, err)
-				continue
-			}
-			r.Samples = append(r.Samples, got)
-			log.Printf("%-44s %12s msg/s %9s CPU  %.2f s timed of %.2f s", label,
-				rate.format(rate.of(got)), cpu.format(cpu.of(got)), got.Wall.Seconds(), time.Since(began).Seconds())
-		}
-	}
-	return h, errors.Join(failures...)
+// shortened returns the length of a warm-up, which a trial with fewer messages does not need in full.
+func (s *session) shortened(warmUp time.Duration) time.Duration {
+	return time.Duration(float64(warmUp) * min(s.scale, 1))
 }
 
-func (s *session) runOnce(ctx context.Context, v venue, c benchCase, who contender) (sample, error) {
+func (s *session) runOnce(ctx context.Context, c benchCase, who contender) (sample, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(max(s.scale, 1)*float64(3*time.Minute)))
 	defer cancel()
 	s.runs++
 	j := job{Case: c.name, Contender: who.name, N: max(int(float64(who.n)*s.scale), 1), ID: fmt.Sprint("run", s.runs), verbose: s.verbose}
 	if s.profile != "" {
-		j.Profile = filepath.Join(s.profile, fmt.Sprintf("%s-%s-%s", v, c.name, who.name))
+		j.Profile = filepath.Join(s.profile, c.name+"-"+who.name)
 	}
+	defer runtime.GC() // now, and not during the next run
 	return who.stage(ctx, s, j)
 }
 
+// clearUp ends and deletes what a case has left, but for the inputs that other cases read too.
+func (s *session) clearUp(ctx context.Context) (err error) {
+	if s.kafka == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for _, vm := range s.jvms {
+		vm.close()
+	}
+	for _, st := range s.stores {
+		err = errors.Join(err, s.kafka.dropChangelogs(ctx, st.group))
+	}
+	return errors.Join(err, s.kafka.dropInputs(ctx, func(in input) bool { return in.shape != usual.shape }))
+}
+
+// startBroker returns a stop that may be called only if there is no error.
 func (s *session) startBroker(ctx context.Context, v venue) (stop func(), err error) {
 	switch v {
 	case apache:
 		s.kafka, err = startApache(ctx, s.versions)
-	case kfakeOwn:
-		s.kafka, err = startKfake(ctx, s.scale)
+		return s.kafka.close, err
 	case mosquitto:
 		s.mqtt, err = startMosquitto(ctx, s.versions)
 		return s.mqtt.Close, err
@@ -183,10 +186,8 @@ func (s *session) startBroker(ctx context.Context, v venue) (stop func(), err er
 		s.rabbit, err = startRabbitMQ(ctx, s.versions)
 		return s.rabbit.Close, err
 	case elasticMQ:
-		s.sqs, err = testenv.StartElasticMQ(ctx, true)
+		s.sqs, err = startElasticMQ(ctx, s.versions)
 		return s.sqs.Close, err
-	default:
-		return func() {}, nil
 	}
-	return s.kafka.close, err
+	return func() {}, nil
 }

@@ -15,12 +15,12 @@ import (
 const shareLocks = 2000
 
 func shareCase() benchCase {
-	const n = 600 * thousand
+	const n = usualCount / 2
 	shared := work{shape: usual.shape, shared: true}
 	return benchCase{
-		name: "share", title: "Relay from a share group", brokers: []venue{apache},
-		contenders: []contender{shared.by("franz-go", n, franzGoShare), shared.by("aloe", n, aloePlain)},
-		targets:    []target{ratioAtLeast("Share group: throughput against the bare loop", rate, "aloe", "franz-go", 0.9)},
+		name: "share", title: "Relay from a share group", broker: apache, time: 40 * time.Second, warmUp: 5 * time.Second,
+		contenders:  []contender{shared.by("franz-go", n, franzGoShare), shared.by("aloe", n, aloePlain)},
+		comparisons: []comparison{ratio("Relay from a share group", againstFranzGo, rate, "aloe", "franz-go").atLeast(0.9)},
 	}
 }
 

@@ -21,12 +21,17 @@ import (
 )
 
 func sqsCase() benchCase {
-	const n = 20 * thousand
+	const n = 10 * thousand
 	return benchCase{
-		name: "sqs", title: "Relay of 200-byte messages between standard queues", brokers: []venue{elasticMQ},
-		contenders: []contender{relayingSQS("aws-sdk", n, bareSQS), relayingSQS("aloe", n, aloeSQS)},
-		targets:    []target{ratioAtLeast("SQS: throughput against the bare loop", rate, "aloe", "aws-sdk", 0.9)},
+		name: "sqs", title: "Relay between SQS queues", broker: elasticMQ, time: 48 * time.Second,
+		contenders:  []contender{relayingSQS("aws-sdk", n, bareSQS), relayingSQS("aloe", n, aloeSQS)},
+		comparisons: []comparison{ratio("Relay between SQS queues", "Throughput against bare loops on the AWS SDK", rate, "aloe", "aws-sdk").atLeast(0.9)},
 	}
+}
+
+func startElasticMQ(ctx context.Context, versions map[string]string) (*testenv.ElasticMQ, error) {
+	versions["ElasticMQ"] = pomVersion("../internal/testenv/java/elasticmq.pom.xml", "elasticmq-server_2.13")
+	return testenv.StartElasticMQ(ctx, true)
 }
 
 // sqsBody is text, since SQS takes nothing else.

@@ -66,19 +66,48 @@ func rxNumbers(n int) rxgo.Observable {
 	return rxgo.FromChannel(items)
 }
 
-func rxgoSteps(_ context.Context, n int, out *tally) error {
+func rxgoSteps(_ context.Context, n int, out *tally) error { return observeSteps(n, out) }
+
+// rxgoCancellable can be stopped, as a pipeline on rx.Observable must be.
+func rxgoCancellable(ctx context.Context, n int, out *tally) error {
+	return observeSteps(n, out, rxgo.WithContext(ctx))
+}
+
+func observeSteps(n int, out *tally, opts ...rxgo.Option) error {
 	buffered := rxgo.WithBufferedChannel(rxBuffer)
 	for item := range rxNumbers(n).
 		Map(func(_ context.Context, v any) (any, error) { return triple(v.(int)), nil }, buffered).
 		Filter(func(v any) bool { return keep(v.(int)) }, buffered).
 		Map(func(_ context.Context, v any) (any, error) { return shift(v.(int)), nil }, buffered).
-		Observe() {
+		Observe(opts...) {
 		if item.E != nil {
 			return item.E
 		}
 		out.add(uint64(item.V.(int)))
 	}
 	return nil
+}
+
+// rxStepsOf returns the first three steps as an Observable for one element.
+func rxStepsOf(_ context.Context, v int) rxgo.Observable {
+	return rxgo.Just(v)().
+		Map(func(_ context.Context, v any) (any, error) { return triple(v.(int)), nil }).
+		Filter(func(v any) bool { return keep(v.(int)) }).
+		Map(func(_ context.Context, v any) (any, error) { return shift(v.(int)), nil })
+}
+
+// rxForEach observes those Observables in a plain loop.
+func rxForEach(ctx context.Context, n int, out *tally) error {
+	cancellable := rxgo.WithContext(ctx)
+	for v := range n {
+		for item := range rxStepsOf(ctx, v).Observe(cancellable) {
+			if item.E != nil {
+				return item.E
+			}
+			out.add(uint64(item.V.(int)))
+		}
+	}
+	return ctx.Err()
 }
 
 func rillSteps(_ context.Context, n int, out *tally) error {

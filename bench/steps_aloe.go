@@ -87,14 +87,7 @@ func rxSource(n int) numbers {
 }
 
 // rxInside runs the first three steps as an Observable for each element.
-func rxInside(s numbers) numbers {
-	return rx.FlatMap[int](s, func(_ context.Context, v int) rxgo.Observable {
-		return rxgo.Just(v)().
-			Map(func(_ context.Context, v any) (any, error) { return triple(v.(int)), nil }).
-			Filter(func(v any) bool { return keep(v.(int)) }).
-			Map(func(_ context.Context, v any) (any, error) { return shift(v.(int)), nil })
-	})
-}
+func rxInside(s numbers) numbers { return rx.FlatMap[int](s, rxStepsOf) }
 
 // rxOutside runs the four steps in RxGo, on elements that it acks.
 func rxOutside(ctx context.Context, n int, out *tally) error {

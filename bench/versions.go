@@ -15,10 +15,22 @@ func hardware() string {
 		float64(procBytes("/proc/meminfo", "MemTotal"))/(1<<30), runtime.GOOS, runtime.GOARCH)
 }
 
+// currentCommit names the checkout's commit, and says if its code has been changed since.
+func currentCommit(ctx context.Context) string {
+	commit, err := output(program(ctx, "git", "rev-parse", "--short", "HEAD"))
+	if err != nil {
+		return "(unknown)"
+	}
+	name := strings.TrimSpace(string(commit))
+	if changed, err := output(program(ctx, "git", "-C", "..", "status", "--porcelain", "--", "*.go", "*.java", "*.xml", "*go.mod")); err != nil || len(changed) > 0 {
+		name += " with changes"
+	}
+	return name
+}
+
 func moduleVersions() map[string]string {
 	names := map[string]string{
 		"github.com/twmb/franz-go":                    "franz-go",
-		"github.com/twmb/franz-go/pkg/kfake":          "kfake",
 		"github.com/twmb/avro":                        "twmb/avro",
 		"github.com/ThreeDotsLabs/watermill":          "Watermill",
 		"github.com/ThreeDotsLabs/watermill-kafka/v3": "watermill-kafka",

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"sync"
@@ -39,13 +38,16 @@ func timeOf(id, n int) time.Time {
 	return epoch.Add(inputLasts/time.Duration(n)*time.Duration(id) - delay).Truncate(time.Millisecond)
 }
 
-func windowsCase(name, title string, keys, n int, advance time.Duration, targets ...target) benchCase {
-	w := work{shape: shape{size: 200, partitions: 8, keys: keys, timed: true}, exactlyOnce: true, advance: advance}
+// windowsCase has aim add the target to its comparison.
+func windowsCase(name, title string, keys int, length time.Duration, aim func(comparison) comparison) benchCase {
+	const n = 3 * million
+	w := work{shape: shape{size: 200, partitions: 8, keys: keys, timed: true}, exactlyOnce: true, advance: windowSize}
 	peer := w
 	peer.updates = true
 	return benchCase{
-		name: name, title: title, brokers: []venue{apache}, targets: targets,
-		contenders: []contender{w.by("aloe", n, aloe(aloeRelay.counting)), peer.byJVM(kafkaStreams, n)},
+		name: name, title: title, broker: apache, time: length,
+		contenders:  []contender{peer.byJVM(kafkaStreams, n), w.by("aloe", n, aloe(aloeRelay.counting))},
+		comparisons: []comparison{aim(ratio(title, "Throughput against Kafka Streams", rate, "aloe", "kafka-streams"))},
 	}
 }
 
@@ -100,29 +102,40 @@ func loadCase() benchCase {
 	loading := func(name string, n int) contender {
 		return contender{name: name, n: n, stage: stageLoad, run: countKeys}
 	}
+	const tenfold = "Start with a store of 10 million keys"
 	return benchCase{
-		name: "state-load", title: "Start with a store of 1 and of 10 million keys", brokers: []venue{apache}, long: true,
+		name: "state-load", title: "Start with a store of 1 and of 10 million keys", broker: apache, time: 70 * time.Second,
 		contenders: []contender{loading("aloe", n), loading("aloe-10x", 10*n)},
-		targets: []target{
-			atMost("Loading a million keys: time", duration, "aloe", float64(5*time.Second)),
-			ratioAtMost("Loading ten times the keys: time", duration, "aloe-10x", "aloe", 10),
-			ratioAtMost("Loading ten times the keys: peak memory", memory, "aloe-10x", "aloe", 10),
+		comparisons: []comparison{
+			figure("Start with a store of a million keys", "Time", duration, "aloe").atMost(float64(5 * time.Second)),
+			ratio(tenfold, "Time against that with a million", duration, "aloe-10x", "aloe").atMost(10),
+			ratio(tenfold, "Peak memory against that with a million", memory, "aloe-10x", "aloe").atMost(10),
 		},
 	}
 }
 
-// stageLoad has one child count n keys. The next, which is timed, gets one more record in each partition.
+// store is the changelog of a group that has counted its input.
+type store struct {
+	group string
+	// count is that of the keys which get one more record in each round.
+	count uint64
+}
+
+// stageLoad first has a child count n keys. Each timed one then gets one more record in each partition.
 func stageLoad(ctx context.Context, s *session, j job) (_ sample, err error) {
 	const partitions = 8
 	c, in := s.kafka, input{shape{size: 8, partitions: partitions, keys: j.N}, j.N}
 	if j.In, err = c.filled(ctx, in); err != nil {
 		return sample{}, err
 	}
-	delete(c.inputs, in)
-	defer func() { err = errors.Join(err, c.drop(ctx, j.In), c.dropChangelogs(ctx, j.ID)) }()
 	j.Broker = c.addr
-	if _, err := spawnFor(ctx, j, tally{Count: uint64(j.N), Sum: uint64(j.N)}); err != nil {
-		return sample{}, err
+	st := s.stores[j.Contender]
+	if st == nil {
+		st = &store{group: j.ID, count: 1}
+		s.stores[j.Contender] = st
+		if _, err := spawnFor(ctx, j, tally{Count: uint64(j.N), Sum: uint64(j.N)}); err != nil {
+			return sample{}, err
+		}
 	}
 	producer, err := c.producer(j.In)
 	if err != nil {
@@ -136,7 +149,8 @@ func stageLoad(ctx context.Context, s *session, j job) (_ sample, err error) {
 	if err := producer.ProduceSync(ctx, again...).FirstErr(); err != nil {
 		return sample{}, err
 	}
-	return spawnFor(ctx, j, tally{Count: partitions, Sum: 2 * partitions})
+	j.ID, st.count = st.group, st.count+1
+	return spawnFor(ctx, j, tally{Count: partitions, Sum: st.count * partitions})
 }
 
 // countKeys times a whole Run: the checks, joining the group, the load, the records and the last commit.
@@ -156,7 +170,7 @@ func countKeys(ctx context.Context, j job, m *meter) error {
 // dropChangelogs deletes what Aloe or Kafka Streams has created for a run.
 func (c *cluster) dropChangelogs(ctx context.Context, id string) error {
 	topics, err := c.admin.ListTopics(ctx)
-	for _, format := range []string{"%s.counts.changelog", "%s-counts-changelog", "%s-warm-up-counts-changelog"} {
+	for _, format := range []string{"%s.counts.changelog", "%s-counts-changelog"} {
 		if name := fmt.Sprintf(format, id); err == nil && topics.Has(name) {
 			err = c.drop(ctx, name)
 		}

@@ -1,3 +1,4 @@
+import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -18,8 +19,8 @@ import org.springframework.kafka.support.TopicPartitionOffset;
 
 /** A batch listener that sends each record on, and lets a batch be committed once all of it is confirmed. */
 public final class Relay {
-  public static void main(String[] args) throws InterruptedException {
-    Harness.run(args, Relay::relay);
+  public static void main(String[] args) throws InterruptedException, IOException {
+    Harness.run(Relay::relay);
   }
 
   private static Harness.Clock relay(Harness.Job job) throws InterruptedException {
@@ -57,7 +58,7 @@ public final class Relay {
       }
       List<CompletableFuture<?>> sends = new ArrayList<>(batch.size());
       for (ConsumerRecord<byte[], byte[]> r : batch) {
-        sends.add(template.send(out, r.key(), r.value()));
+        sends.add(template.send(out, r.key(), Harness.JSON ? Order.discount(r.value()) : r.value()));
       }
       template.flush();
       sends.forEach(CompletableFuture::join);
@@ -69,8 +70,7 @@ public final class Relay {
       }
     };
 
-    // The partitions are assigned by hand, so that no rebalance between the threads is timed. They
-    // start at 0, because the client retries kfake's answer about a new group's offsets for ever.
+    // The partitions are assigned by hand, so that no rebalance between the threads is timed.
     var properties = new ContainerProperties(IntStream.range(0, ends.length)
         .mapToObj(p -> new TopicPartitionOffset(in, p, 0L)).toArray(TopicPartitionOffset[]::new));
     properties.setAckMode(ContainerProperties.AckMode.BATCH);

@@ -1,3 +1,4 @@
+import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
@@ -9,11 +10,14 @@ import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.atomic.AtomicLongArray;
 import java.util.concurrent.atomic.AtomicReference;
 import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.consumer.Consumer;
 import org.apache.kafka.clients.consumer.ConsumerGroupMetadata;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.Producer;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
@@ -27,10 +31,10 @@ import org.apache.kafka.streams.kstream.TimeWindows;
 import org.apache.kafka.streams.processor.internals.DefaultKafkaClientSupplier;
 import org.apache.kafka.streams.state.Stores;
 
-/** A Kafka Streams topology that sends each record on, or counts the keys in windows, with exactly_once_v2. */
+/** A Kafka Streams topology that sends each record on, does the JSON job, or counts the keys in windows. */
 public final class Relay {
-  public static void main(String[] args) throws InterruptedException {
-    Harness.run(args, Relay::relay);
+  public static void main(String[] args) throws InterruptedException, IOException {
+    Harness.run(Relay::relay);
   }
 
   private static Harness.Clock relay(Harness.Job job) throws InterruptedException {
@@ -39,7 +43,7 @@ public final class Relay {
     properties.putAll(Map.of(
         "bootstrap.servers", job.broker(),
         "application.id", job.group(),
-        "processing.guarantee", "exactly_once_v2",
+        "processing.guarantee", Harness.EXACTLY_ONCE ? "exactly_once_v2" : "at_least_once",
         "commit.interval.ms", 100,
         "num.stream.threads", threads,
         "state.dir", Path.of(System.getProperty("java.io.tmpdir"), "state").toString(),
@@ -68,6 +72,8 @@ public final class Relay {
     boolean counts = !windows.get(1).isZero();
     if (counts) {
       records = count(records, windows.get(0), windows.get(1), windows.get(2));
+    } else if (Harness.JSON) {
+      records = records.mapValues(Order::discount);
     }
     records.to(job.out(), Produced.with(Serdes.ByteArray(), Serdes.ByteArray()));
 
@@ -128,12 +134,27 @@ public final class Relay {
     void committed(int partition, long offset);
   }
 
-  /** The usual clients, whose producers report the offsets of each transaction once it is committed. */
+  /** The usual clients, which report the offsets that they have committed. */
   private static final class ReportingClients extends DefaultKafkaClientSupplier {
     private final CommitListener listener;
 
     ReportingClients(CommitListener listener) {
       this.listener = listener;
+    }
+
+    private void report(Map<TopicPartition, OffsetAndMetadata> offsets) {
+      offsets.forEach((partition, commit) -> listener.committed(partition.partition(), commit.offset()));
+    }
+
+    @Override
+    public Consumer<byte[], byte[]> getConsumer(Map<String, Object> config) {
+      return new KafkaConsumer<>(config, new ByteArrayDeserializer(), new ByteArrayDeserializer()) {
+        @Override
+        public void commitSync(Map<TopicPartition, OffsetAndMetadata> offsets) {
+          super.commitSync(offsets);
+          report(offsets);
+        }
+      };
     }
 
     @Override
@@ -150,7 +171,7 @@ public final class Relay {
         @Override
         public void commitTransaction() {
           super.commitTransaction();
-          offsets.forEach((partition, commit) -> listener.committed(partition.partition(), commit.offset()));
+          report(offsets);
         }
       };
     }

@@ -2,14 +2,18 @@ package main
 
 import (
 	"context"
-	"encoding/xml"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace"
 )
 
 func newCluster(t *testing.T) *cluster {
@@ -97,12 +101,43 @@ func TestBothJSONJobsWriteTheSameBytes(t *testing.T) {
 	c := newCluster(t)
 	in, err := c.filled(t.Context(), input{jsonJob.shape, n})
 	require.NoError(t, err)
-	for _, who := range jsonJobCase().contenders {
+	for _, who := range jsonCase().contenders[:2] {
 		_, err := jsonJob.verified(t.Context(), c, job{N: n, ID: who.name, In: in}, func(ctx context.Context, j job) (report, error) {
 			return report{}, who.run(ctx, j, newMeter(j))
 		})
 		assert.NoError(t, err, who.name)
 	}
+}
+
+func TestTheBareLoopMakesTheSpansThatAloeMakes(t *testing.T) {
+	const n = 24
+	c := newCluster(t)
+	in, err := c.filled(t.Context(), input{usual.shape, n})
+	require.NoError(t, err)
+	// traced counts the kinds of span, and the headers of the output.
+	traced := func(id string, tracing func(trace.TracerProvider) relay) map[string]int {
+		recorder, made := tracetest.NewSpanRecorder(), map[string]int{}
+		_, err := usual.verified(t.Context(), c, job{N: n, ID: id, In: in}, func(ctx context.Context, j job) (report, error) {
+			require.NoError(t, tracing(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder)))(ctx, usual, j, newMeter(j)))
+			consumer, err := c.consumer(j.Out)
+			require.NoError(t, err)
+			defer consumer.Close()
+			return report{}, read(ctx, consumer, n, func(r *kgo.Record) { made[fmt.Sprint(recordCarrier{r}.Keys())]++ })
+		})
+		require.NoError(t, err)
+		for _, span := range recorder.Ended() {
+			var keys []string
+			for _, attribute := range span.Attributes() {
+				keys = append(keys, string(attribute.Key))
+			}
+			slices.Sort(keys)
+			made[fmt.Sprint(strings.Fields(span.Name())[0], span.SpanKind(), span.Parent().IsValid(), len(span.Links()), keys)]++
+		}
+		return made
+	}
+	bare := traced("bare", franzGoWithTracing)
+	assert.Equal(t, traced("aloe", aloeWithTracing), bare)
+	assert.Equal(t, n, bare["[traceparent]"])
 }
 
 func TestHistoriesDependOnlyOnTheOrderWithinAKey(t *testing.T) {
@@ -115,96 +150,4 @@ func TestHistoriesDependOnlyOnTheOrderWithinAKey(t *testing.T) {
 	}
 	assert.Equal(t, total(1, 2, 3, 4), total(2, 4, 1, 3))
 	assert.NotEqual(t, total(1, 2, 3, 4), total(3, 2, 1, 4))
-}
-
-// ran returns a row with one run of a second for each rate.
-func ran(contender string, rates ...int) row {
-	r := row{Contender: contender}
-	for _, n := range rates {
-		r.Samples = append(r.Samples, sample{N: n, Wall: time.Second, CPU: time.Second})
-	}
-	return r
-}
-
-func TestStatistics(t *testing.T) {
-	assert.Equal(t, 20.0, rate.median(ran("a", 90, 10, 20)))
-	assert.Equal(t, 25.0, rate.median(ran("a", 90, 10, 20, 30)))
-	assert.Equal(t, 4.0, rate.spread(ran("a", 90, 10, 20)))
-	assert.Equal(t, "–", allocs.show(ran("a", 1)))
-
-	var descending []int
-	for v := range 200 {
-		descending = append(descending, 200-v)
-	}
-	assert.Equal(t, 100, quantile(descending, 0.5))
-	assert.Equal(t, 198, quantile(descending, 0.99))
-	assert.Equal(t, 7, quantile([]int{7}, 0.99))
-
-	assert.Equal(t, "1.00M", formatCount(999_600))
-	assert.Equal(t, "39.6k", formatCount(39_612))
-	assert.Equal(t, "-1.25 ms", formatNanos(-1_250_000))
-}
-
-func TestVerdicts(t *testing.T) {
-	for _, tc := range []struct {
-		target          target
-		of              row
-		figure, verdict string
-	}{
-		{ratioAtLeast("", rate, "a", "b", 0.9), ran("a", 900), "0.90x", "met"},
-		{ratioAtLeast("", rate, "a", "b", 0.9), ran("a", 899), "0.90x, rounded", "**missed**"},
-		{ratioAtMost("", rate, "a", "b", 1.5), ran("a", 2000), "2.00x", "**missed**"},
-		{excessAtMost("", rate, "a", "b", 5), ran("a", 1002), "2.00", "met"},
-		{atMost("", rate, "a", 500), ran("a", 600), "600", "**missed**"},
-		{ratioAtLeast("", rate, "a", "b", 0.9), row{Contender: "a", Failed: true}, "a run failed", "**missed**"},
-		{ratioAtLeast("", rate, "a", "b", 0.9), ran("another", 900), "", ""},
-	} {
-		figure, verdict, _ := tc.target.judge(heat{Rows: []row{tc.of, ran("b", 1000)}})
-		assert.Equal(t, tc.figure, figure)
-		assert.Equal(t, tc.verdict, verdict)
-	}
-}
-
-func TestTargetsAndPanelsNameWhatExists(t *testing.T) {
-	var everything results
-	for _, c := range catalog() {
-		h := heat{Case: c.name, Broker: c.brokers[0]}
-		for _, who := range c.contenders {
-			h.Rows = append(h.Rows, ran(who.name, 1000))
-		}
-		everything.Heats = append(everything.Heats, h)
-		for _, goal := range c.targets {
-			_, _, ok := goal.judge(h)
-			assert.True(t, ok, goal.label)
-		}
-	}
-	var svg struct {
-		Text []string `xml:"text"`
-	}
-	require.NoError(t, xml.Unmarshal([]byte(chart(everything)), &svg))
-	for _, p := range panels {
-		assert.Contains(t, svg.Text, p.title+" ("+everything.heatsOf(p.caseName)[0].Broker.title()+")")
-	}
-}
-
-func TestMergeReplacesWholeHeats(t *testing.T) {
-	old := results{Versions: map[string]string{}, Heats: []heat{
-		{"relay", apache, []row{ran("aloe", 1), ran("franz-go", 1)}}, {"relay", kfakeOwn, []row{ran("aloe", 2)}},
-	}}
-	newer := results{Heats: []heat{{"relay", apache, []row{ran("aloe", 3)}}}}
-	all, err := old.merged(newer)
-	require.NoError(t, err)
-	assert.Equal(t, []heat{newer.Heats[0], old.Heats[1]}, all.heatsOf("relay"))
-
-	newer.Hardware = "another machine"
-	_, err = old.merged(newer)
-	assert.ErrorContains(t, err, "other hardware")
-}
-
-func TestSplice(t *testing.T) {
-	page, err := splice("a\n<!-- begin x -->old<!-- end x -->\nb", "x", "new\n")
-	require.NoError(t, err)
-	assert.Equal(t, "a\n<!-- begin x -->\n\nnew\n\n<!-- end x -->\nb", page)
-	_, err = splice(page, "y", "new")
-	assert.ErrorContains(t, err, "lacks the markers")
 }

@@ -17,30 +17,8 @@ type sample struct {
 	// Allocs is nil for a program that is not this one.
 	Allocs   *uint64       `json:",omitempty"`
 	P50, P99 time.Duration `json:",omitempty"`
-}
-
-// row has the runs of one contender.
-type row struct {
-	Contender string
-	Failed    bool `json:",omitempty"`
-	Samples   []sample
-}
-
-// heat has the runs of one case on one broker. They took turns, so they may be compared.
-type heat struct {
-	Case   string
-	Broker venue
-	Rows   []row
-}
-
-// find returns the row of a contender, and whether it has figures.
-func (h heat) find(contender string) (row, bool) {
-	for _, r := range h.Rows {
-		if r.Contender == contender {
-			return r, len(r.Samples) > 0
-		}
-	}
-	return row{}, false
+	// Compiling is how long a JVM's compilers worked.
+	Compiling time.Duration `json:",omitempty"`
 }
 
 // metric is a figure of a sample, or NaN if it has none.
@@ -52,6 +30,7 @@ type metric struct {
 var (
 	rate     = metric{func(s sample) float64 { return float64(s.N) / s.Wall.Seconds() }, formatCount}
 	cpu      = metric{func(s sample) float64 { return float64(s.CPU) / float64(s.N) }, formatNanos}
+	elapsed  = metric{func(s sample) float64 { return float64(s.Wall) / float64(s.N) }, formatNanos}
 	perCPU   = metric{func(s sample) float64 { return float64(s.N) / s.CPU.Seconds() }, formatCount}
 	duration = metric{func(s sample) float64 { return float64(s.Wall) }, formatNanos}
 	p50      = metric{func(s sample) float64 { return float64(s.P50) }, formatNanos}
@@ -72,18 +51,10 @@ func (m metric) values(r row) (values []float64) {
 	return values
 }
 
-func (m metric) median(r row) float64 {
-	sorted := slices.Sorted(slices.Values(m.values(r)))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-// spread is the distance between the extremes, as a share of the median.
-func (m metric) spread(r row) float64 {
-	return (slices.Max(m.values(r)) - slices.Min(m.values(r))) / m.median(r)
-}
+func (m metric) typical(r row) float64 { return estimateOf(m.values(r)).value }
 
 func (m metric) show(r row) string {
-	if v := m.median(r); !math.IsNaN(v) {
+	if v := m.typical(r); !math.IsNaN(v) {
 		return m.format(v)
 	}
 	return "–"
