@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -161,6 +162,41 @@ func TestNoPartOfAnUnfinishedElementIsCommitted(t *testing.T) {
 	stuck.open.Store(true)
 	start(w, relay)
 	assert.Equal(w, []string{"a1", "a2", "x1", "x2", "plain", "b1", "b2", "c1", "c2"}, w.awaitValues(out, 9))
+}
+
+func TestAFailedSequenceCommitsNoneOfItsChildren(t *testing.T) {
+	w := anyBroker(t)
+	in, out, letters, sender := w.filled("retried", "moved"), w.topic(1), w.topic(1), w.sender()
+	attempts := 0
+	children := stream.FlatMapSeq(w.exactlyBounded(in), func(_ context.Context, r *kafka.Record) iter.Seq2[*kafka.Record, error] {
+		return func(yield func(*kafka.Record, error) bool) {
+			attempts++
+			child := func(n int) bool {
+				return yield(&kafka.Record{Value: fmt.Appendf(nil, "%s %d.%d", r.Value, attempts, n)}, nil)
+			}
+			if child(1) && attempts == 2 {
+				child(2)
+			} else {
+				yield(nil, errors.New("the page does not load"))
+			}
+		}
+	})
+	require.NoError(w, finish(w, kafka.Send(children, sender, forwardTo(out)).OnError(delegate.Retry(1), delegate.MoveTo(sender.Endpoint(letters)))))
+	assert.Equal(w, []string{"moved"}, w.awaitValues(letters, 1))
+	assert.Equal(w, []string{"retried 2.1", "retried 2.2"}, w.awaitValues(out, 2))
+}
+
+func TestSendRecordJoinsTheTransactionUnderADerivedContext(t *testing.T) {
+	virtual(t, func(w *world) {
+		in, out, sender := w.filled("0"), w.topic(1), w.sender()
+		require.NoError(w, finish(w, w.exactlyBounded(in).Consume(func(ctx context.Context, r *kafka.Record) error {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+			defer cancel()
+			return sender.SendRecord(ctx, &kafka.Record{Topic: out, Value: r.Value})
+		})))
+		require.Len(w, w.awaitValues(out, 1), 1)
+		assert.True(w, w.records(out)[0].Attrs.IsTransactional())
+	})
 }
 
 func TestAnOutputWaitsForTheStepsAfterItsSend(t *testing.T) {

@@ -31,7 +31,11 @@ func FlatMap[T, U any](s Stream[T], f func(context.Context, T) ([]U, error), opt
 
 // FlatMapSeq is [FlatMap] for children that are too many to hold at once: each goes through
 // the later steps before the next is asked for. An error from the sequence is a failure of
-// this step. A retry iterates from the start, and so repeats the children before the error.
+// this step. A retry iterates from the start, so the children before the error are delivered
+// again, as after a crash.
+//
+// In an exactly-once stream no child is repeated. There the children are kept in memory until
+// the sequence has ended, so a failed attempt passes none on, and they must not share a buffer.
 //
 // The iteration is given up, and the parent left for redelivery, on revocation or halfway
 // through the grace period of a shutdown.
@@ -47,7 +51,11 @@ func FlatMapSeq[T, U any](s Stream[T], f func(context.Context, T) iter.Seq2[U, e
 		families := new(engine.Families)
 		iterate := engine.NewCall(config, e, func(ctx context.Context, t task) (complete bool, _ error) {
 			t.family.Restart()
-			for u, err := range f(ctx, t.value) {
+			children := f(ctx, t.value)
+			if config.Before.Transactional {
+				children = gathered(children, func() bool { return t.seq.AdmitsMore(t.self) })
+			}
+			for u, err := range children {
 				if err != nil {
 					return false, err
 				}
@@ -70,4 +78,24 @@ func FlatMapSeq[T, U any](s Stream[T], f func(context.Context, T) iter.Seq2[U, e
 			family.End()
 		})
 	}).with(engine.Facts{Worked: true})
+}
+
+// gathered yields nothing of children until they have ended, and then all of them or only their error.
+// If wanted turns false before that, it yields one child at once, for the caller to give up at.
+func gathered[U any](children iter.Seq2[U, error], wanted func() bool) iter.Seq2[U, error] {
+	return func(yield func(U, error) bool) {
+		var all []U
+		for u, err := range children {
+			if err != nil || !wanted() {
+				yield(u, err)
+				return
+			}
+			all = append(all, u)
+		}
+		for _, u := range all {
+			if !yield(u, nil) {
+				return
+			}
+		}
+	}
 }
