@@ -53,16 +53,19 @@ type description struct {
 	id         [16]byte
 	partitions int
 	batchBytes int32
-	compacted  bool
+	cleanup    cluster.CleanupPolicy
 }
 
-// accepts refuses content of which compaction would delete some.
-func (t *topic) accepts(c content) error {
-	if c == anyRecords || !t.description.Load().compacted {
+// accepts refuses content of which compaction could delete some.
+func (t *topic) accepts(c content, o *cluster.Options) error {
+	if c == anyRecords {
 		return nil
 	}
-	t.outdated.Store(true) // it may be put right
-	return cluster.CompactionError(t.name, string(c))
+	err := o.CheckUncompacted(t.name, t.description.Load().cleanup, string(c))
+	if err != nil {
+		t.outdated.Store(true) // it may be put right
+	}
+	return err
 }
 
 // lastHad returns when a partition that the topic lacks last worked, or the zero time.
@@ -209,6 +212,11 @@ func (s *Sender) describe(ctx context.Context, client *kgo.Client, name string) 
 			limit = known.(*topic).batchLimit.estimate(limit)
 		}
 	}
-	d.batchBytes, d.compacted = int32(min(max(limit, minBatchBytes), cluster.LargestSize)), configs.Compacted()
+	d.batchBytes, d.cleanup = int32(min(max(limit, minBatchBytes), cluster.LargestSize)), configs.CleanupPolicy()
+	if known, ok := s.topics.Load(name); ok && d.cleanup == "" { // a right that is taken away does not change the topic
+		if last := known.(*topic).description.Load(); last != nil && last.id == d.id {
+			d.cleanup = last.cleanup
+		}
+	}
 	return d, nil
 }
