@@ -60,8 +60,8 @@ type Config struct {
 //	/streams/NAME/COMMAND      streamhttp's Control, which refuses everything without a ControlToken
 //	/metrics                   the streams' metrics, and those of Prometheus's default registry
 //
-// Only the commands need the token. The rest shows topic names and the text of errors, so keep
-// the listener private.
+// The commands need the token. The rest do not, but they show the text of errors only to a request
+// that has it, or that comes from the same machine.
 func Run(ctx context.Context, listener net.Listener, config Config, definitions ...stream.Definition) error {
 	if listener == nil {
 		return fmt.Errorf("%w: a service needs a listener", stream.ErrConfig)
@@ -119,7 +119,8 @@ func newService(config Config, definitions []stream.Definition) (*service, error
 	if err != nil {
 		return nil, err
 	}
-	control, err := streamhttp.Control(supervisor, streamhttp.BearerToken(config.ControlToken))
+	hasToken := streamhttp.BearerToken(config.ControlToken)
+	control, err := streamhttp.Control(supervisor, hasToken)
 	if err != nil {
 		return nil, err
 	}
@@ -130,10 +131,11 @@ func newService(config Config, definitions []stream.Definition) (*service, error
 	mux.Handle("/streams", streamhttp.Streams(supervisor))
 	mux.Handle("/streams/", control)
 	mux.Handle("/metrics", metrics)
+	handler := streamhttp.ShowErrors(mux, func(r *http.Request) bool { return hasToken(r, "", "") })
 	return &service{
 		supervisor: supervisor,
 		options:    append([]stream.RunOption{stream.WithLogger(log), stream.WithObserver(observer)}, config.Options...),
-		server:     &http.Server{Handler: mux, ReadTimeout: requestTimeout, WriteTimeout: 3 * requestTimeout, IdleTimeout: 2 * time.Minute, ErrorLog: errorLog},
+		server:     &http.Server{Handler: handler, ReadTimeout: requestTimeout, WriteTimeout: 3 * requestTimeout, IdleTimeout: 2 * time.Minute, ErrorLog: errorLog},
 		log:        log,
 	}, nil
 }

@@ -2,6 +2,7 @@ package service_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -28,6 +29,8 @@ type running struct {
 	cancel   context.CancelFunc
 	release  context.CancelFunc
 	done     chan error
+
+	forwardedFor string
 }
 
 func listen(t *testing.T) net.Listener {
@@ -39,7 +42,7 @@ func listen(t *testing.T) net.Listener {
 func start(t *testing.T, config service.Config) *running {
 	ctx, cancel := context.WithCancel(t.Context())
 	blocked, release := context.WithCancel(t.Context())
-	r := &running{t, listen(t), streamtest.NewOpenSource(1), cancel, release, make(chan error, 1)}
+	r := &running{t, listen(t), streamtest.NewOpenSource(1), cancel, release, make(chan error, 1), ""}
 	entered := make(chan struct{})
 	orders := stream.Define("orders", 0, func(context.Context, int, *stream.Setup) (stream.Pipeline, error) {
 		return r.source.Stream().Consume(func(context.Context, int) error {
@@ -58,6 +61,7 @@ func (r *running) request(method, path, token string) (int, string) {
 	request, err := http.NewRequestWithContext(r.t.Context(), method, "http://"+r.listener.Addr().String()+path, nil)
 	require.NoError(r.t, err)
 	request.Header.Set("Authorization", "Bearer "+token)
+	request.Header.Set("X-Forwarded-For", r.forwardedFor)
 	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	require.NoError(r.t, err)
 	defer response.Body.Close()
@@ -93,6 +97,26 @@ func TestServesUntilTheDrainIsOver(t *testing.T) {
 	require.NoError(t, <-r.done)
 	streamtest.AssertAcked(t, r.source)
 	assert.ErrorIs(t, r.listener.Close(), net.ErrClosed)
+}
+
+func TestARequestFromElsewhereNeedsTheTokenToSeeErrors(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	r := &running{t: t, listener: listen(t), done: make(chan error, 1), forwardedFor: "192.0.2.1"}
+	orders := stream.Define("orders", 0, func(context.Context, int, *stream.Setup) (stream.Pipeline, error) {
+		return nil, errors.New("the password hunter2 is wrong")
+	})
+	go func() {
+		r.done <- service.Run(ctx, r.listener, service.Config{ControlToken: "sesame", Logger: slog.New(slog.DiscardHandler)}, orders)
+	}()
+	require.Eventually(t, func() bool { return r.code("GET", "/healthz", "") == http.StatusServiceUnavailable }, 10*time.Second, time.Millisecond)
+	for _, path := range []string{"/healthz", "/streams"} {
+		_, body := r.request("GET", path, "wrong")
+		assert.NotContains(t, body, "hunter2")
+		_, body = r.request("GET", path, "sesame")
+		assert.Contains(t, body, "hunter2")
+	}
+	cancel()
+	assert.Error(t, <-r.done)
 }
 
 func TestWithoutATokenThereAreNoCommands(t *testing.T) {

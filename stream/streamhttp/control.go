@@ -139,7 +139,7 @@ func answer(ctx context.Context, w http.ResponseWriter, supervisor *stream.Super
 	}
 	for _, status := range supervisor.Status() {
 		if status.Name == name {
-			respond(w, code, viewOf(status))
+			respond(w, code, viewOf(status, reader{seesErrors: true}))
 		}
 	}
 }

@@ -1,8 +1,9 @@
 // Package streamhttp has the HTTP handlers that show and control a [stream.Supervisor].
 // It opens no listener: mount them on a server of your own.
 //
-// Every response is JSON. It includes topic names and the text of errors, so serve it only
-// to those who may see them.
+// Every response is JSON, and names streams, steps and topics. An error may quote a payload or a
+// password, so its text is shown only to requests that come from the same machine, over loopback and
+// through no proxy, and to those that [ShowErrors] or [Control] allows.
 package streamhttp
 
 import (
@@ -47,13 +48,16 @@ func (l Limits) withDefaults() Limits {
 // an orchestrator should ask [Readiness] and [Liveness].
 func Health(supervisor *stream.Supervisor, limits Limits) http.Handler {
 	limits = limits.withDefaults()
-	return readOnly(func(w http.ResponseWriter) {
+	return readOnly(func(w http.ResponseWriter, to reader) {
 		var report struct {
 			Health  health         `json:"health"`
 			Streams []streamHealth `json:"streams"`
 		}
 		for _, status := range supervisor.Status() {
 			judged := limits.judge(status)
+			for i, f := range judged.Findings {
+				judged.Findings[i].Error = to.show(f.Error)
+			}
 			report.Streams = append(report.Streams, judged)
 			if judged.Health >= degraded {
 				report.Health = max(report.Health, judged.Health)
@@ -67,14 +71,14 @@ func Health(supervisor *stream.Supervisor, limits Limits) http.Handler {
 	})
 }
 
-func readOnly(serve func(http.ResponseWriter)) http.Handler {
+func readOnly(serve func(http.ResponseWriter, reader)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			w.Header().Set("Allow", "GET, HEAD")
 			refuse(w, http.StatusMethodNotAllowed, "use GET")
 			return
 		}
-		serve(w)
+		serve(w, readerOf(r))
 	})
 }
 

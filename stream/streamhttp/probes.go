@@ -15,7 +15,7 @@ import (
 // deploy wants to know. It answers 503, with the reasons, while a stream is starting, restarting,
 // failed or unable to read from its broker, and while none is running or paused, as in a drain.
 func Readiness(supervisor *stream.Supervisor) http.Handler {
-	return probe(func() (reasons []string) {
+	return probe(func(to reader) (reasons []string) {
 		working := false
 		for _, s := range supervisor.Status() {
 			switch s.State {
@@ -24,7 +24,7 @@ func Readiness(supervisor *stream.Supervisor) http.Handler {
 			case stream.StateRunning, stream.StatePaused:
 				working = true
 				if i := slices.IndexFunc(s.Copies, hasProblem); i >= 0 {
-					reasons = append(reasons, fmt.Sprintf("stream %s: %s", s.Name, text(s.Copies[i].Problems[0])))
+					reasons = append(reasons, fmt.Sprintf("stream %s: %s", s.Name, to.show(text(s.Copies[i].Problems[0]))))
 				}
 			}
 		}
@@ -42,9 +42,9 @@ func Readiness(supervisor *stream.Supervisor) http.Handler {
 // policy, or an element that is retried, is held or hangs, since that would come again.
 func Liveness(supervisor *stream.Supervisor, limits Limits) http.Handler {
 	limits = limits.withDefaults()
-	return probe(func() (reasons []string) {
+	return probe(func(to reader) (reasons []string) {
 		for _, s := range supervisor.Status() {
-			if reason := limits.reasonToRestart(s); reason != "" {
+			if reason := limits.reasonToRestart(s, to); reason != "" {
 				reasons = append(reasons, fmt.Sprintf("stream %s: %s", s.Name, reason))
 			}
 		}
@@ -53,10 +53,10 @@ func Liveness(supervisor *stream.Supervisor, limits Limits) http.Handler {
 }
 
 // reasonToRestart returns "" if a restart would do the stream no good.
-func (l Limits) reasonToRestart(s stream.DefinitionStatus) string {
+func (l Limits) reasonToRestart(s stream.DefinitionStatus, to reader) string {
 	switch {
 	case s.State == stream.StateFailed && !outlastsRestart(s.Err):
-		return "it has failed: " + text(s.Err)
+		return "it has failed: " + to.show(text(s.Err))
 	case l.stopHangs(s):
 		return "its stop hangs"
 	case s.Paused, s.State == stream.StateStopping: // a restart would undo what was asked for
@@ -66,7 +66,7 @@ func (l Limits) reasonToRestart(s stream.DefinitionStatus) string {
 	}
 	for _, c := range s.Copies {
 		if refused := l.refusedLogin(c); refused != nil {
-			return "its login is refused: " + refused[0].Error
+			return "its login is refused: " + to.show(refused[0].Error)
 		}
 	}
 	return ""
@@ -79,9 +79,9 @@ func outlastsRestart(err error) bool {
 }
 
 // probe answers 200 if there is no reason not to.
-func probe(check func() (reasons []string)) http.Handler {
-	return readOnly(func(w http.ResponseWriter) {
-		reasons, code := check(), http.StatusOK
+func probe(check func(reader) (reasons []string)) http.Handler {
+	return readOnly(func(w http.ResponseWriter, to reader) {
+		reasons, code := check(to), http.StatusOK
 		if len(reasons) > 0 {
 			code = http.StatusServiceUnavailable
 		}

@@ -11,10 +11,10 @@ import (
 // Streams returns a handler that lists every stream with its state, its totals since it was
 // last started, and its lanes.
 func Streams(supervisor *stream.Supervisor) http.Handler {
-	return readOnly(func(w http.ResponseWriter) {
+	return readOnly(func(w http.ResponseWriter, to reader) {
 		var views []streamView
 		for _, status := range supervisor.Status() {
-			views = append(views, viewOf(status))
+			views = append(views, viewOf(status, to))
 		}
 		respond(w, http.StatusOK, views)
 	})
@@ -66,13 +66,13 @@ type laneView struct {
 	Age      float64 `json:"age_seconds"`
 }
 
-func viewOf(s stream.DefinitionStatus) streamView {
+func viewOf(s stream.DefinitionStatus, to reader) streamView {
 	view := streamView{
 		Name: s.Name, State: s.State, Since: s.Since.UTC(), Paused: s.Paused,
-		Error: text(s.Err), SignalError: text(s.SignalErr), Copies: []copyView{},
+		Error: to.show(text(s.Err)), SignalError: to.show(text(s.SignalErr)), Copies: []copyView{},
 	}
 	for _, c := range s.Copies {
-		v := copyView{Resubscriptions: c.Resubscriptions, LastError: text(c.LastError), Inputs: []inputView{}, Lanes: []laneView{}}
+		v := copyView{Resubscriptions: c.Resubscriptions, LastError: to.show(text(c.LastError)), Inputs: []inputView{}, Lanes: []laneView{}}
 		for _, in := range c.Inputs {
 			var failures []failureView
 			for _, f := range in.Failures {

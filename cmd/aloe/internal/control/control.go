@@ -35,7 +35,7 @@ var (
 
 // Client talks to one process. It contacts that address alone: it uses no proxy, and follows no redirect.
 type Client struct {
-	// Token authorises commands. It is sent with nothing else.
+	// Token authorises commands, and lets a service on another machine show its errors.
 	Token string
 
 	streams *url.URL
@@ -112,10 +112,13 @@ func (c *Client) command(ctx context.Context, stream, command string, at Place) 
 }
 
 // get reads JSON. Health answers 503 with its report, so that status is no error.
-func get[T any](ctx context.Context, address *url.URL) (v T, _ error) {
+func get[T any](ctx context.Context, address *url.URL, token string) (v T, _ error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
 	if err != nil {
 		return v, err
+	}
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	switch code, answer, err := send(request); {
 	case err != nil:

@@ -69,11 +69,11 @@ func (p Place) Position() alo.Position {
 // Streams returns the process's streams. It expects healthz beside them, as package service has it.
 // If only health cannot be read, it returns the streams without their verdicts, and the error.
 func (c *Client) Streams(ctx context.Context) ([]Stream, error) {
-	streams, err := get[[]Stream](ctx, c.streams)
+	streams, err := get[[]Stream](ctx, c.streams, c.Token)
 	if err != nil {
 		return nil, err
 	}
-	health, err := get[struct{ Streams []Stream }](ctx, c.streams.JoinPath("../healthz"))
+	health, err := get[struct{ Streams []Stream }](ctx, c.streams.JoinPath("../healthz"), c.Token)
 	for _, judged := range health.Streams {
 		for i := range streams {
 			if streams[i].Name == judged.Name {

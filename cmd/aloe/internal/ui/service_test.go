@@ -48,7 +48,7 @@ func TestPauseAndResume(t *testing.T) {
 func TestEachProcessHasItsOwnAnswer(t *testing.T) {
 	serve := func(paths map[string]string) string {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			assert.Empty(t, r.Header.Get("Authorization"))
+			assert.Equal(t, "Bearer secret", r.Header.Get("Authorization"))
 			body, ok := paths[r.URL.Path]
 			if !ok {
 				http.NotFound(w, r)
