@@ -19,7 +19,11 @@ func unmarshalerFor(t reflect.Type) func(payload []byte, v any) error {
 	if hasPart(t, decodesDifferently, map[reflect.Type]bool{}) {
 		return json.Unmarshal
 	}
+	clears := clearsSlice(t)
 	return func(payload []byte, v any) error {
+		if clears(payload) {
+			return json.Unmarshal(payload, v)
+		}
 		if err := fast.Unmarshal(payload, v); err == nil || otherFault(err) != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math/big"
 	"net/netip"
 	"reflect"
@@ -12,6 +13,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -127,9 +129,6 @@ func agree[T any](t *testing.T, payload []byte) {
 	// The value must share no memory with the payload, nor with the next value that is decoded.
 	clear(lent)
 	_, _ = JSON[T]()(bytes.ToLower(payload))
-	if !reflect.DeepEqual(*want, got) && repeatsKey(json.NewDecoder(bytes.NewReader(text))) {
-		return
-	}
 	require.Equal(t, *want, got, name)
 
 	wantText, refusal := json.Marshal(*want)
@@ -139,28 +138,27 @@ func agree[T any](t *testing.T, payload []byte) {
 	require.Equal(t, string(wantText), string(text), name)
 }
 
-// repeatsKey reports whether an object in the next value has a key twice. The libraries can differ on
-// what is then left of the first one's slice.
-func repeatsKey(d *json.Decoder) bool {
-	open, _ := d.Token()
-	if open != json.Delim('{') && open != json.Delim('[') {
-		return false
+func TestJSONAgreesOnRepeatedKeys(t *testing.T) {
+	type lists struct {
+		Items   []Inner
+		Skus    []int
+		Grid    [][]int
+		Bin     []byte
+		Wrapped *Outer
 	}
-	for seen := map[string]bool{}; d.More(); {
-		if open == json.Delim('{') {
-			key, _ := d.Token()
-			folded := strings.ToLower(strings.ToUpper(key.(string)))
-			if seen[folded] {
-				return true
-			}
-			seen[folded] = true
-		}
-		if repeatsKey(d) {
-			return true
+	long := "[" + strings.Repeat("7,", 65) + "7]"
+	for _, form := range []string{
+		`{"Skus":%s,"Skus":%s,"Skus":%s}`, `{"Skus":%s,"x":"\"{","sKUS":%s,"y":{},"\u0053kus":%s}`, `{"Skus":%s,"ſkus":%s,"s\u212aus":%s}`,
+		`{"Bin":%s,"Bin":%s,"Bin":%s}`, `{"Grid":[%s],"Grid":[%s],"Grid":[%s]}`, `{"Wrapped":{"D":%s},"Wrapped":{"D":%s},"Wrapped":{"D":%s}}`,
+	} {
+		values := []string{"null", "[]", "[ ]", "[1,2]", `"dGVh"`, `""`, "[null]", "[null,null,null]", long, strings.ReplaceAll(long, "7", "null")}
+		for i := range len(values) * len(values) * len(values) {
+			n := len(values)
+			agree[lists](t, fmt.Appendf(nil, form, values[i%n], values[i/n%n], values[i/n/n]))
 		}
 	}
-	_, _ = d.Token()
-	return false
+	agree[lists](t, []byte(`{"Items":[{"A":1}],"Items":[],"Items":[{"d":2}]}`))
+	assert.False(t, clearsSlice(reflect.TypeFor[lists]())([]byte(`{"a":[],"b":[{"a":[],"c":"a"},{"a":[1],"c":"\"a\":"}],"c":1}`)), "an ordinary payload takes the slow way")
 }
 
 func FuzzJSONAgreesOnAnyPayload(f *testing.F) {

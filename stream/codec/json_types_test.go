@@ -148,7 +148,7 @@ func FuzzJSONAgreesOnAnyType(f *testing.F) {
 				payload, want, got := s.text(shape, 5), reflect.New(shape), reflect.New(shape)
 				refusal, err := json.Unmarshal([]byte(payload), want.Interface()), unmarshal([]byte(payload), got.Interface())
 				require.Equal(t, refusal == nil, err == nil, "%v from %s: %v", shape, payload, refusal)
-				if err == nil && !repeatsKey(json.NewDecoder(strings.NewReader(payload))) {
+				if err == nil {
 					require.Equal(t, want.Interface(), got.Interface(), "%v from %s", shape, payload)
 				}
 				for _, v := range []any{want.Interface(), want.Elem().Interface()} {
