@@ -7,10 +7,12 @@ import (
 )
 
 // feed pushes the inbox's messages through the stream, until the lane or the connection ends.
+// At a stop it offers the lane those that have arrived by then, which that takes while some are at QoS 0.
 func (in *inbox) feed() {
 	in.requeue()
 	var batch []*delivery
-	for reported := false; ; {
+	for reported, last := false, false; !last; {
+		last = in.laneStopped()
 		in.mu.Lock()
 		batch, in.queue = in.queue, batch[:0]
 		in.stalled = len(batch) == 0 && in.starved()
@@ -33,15 +35,24 @@ func (in *inbox) feed() {
 		}
 		if len(batch) > 0 {
 			in.logDropped()
-		} else if !in.awaitChange(stalled, seemsFull) {
-			return
+		} else {
+			in.awaitChange(stalled, seemsFull)
 		}
 	}
 }
 
-// awaitChange waits until the feed has something to do, and reports whether the lane is still open.
+func (in *inbox) laneStopped() bool {
+	select {
+	case <-in.lane.Done():
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitChange waits until the feed has something to do, or the lane stops.
 // A window that only seems full may not be, so it flushes the operators and has no other effect.
-func (in *inbox) awaitChange(stalled, seemsFull bool) bool {
+func (in *inbox) awaitChange(stalled, seemsFull bool) {
 	if stalled || seemsFull {
 		in.out.Flush()
 	}
@@ -50,9 +61,7 @@ func (in *inbox) awaitChange(stalled, seemsFull bool) bool {
 	}
 	select {
 	case <-in.changed:
-		return true
 	case <-in.lane.Done():
-		return false
 	}
 }
 
@@ -67,12 +76,17 @@ func (in *inbox) requeue() {
 		in.queue, in.nack, in.ledger = nil, nil, ledger.Ledger{}
 		for i := range in.receipts {
 			if r := &in.receipts[i]; !r.finished || repeated[r.received.Topic] && !in.skips(r.delivery) {
+				if r.finished && r.ack == 0 {
+					in.atQoS0.Add(1)
+				}
 				r.delivery, r.finished, repeated[r.received.Topic] = r.again(), false, true
 				in.ledger.Add(ledger.Range{From: r.position, To: r.position + 1})
 				in.queue = append(in.queue, r.delivery)
 			}
 		}
 		in.ledger.Add(ledger.Range{From: end, To: end})
+	} else {
+		in.skipFinishedLeftovers()
 	}
 	in.fed = true
 	in.mu.Unlock()

@@ -30,6 +30,7 @@ type inbox struct {
 	changed broker.Signal                // wakes the feed
 	bytes   broker.Budget                // of the receipts
 
+	atQoS0   atomic.Int64 // counts the unfinished messages that the broker will not deliver again
 	firstNew atomic.Int64 // the position of the first message that was not delivered before
 	hasNotes bool         // the crash file has some; the guard's saves, which never overlap, set it
 
@@ -53,6 +54,7 @@ type inbox struct {
 // receipt is what it takes to acknowledge a message.
 type receipt struct {
 	*delivery
+	leftover *leftover // set if it has come from another inbox, or has been left for one
 	size     int32
 	ack      byte // the type of packet, or 0 if none is to be sent
 	finished bool
@@ -61,6 +63,7 @@ type receipt struct {
 func newInbox(r *receiver, conn *session.Conn) *inbox {
 	in := &inbox{receiver: r, conn: conn, ready: broker.NewSignal(), changed: broker.NewSignal()}
 	in.firstNew.Store(math.MaxInt64)
+	in.takeLeftovers()
 	return in
 }
 
@@ -132,16 +135,8 @@ func (in *inbox) admit(r receipt) bool {
 	case in.full():
 		return false
 	}
-	r.position = in.ledger.End()
+	in.add(r)
 	in.noteArrival(r.delivery)
-	in.ledger.Add(ledger.Range{From: r.position, To: r.position + 1})
-	in.receipts = append(in.receipts, r)
-	in.bytes.Take(int64(r.size))
-	if r.ack != 0 {
-		in.unacked++
-		in.window.arrived(r.arrival, in.unacked)
-		in.awaitsAck[r.packetID] = true
-	}
 	if in.skips(r.delivery) {
 		in.finishLocked(r.position)
 	} else {
@@ -150,6 +145,23 @@ func (in *inbox) admit(r receipt) bool {
 	in.changed.Raise()
 	return true
 }
+
+// add gives a message the next position.
+func (in *inbox) add(r receipt) {
+	r.position = in.ledger.End()
+	in.ledger.Add(ledger.Range{From: r.position, To: r.position + 1})
+	in.receipts = append(in.receipts, r)
+	in.bytes.Take(int64(r.size))
+	if r.ack == 0 {
+		in.atQoS0.Add(1)
+		return
+	}
+	in.unacked++
+	in.window.arrived(r.arrival, in.unacked)
+	in.awaitsAck[r.packetID] = true
+}
+
+func (in *inbox) hasQoS0() bool { return in.atQoS0.Load() > 0 }
 
 // skips reports whether d is a retained message that the user does not want. MQTT 3.1.1 cannot ask
 // the broker to leave it out.
@@ -188,10 +200,17 @@ func (in *inbox) finish(position int64) {
 }
 
 func (in *inbox) finishLocked(position int64) {
+	r := &in.receipts[position-in.first]
 	if in.closed {
+		if r.leftover != nil {
+			r.leftover.finished.Store(true)
+		}
 		return
 	}
-	if in.receipts[position-in.first].finished = true; !in.ledger.Finish(position) {
+	if r.ack == 0 {
+		in.atQoS0.Add(-1)
+	}
+	if r.finished = true; !in.ledger.Finish(position) {
 		return
 	}
 	head := in.ledger.Head()
@@ -223,9 +242,9 @@ func (in *inbox) markNacked(position int64, cause error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	switch {
-	case in.closed:
 	case in.receipts[position-in.first].ack == 0:
 		in.finishLocked(position)
+	case in.closed:
 	case in.nack == nil || position < in.nackedAt:
 		in.nack, in.nackedAt = cause, position
 		in.changed.Raise()
@@ -244,10 +263,11 @@ func (in *inbox) progress() observe.Progress {
 func (in *inbox) close() error {
 	in.mu.Lock()
 	in.closed = true
-	for _, r := range in.receipts {
+	for i := range in.receipts {
+		r := &in.receipts[i]
 		in.bytes.Release(int64(r.size)) // The reader may be waiting for room.
 		if !r.finished && r.ack == 0 {
-			in.dropped++
+			in.leave(r)
 		}
 	}
 	in.mu.Unlock()

@@ -20,7 +20,8 @@ import (
 //
 // A message is acked once it has been processed, skipped or moved. Acks go out at once, in the
 // order of arrival, so an unfinished message holds back those after it, at a stop too.
-// Whatever is not acked is delivered again.
+// Whatever is not acked is delivered again. A broker does not repeat QoS 0 messages, so a stop finishes
+// those that have been read, and after a lost connection or a resubscription they come again from memory.
 //
 // A broker that cannot be reached at the start is an error. After that, Receive reconnects
 // by itself, and shows the outage in the stream's status. That includes a broker that
@@ -44,6 +45,8 @@ type sessionState struct {
 	granted    atomic.Bool            // the broker has granted the filters, at some time
 	subscribed atomic.Bool            // the session still has them, as far as is known
 	address    atomic.Pointer[string] // of the server that last accepted the login
+
+	leftovers []*leftover // of the last connection; only the source's function uses them
 }
 
 // classify marks err. What the broker denies is the set-up's fault only if it has never worked.
@@ -66,6 +69,7 @@ type receiver struct {
 }
 
 func (r *receiver) run(ctx context.Context) error {
+	defer r.logLeftovers()
 	in, err := r.connect(ctx)
 	if err != nil {
 		return r.state.classify(err)
@@ -186,7 +190,7 @@ func (r *receiver) consume(ctx context.Context, in *inbox) {
 		}
 		in.lane = r.out.Open(lane.Info{
 			System: system, Server: r.server.Host(), Topic: strings.Join(r.subscription.Filters, ","), Group: r.subscription.group(""),
-			Partition: -1, Progress: in.progress, KeepsNacked: true,
+			Partition: -1, Progress: in.progress, KeepsNacked: true, Irreplaceable: in.hasQoS0,
 		})
 		in.guardCrashes()
 		feeding := make(chan struct{}, 1) // full while a feed runs

@@ -37,7 +37,7 @@ func (in *Inlet[T]) Push(value T, d *Delivery, origin Origin) bool {
 		defer l.stalls.add(-1)
 	}
 	if !l.enter() {
-		return false
+		return l.takesLate() && in.pushLate(value, d, origin)
 	}
 	// A listener may have started the clock at Opened, while this element was waiting.
 	if !timed && l.stalls.wanted.Load() {
@@ -51,9 +51,11 @@ func (in *Inlet[T]) Push(value T, d *Delivery, origin Origin) bool {
 // PushTaken is Push for a value that its source would rather not have back, and that so counts
 // as started even if a shutdown has begun.
 func (in *Inlet[T]) PushTaken(value T, d *Delivery, origin Origin) bool {
-	if in.Push(value, d, origin) {
-		return true
-	}
+	return in.Push(value, d, origin) || in.pushLate(value, d, origin)
+}
+
+// pushLate pushes into a lane that has stopped, unless that is lost.
+func (in *Inlet[T]) pushLate(value T, d *Delivery, origin Origin) bool {
 	l := in.lane.Load()
 	if l.pushed.Add(1); l.lost() {
 		l.leave(&l.pushed)

@@ -96,10 +96,10 @@ func (l *Lane) stopping() bool {
 func (l *Lane) lost() bool { return l.revoked.Load() || l.givenUp.Load() || l.closed.Load() }
 
 // mustFinish reports whether an element that is queued behind the given steps should still start
-// after a stop: so that their work is not repeated, or because it came before the one that
-// failed in them.
+// after a stop: so that their work is not repeated, because it came before the one that
+// failed in them, or because its message may not come again.
 func (l *Lane) mustFinish(before Facts) bool {
-	if !before.Worked && !l.sub.failedWithin(before.Steps) {
+	if !before.Worked && !l.sub.failedWithin(before.Steps) && !l.irreplaceable() {
 		return false
 	}
 	if l.queueing.Err() != nil {
@@ -107,6 +107,14 @@ func (l *Lane) mustFinish(before Facts) bool {
 		return false
 	}
 	return true
+}
+
+func (l *Lane) irreplaceable() bool { return l.info.Irreplaceable != nil && l.info.Irreplaceable() }
+
+// takesLate reports whether a shutdown lets one more element in, so that an irreplaceable message is not lost.
+func (l *Lane) takesLate() bool {
+	return l.irreplaceable() && l.queueing.Err() == nil && !l.sealed.Load() && l.seq.halted.Load() == nil &&
+		!l.sub.Failed() && !l.sub.run.Pause.Paused() && !l.intake.Paused()
 }
 
 // noteLate records that an element behind the given steps ran out of time to start.

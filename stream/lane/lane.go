@@ -54,6 +54,10 @@ type Info struct {
 	// KeepsNacked is set if a nacked message stays unfinished in the lane, as in a log. A queue
 	// takes it back instead.
 	KeepsNacked bool
+	// Irreplaceable, if set, reports whether the source has unfinished messages that its broker will not
+	// deliver again. While it has, a stop finishes the lane's queued elements and lets more be pushed,
+	// until halfway through the grace period. It is called from any goroutine, and must not block.
+	Irreplaceable func() bool
 	// DeliveryLimit is set if a queue broker destroys a message after so many deliveries. No policy
 	// then requeues a message on its last.
 	DeliveryLimit int
