@@ -2,10 +2,8 @@ package mqtt
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/fnv"
 	"io/fs"
 	"log/slog"
@@ -25,35 +23,17 @@ const (
 	retainedBit = 1 << 63
 )
 
-// crashFile is where a session's crash notes are kept. Its files are nil if there is no such place.
-type crashFile struct {
-	files broker.Files
-	name  string
-}
-
-// seekCrashFile returns a context for the start-up checks, in which the first dead-letter directory
-// becomes the place of the crash notes, unless the subscription names one.
-func (r *receiver) seekCrashFile(ctx context.Context) context.Context {
-	session := sha256.Sum256(fmt.Appendf(nil, "%q%q", clusterOf(r.server), r.server.ClientID))
-	r.crashFile = crashFile{r.subscription.CrashNotes, fmt.Sprintf("crash-notes-%x", session[:8])}
-	return broker.SeekFiles(ctx, func(files broker.Files) {
-		if r.crashFile.files == nil {
-			r.crashFile.files = files
-		}
-	})
-}
-
 // guardCrashes gives the inbox's lane its crash guard.
 func (in *inbox) guardCrashes() {
 	var notes broker.CrashNotes
 	var store broker.CrashStore
-	if f := in.crashFile; f.files != nil {
-		stored, err := f.files.ReadFile(f.name)
+	if f := in.sessionFiles; f.files != nil {
+		stored, err := f.files.ReadFile(f.crashNotes)
 		if err == nil {
 			notes, err = broker.DecodeCrashNotes(stored)
 		}
 		if in.hasNotes = !notes.IsZero(); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			in.out.Log(slog.LevelWarn, "could not read the crash notes, so they start afresh", slog.String("file", f.name), slog.Any("error", err))
+			in.out.Log(slog.LevelWarn, "could not read the crash notes, so they start afresh", slog.String("file", f.crashNotes), slog.Any("error", err))
 		}
 		span := int64(lostAcks)
 		if slices.ContainsFunc(notes.Suspects, func(s broker.Suspect) bool { return s.ID&retainedBit != 0 }) {
@@ -78,7 +58,7 @@ func (in *inbox) saveNotes(_ context.Context, notes broker.CrashNotes) error {
 		notes.Suspects[i].Position = 0
 	}
 	in.hasNotes = true
-	return in.crashFile.files.WriteFile(in.crashFile.name, notes.Encode())
+	return in.sessionFiles.files.WriteFile(in.sessionFiles.crashNotes, notes.Encode())
 }
 
 // releaseGuard notes that this process has not died in the latest lane, which has ended.

@@ -2,7 +2,9 @@ package mqtt_test
 
 import (
 	"context"
+	"io/fs"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,13 +18,20 @@ import (
 	"github.com/aloestream/aloe/stream/broker"
 )
 
-// notesFile is a place for crash notes that holds one file.
+// notesFile is a place for crash notes that keeps no other file.
 type notesFile struct{ content atomic.Value }
 
-func (f *notesFile) ReadFile(string) ([]byte, error) { return f.content.Load().([]byte), nil }
+func (f *notesFile) ReadFile(name string) ([]byte, error) {
+	if !strings.HasPrefix(name, "crash-notes") {
+		return nil, fs.ErrNotExist
+	}
+	return f.content.Load().([]byte), nil
+}
 
-func (f *notesFile) WriteFile(_ string, content []byte) error {
-	f.content.Store(content)
+func (f *notesFile) WriteFile(name string, content []byte) error {
+	if strings.HasPrefix(name, "crash-notes") {
+		f.content.Store(content)
+	}
 	return nil
 }
 

@@ -22,13 +22,14 @@ import (
 // knows only its own inbox, so its ack can never reach a later connection.
 type inbox struct {
 	*receiver
-	conn    *session.Conn
-	lane    *broker.Lane[*Message]       // set before the first push
-	guard   *broker.CrashGuard[*Message] // likewise
-	slab    slab                         // only the reader uses it
-	ready   broker.Signal                // the subscription is granted, or the SUBACK is stuck behind a full inbox
-	changed broker.Signal                // wakes the feed
-	bytes   broker.Budget                // of the receipts
+	conn      *session.Conn
+	lane      *broker.Lane[*Message]       // set before the first push
+	guard     *broker.CrashGuard[*Message] // likewise
+	slab      slab                         // only the reader uses it
+	ready     broker.Signal                // the subscription is granted, or the SUBACK is stuck behind a full inbox
+	changed   broker.Signal                // wakes the feed
+	unsubacks chan session.Packet          // holds one
+	bytes     broker.Budget                // of the receipts
 
 	atQoS0   atomic.Int64 // counts the unfinished messages that the broker will not deliver again
 	firstNew atomic.Int64 // the position of the first message that was not delivered before
@@ -61,7 +62,7 @@ type receipt struct {
 }
 
 func newInbox(r *receiver, conn *session.Conn) *inbox {
-	in := &inbox{receiver: r, conn: conn, ready: broker.NewSignal(), changed: broker.NewSignal()}
+	in := &inbox{receiver: r, conn: conn, ready: broker.NewSignal(), changed: broker.NewSignal(), unsubacks: make(chan session.Packet, 1)}
 	in.firstNew.Store(math.MaxInt64)
 	in.takeLeftovers()
 	return in
@@ -78,6 +79,9 @@ func (in *inbox) handle(p session.Packet) error {
 			in.conn.Ack(packets.PUBCOMP, id)
 		}
 		return err
+	case packets.UNSUBACK:
+		in.unsubscribed(p)
+		return nil
 	case packets.SUBACK:
 		complete, err := in.server.CheckSuback(in.conn, in.subscription.request(), p)
 		if complete {

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/dlq/directory"
 	"github.com/aloestream/aloe/internal/testenv"
 	"github.com/aloestream/aloe/mqtt"
 	"github.com/aloestream/aloe/stream"
@@ -382,5 +383,23 @@ func TestMosquittoPublishesTheWillOfALostConnectionOnly(t *testing.T) {
 		require.NoError(t, next(t, sockets).Close())
 		assert.Equal(t, "lost", string(next(t, wills).Payload))
 		watcher.stop()
+	})
+}
+
+func TestARemovedFilterGetsNoMoreMessages(t *testing.T) {
+	onMosquitto(t, withLines(), func(t *testing.T, _ *testenv.Mosquitto, config mqtt.Config) {
+		files := directory.New(t.TempDir())
+		r, seen := listen(t, config, mqtt.Subscription{Filters: []string{"kept", "old/#", "$share/group/shared"}, CrashNotes: files})
+		publish(t, config, "old/a", 1, 0)
+		assert.Equal(t, "old/a", next(t, seen).Topic)
+		r.stop()
+
+		r, seen = listen(t, config, mqtt.Subscription{Filters: []string{"kept"}, CrashNotes: files})
+		require.Eventually(t, func() bool { return strings.Count(r.logged(), "unsubscribed from") == 2 }, time.Minute, time.Millisecond)
+		for _, topic := range []string{"old/a", "shared", "kept"} {
+			publish(t, config, topic, 1, 0)
+		}
+		assert.Equal(t, "kept", next(t, seen).Topic)
+		r.stop()
 	})
 }

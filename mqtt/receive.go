@@ -41,10 +41,11 @@ func Receive(config Config, subscription Subscription) stream.Stream[*Message] {
 
 // sessionState is what one Run knows of its session on the broker.
 type sessionState struct {
-	created    atomic.Bool            // the broker has accepted the login
-	granted    atomic.Bool            // the broker has granted the filters, at some time
-	subscribed atomic.Bool            // the session still has them, as far as is known
-	address    atomic.Pointer[string] // of the server that last accepted the login
+	created        atomic.Bool            // the broker has accepted the login
+	granted        atomic.Bool            // the broker has granted the filters, at some time
+	subscribed     atomic.Bool            // the session still has them, as far as is known
+	address        atomic.Pointer[string] // of the server that last accepted the login
+	filtersSettled atomic.Bool            // the old filters have been dealt with
 
 	leftovers []*leftover // of the last connection; only the source's function uses them
 }
@@ -64,8 +65,8 @@ type receiver struct {
 	retired chan struct{} // closes when the work on the latest connection's lane has ended
 	backoff broker.Backoff
 
-	crashFile crashFile
-	guarded   atomic.Pointer[inbox] // the one whose crash guard has yet to be released
+	sessionFiles sessionFiles
+	guarded      atomic.Pointer[inbox] // the one whose crash guard has yet to be released
 }
 
 func (r *receiver) run(ctx context.Context) error {
@@ -74,7 +75,7 @@ func (r *receiver) run(ctx context.Context) error {
 	if err != nil {
 		return r.state.classify(err)
 	}
-	if err := r.out.Start(r.seekCrashFile(ctx), r.subscription.describe(r.server)); err != nil {
+	if err := r.out.Start(r.seekFiles(ctx), r.subscription.describe(r.server)); err != nil {
 		_ = in.close()
 		return err
 	}
@@ -85,6 +86,8 @@ func (r *receiver) run(ctx context.Context) error {
 		}
 	}()
 	r.backoff.Connected()
+	first := in
+	r.out.Go(func() { first.removeOldFilters(ctx.Done()) })
 	for {
 		r.consume(ctx, in)
 		select {

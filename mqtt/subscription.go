@@ -14,9 +14,8 @@ import (
 
 // Subscription says what to receive.
 type Subscription struct {
-	// Filters may have the wildcards + and #, and be shared: "$share/group/filter". The session
-	// also keeps the filters of earlier runs, whose messages are delivered like any other;
-	// see [DeleteSession].
+	// Filters may have the wildcards + and #, and be shared: "$share/group/filter". Receive
+	// unsubscribes from the other filters of earlier runs, if it has a place to list them in; see CrashNotes.
 	Filters []string `env:"FILTERS"`
 	// QoS is AtLeastOnce by default. A broker that grants less is an error. With AtMostOnce,
 	// messages that arrive while MaxBufferedBytes is reached are dropped, and counted in the log.
@@ -48,6 +47,7 @@ type Subscription struct {
 
 	// CrashNotes is where the crash guard keeps its notes, such as a directory.New(path). The default
 	// is the dead-letter directory of the stream's policies. With neither, there is no guard.
+	// The session's filters are listed there too, since MQTT cannot ask a broker for them.
 	CrashNotes broker.Files `env:"-" json:"-"`
 
 	// OnSessionLost is called when a reconnection finds that the broker has lost the session,

@@ -42,6 +42,9 @@ type dialect interface {
 	parseConnack(p Packet) (connack, error)
 	disconnect() []byte
 	writeSubscribe(w io.Writer, id uint16, s Subscription) error
+	writeUnsubscribe(w io.Writer, id uint16, filter string) error
+	// parseUnsuback returns the reason code for the one filter.
+	parseUnsuback(p Packet) (byte, error)
 	// parseSuback returns the granted QoS, or a failure, for each filter.
 	parseSuback(p Packet) ([]byte, error)
 	// packProperties returns the property section of a PUBLISH, with its length.

@@ -50,6 +50,14 @@ func (v311) writeSubscribe(w io.Writer, id uint16, s Subscription) error {
 	}).Write(w)
 }
 
+func (v311) writeUnsubscribe(w io.Writer, id uint16, filter string) error {
+	return (&packets.UnsubscribePacket{
+		FixedHeader: packets.FixedHeader{MessageType: packets.Unsubscribe, Qos: 1}, MessageID: id, Topics: []string{filter},
+	}).Write(w)
+}
+
+func (v311) parseUnsuback(Packet) (byte, error) { return 0, nil }
+
 func (v311) parseSuback(p Packet) ([]byte, error) {
 	var ack packets.SubackPacket
 	err := ack.Unpack(bytes.NewReader(p.Body))

@@ -77,6 +77,19 @@ func (v5) writeSubscribe(w io.Writer, id uint16, s Subscription) error {
 	return err
 }
 
+func (v5) writeUnsubscribe(w io.Writer, id uint16, filter string) error {
+	_, err := (&packets.Unsubscribe{PacketID: id, Topics: []string{filter}}).WriteTo(w)
+	return err
+}
+
+func (v5) parseUnsuback(p Packet) (byte, error) {
+	ack := packets.Unsuback{Properties: new(packets.Properties)}
+	if err := unpack(p, &ack); err != nil || len(ack.Reasons) != 1 {
+		return 0, errMalformed
+	}
+	return ack.Reasons[0], nil
+}
+
 func (v5) parseSuback(p Packet) ([]byte, error) {
 	ack := packets.Suback{Properties: new(packets.Properties)}
 	err := unpack(p, &ack)
