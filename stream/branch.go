@@ -48,7 +48,7 @@ type Branch[T, U any] func(Stream[T]) Stream[U]
 // like the parent in [FlatMap].
 func Tee[T, U any](s Stream[T], branches ...Branch[T, U]) Stream[U] {
 	// One branch may have done its work while the element waits in another.
-	return branching(s.with(engine.Facts{Worked: true, Effects: true}), "Tee", branches, func(_ engine.Env, heads []engine.Sink[T]) engine.Sink[T] {
+	return branching(s.with(engine.Facts{Worked: true, Effects: true}), "Tee", false, branches, func(_ engine.Env, heads []engine.Sink[T]) engine.Sink[T] {
 		families := new(engine.Families)
 		return func(seq *engine.Sequence, v T, el *engine.Element) {
 			family := families.Begin(seq, el)
@@ -65,7 +65,7 @@ func Tee[T, U any](s Stream[T], branches ...Branch[T, U]) Stream[U] {
 // kept across branches unless one of them buffers, adds concurrency, or has [Stream.Sequential] or [Operate].
 func Route[T, U any](s Stream[T], pick func(T) int, branches ...Branch[T, U]) Stream[U] {
 	s, config := newPlainStep(s, "Route", pick, pure(nil))
-	return branching(s, "Route", branches, func(e engine.Env, heads []engine.Sink[T]) engine.Sink[T] {
+	return branching(s, "Route", true, branches, func(e engine.Env, heads []engine.Sink[T]) engine.Sink[T] {
 		c := engine.NewCall(config, e, func(_ context.Context, v T) (engine.Sink[T], error) {
 			i := pick(v)
 			if i < 0 || i >= len(heads) {
@@ -83,7 +83,8 @@ func Route[T, U any](s Stream[T], pick func(T) int, branches ...Branch[T, U]) St
 
 // branching subscribes to the branches one inside the other, and to s inside the last. So
 // each branch's operators are set up before anything is consumed, and torn down after.
-func branching[T, U any](s Stream[T], name string, branches []Branch[T, U], fork func(engine.Env, []engine.Sink[T]) engine.Sink[T]) Stream[U] {
+// routes says that an element takes only one of the branches.
+func branching[T, U any](s Stream[T], name string, routes bool, branches []Branch[T, U], fork func(engine.Env, []engine.Sink[T]) engine.Sink[T]) Stream[U] {
 	id := new(byte)
 	misused := engine.ConfigError("a branch of %s must use the stream that it is given exactly once, and must not resubscribe", name)
 	head := derive(s, func(e engine.Env, next engine.Sink[T]) error {
@@ -111,7 +112,10 @@ func branching[T, U any](s Stream[T], name string, branches []Branch[T, U], fork
 				return s.subscribe(upstream, fork(e, heads))
 			}
 			var used atomic.Bool
-			inside := end
+			inside, next := end, next
+			if routes {
+				inside, next = engine.InRoute(inside, s.facts, i, next)
+			}
 			inside.Branch = func(of *byte, at engine.Env, head any) error {
 				if of != id || at.Sub != e.Sub || used.Swap(true) {
 					return misused

@@ -20,6 +20,7 @@ func (g *Guard) mayConvict() bool {
 }
 
 // renewAllowance forgets the convictions of the guard's topic, if one of its messages has been processed since the last call.
+// If the last conviction was for a death in a branch of a Route, only a message that has got through that branch counts.
 func (g *Guard) renewAllowance() {
 	peers, renewed := g.peers(), false
 	for _, peer := range peers {
@@ -27,9 +28,10 @@ func (g *Guard) renewAllowance() {
 		renewed = renewed || n > 0 && n != peer.processed // a rewind starts the count again
 		peer.processed = n
 	}
-	if renewed {
-		for _, peer := range peers {
-			peer.notes.Convictions = 0
+	for _, peer := range peers {
+		passed, routed := peer.lane.PassedRoute(peer.notes.route)
+		if routed && passed > peer.passed || !routed && renewed {
+			peer.notes.Convictions, peer.notes.route = 0, 0
 		}
 	}
 }

@@ -49,8 +49,8 @@ type Guard struct {
 	began  time.Time // of the first push
 	end    int64     // the position before which the suspects lie
 	window int64     // the size of the last wide window
-	// processed is the lane's count of processed messages at the last look.
-	processed int64
+	// processed is the lane's count of processed messages at the last look, and passed that of the notes' route.
+	processed, passed int64
 	// ownerUnsaved is set until a message has waited for the first notes.
 	ownerUnsaved bool
 
@@ -76,6 +76,7 @@ func (p *Process) NewGuard(lane engine.LaneControl, notes Notes, store Store) *G
 	defer p.mu.Unlock()
 	if g.notes.Convictions > 0 {
 		g.renewAllowance() // what was processed before those convictions does not count
+		g.passed, _ = lane.PassedRoute(g.notes.route)
 	}
 	p.guards[g] = struct{}{}
 	g.followProcess()
@@ -177,6 +178,9 @@ func (g *Guard) notesForDeath() Notes {
 	if t := p.turn; g.hasTurn() && t.noted {
 		s := notes.add(t.suspect.Message)
 		s.Running, s.Decisive = true, t.suspect.decisive() && g.mayConvict()
+		if s.Decisive {
+			notes.route = t.suspect.route
+		}
 		notes.Control = max(notes.Control, t.suspect.nextControl())
 	} else if s := p.control; s != nil && s.guard == g && s.control == 0 {
 		notes.Control = max(notes.Control, g.lifetimes(doubtFactor, lifetimeLimit))

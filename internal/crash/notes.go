@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/aloestream/aloe/internal/engine"
 )
 
 const (
@@ -26,6 +28,8 @@ type Notes struct {
 	Convictions int
 	Suspects    []Suspect
 
+	// route is where the last convicted message has killed, or where a decisive suspect is running.
+	route engine.RouteID
 	// dead names the owners that were last counted as dead, the latest first. A free place is 0.
 	dead [maxDead]uint32
 }
@@ -60,7 +64,7 @@ func (n Notes) IsZero() bool { return n.equal(Notes{}) }
 
 func (n Notes) equal(other Notes) bool {
 	return n.Owner == other.Owner && n.Deaths == other.Deaths && n.Until == other.Until && n.Control == other.Control &&
-		n.Convictions == other.Convictions && n.dead == other.dead && slices.Equal(n.Suspects, other.Suspects)
+		n.Convictions == other.Convictions && n.route == other.route && n.dead == other.dead && slices.Equal(n.Suspects, other.Suspects)
 }
 
 func (n Notes) clone() Notes {
@@ -101,7 +105,9 @@ func (n Notes) inheritedBy(process uint32) Notes {
 	if i := slices.Index(n.dead[:], process); i >= 0 && process != 0 {
 		n.takeDeathBack(i)
 	}
-	n.Owner = 0
+	if n.Owner = 0; n.Convictions == 0 {
+		n.route = 0
+	}
 	for i := range n.Suspects {
 		n.Suspects[i].Running, n.Suspects[i].Decisive = false, false
 	}
@@ -159,7 +165,7 @@ func (n Notes) Encode() []byte {
 		return nil
 	}
 	b := binary.BigEndian.AppendUint32([]byte{notesVersion}, n.Owner)
-	numbers := []uint64{uint64(n.Deaths), uint64(n.Until), uint64(n.Control.Milliseconds()), uint64(n.Convictions)}
+	numbers := []uint64{uint64(n.Deaths), uint64(n.Until), uint64(n.Control.Milliseconds()), uint64(n.route)<<32 | uint64(n.Convictions)}
 	for _, owner := range n.dead {
 		numbers = append(numbers, uint64(owner))
 	}
@@ -199,8 +205,10 @@ func DecodeNotes(b []byte) (Notes, error) {
 	}
 	n := Notes{
 		Owner: binary.BigEndian.Uint32(b[1:]), Deaths: int(next(math.MaxInt32 - 1)), Until: int64(next(math.MaxInt64)),
-		Control: time.Duration(next(math.MaxUint32)) * time.Millisecond, Convictions: int(next(math.MaxInt32 - 1)),
+		Control: time.Duration(next(math.MaxUint32)) * time.Millisecond,
 	}
+	blame := next(math.MaxUint64)
+	n.route, n.Convictions = engine.RouteID(blame>>32), int(min(uint32(blame), math.MaxInt32-1))
 	for i := range n.dead {
 		n.dead[i] = uint32(next(math.MaxUint32))
 	}

@@ -61,7 +61,7 @@ func newProcess() *Process {
 }
 
 // Enter implements engine.Turnstile. A suspect needs the turn, and any other element waits while a suspect has it.
-func (p *Process) Enter(stop context.Context, el *engine.Element) (leave func()) {
+func (p *Process) Enter(stop context.Context, el *engine.Element, route engine.RouteID) (leave func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s, root := p.identify(el)
@@ -71,6 +71,11 @@ func (p *Process) Enter(stop context.Context, el *engine.Element) (leave func())
 			return nil
 		}
 		s.attempts++
+		if s.route != route {
+			if s.route = route; s.decisive() {
+				s.guard.save(stop)
+			}
+		}
 		return func() {
 			p.change(func() {
 				s.attempts--

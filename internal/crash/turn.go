@@ -29,6 +29,7 @@ type suspect struct {
 	guard    *Guard
 	roots    []*engine.Element // several for a message in parts
 	attempts int               // under way, in this turn or an earlier one
+	route    engine.RouteID    // of its latest attempt
 	evidence
 }
 

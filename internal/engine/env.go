@@ -58,6 +58,7 @@ type Env struct {
 	// flush asks the next operator that holds elements to pass them on. It does not wait.
 	flush  func(lane.Reason)
 	inline bool
+	route  RouteID // of the innermost branch of a Route
 	// stateful is set if a listener has state that a checkpoint must cover.
 	stateful bool
 	keepers  []lane.Keeper // nearest first

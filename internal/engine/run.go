@@ -56,6 +56,7 @@ type run struct {
 	crashed    context.Context
 	crash      context.CancelCauseFunc
 	tables     tables
+	routes     sync.Map // of *routeBranch, by RouteID
 	sources    sync.Map // each source's function for this run
 }
 

@@ -39,6 +39,7 @@ type step struct {
 	StepConfig
 	sub       *Subscription
 	handlers  []Handler
+	route     RouteID
 	delegator bool      // there is an AddErrorDelegation after the step
 	calls     *callList // nil unless the run is supervised
 	bindings  bindings
@@ -46,7 +47,7 @@ type step struct {
 }
 
 func (c StepConfig) open(e Env) *step {
-	return &step{slowPath: &e.Sub.run.slowPath, StepConfig: c, sub: e.Sub, calls: e.Sub.run.calls, handlers: e.handlers, delegator: e.Delegator}
+	return &step{slowPath: &e.Sub.run.slowPath, StepConfig: c, sub: e.Sub, calls: e.Sub.run.calls, handlers: e.handlers, delegator: e.Delegator, route: e.route}
 }
 
 // clear reports whether an element may go straight into the step's function.

@@ -14,8 +14,8 @@ import (
 // Turnstile decides when the attempts of a run's steps may be made. See [LaneControl.Divert].
 type Turnstile interface {
 	// Enter blocks until the element may make an attempt, after which the caller must call leave.
-	// It returns nil if stop ends first.
-	Enter(stop context.Context, el *Element) (leave func())
+	// It returns nil if stop ends first. route says where the step is.
+	Enter(stop context.Context, el *Element, route RouteID) (leave func())
 	// Park says that the element is about to wait in a backoff or a hold.
 	Park(el *Element)
 }
@@ -30,6 +30,9 @@ type LaneControl interface {
 	InFlight() int64
 	// Processed counts the messages that have got through all steps since the lane was opened or rewound.
 	Processed() int64
+	// PassedRoute counts the run's elements that have got through a branch of a Route since the first call.
+	// It reports false if the stream has no such branch.
+	PassedRoute(id RouteID) (passed int64, ok bool)
 	// Flush asks the operators to pass on what they hold, whatever else they are busy with.
 	Flush()
 	// SuspendIntake keeps Push waiting until resume is called, or the lane is rewound.
@@ -111,7 +114,7 @@ func (w *waiter) passTurnstile(stop context.Context, r *retrier) bool {
 		})
 		defer m.update(func() { delete(m.atTurnstile, w) })
 	}
-	w.seq.park(func() { w.passed = (*t).Enter(stop, r.el) })
+	w.seq.park(func() { w.passed = (*t).Enter(stop, r.el, w.step.route) })
 	return w.passed != nil
 }
 
