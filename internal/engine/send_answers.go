@@ -70,10 +70,11 @@ func (p *pendingSend[T, M, R]) resolve(_ *slot[R], serial uint32, result R, err 
 	if !p.serial.CompareAndSwap(serial, serial+1) {
 		return
 	}
+	reported := err // the window marks err itself, and a second mark would make a user's error an outage
 	if err != nil {
-		err = fault.FromAdapter(err)
+		reported = fault.FromAdapter(err)
 	}
-	p.window.op.reportAnswer(p.report, p.message, result, err)
+	p.window.op.reportAnswer(p.report, p.message, result, reported)
 	p.window.resolve(&p.slot, serial+1, result, err)
 }
 
