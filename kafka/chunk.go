@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"cmp"
-	"context"
 	"time"
 
 	"github.com/aloestream/aloe/kafka/internal/chunk"
@@ -41,9 +40,9 @@ func JoinChunks(records stream.Stream[*Record], limits ChunkLimits, opts ...stre
 	limits.MaxOpen, limits.Timeout = cmp.Or(limits.MaxOpen, 256), cmp.Or(limits.Timeout, time.Minute)
 	switch {
 	case min(limits.MaxMessageBytes, limits.MaxOpenBytes, limits.MaxOpen) < 0 || limits.Timeout < 0:
-		return failedStream[*Record](fault.ConfigError("JoinChunks: a limit is negative in %+v", limits))
+		return stream.Invalid[*Record](fault.ConfigError("JoinChunks: a limit is negative in %+v", limits))
 	case limits.MaxOpenBytes < limits.MaxMessageBytes:
-		return failedStream[*Record](fault.ConfigError("JoinChunks: MaxOpenBytes (%d) is less than MaxMessageBytes (%d)", limits.MaxOpenBytes, limits.MaxMessageBytes))
+		return stream.Invalid[*Record](fault.ConfigError("JoinChunks: MaxOpenBytes (%d) is less than MaxMessageBytes (%d)", limits.MaxOpenBytes, limits.MaxMessageBytes))
 	}
 	open := func(stage *stream.Stage[*Record]) stream.Operator[*Record] {
 		return chunk.NewJoiner(stage, chunk.Limits(limits))
@@ -70,9 +69,9 @@ var (
 func SendChunks[T any](s stream.Stream[T], sender *Sender, size int, toRecord func(T) (*Record, error), opts ...stream.StepOption) stream.Stream[Result] {
 	switch {
 	case size <= 0:
-		return failedStream[Result](fault.ConfigError("SendChunks: the size %d is not positive", size))
+		return stream.Invalid[Result](fault.ConfigError("SendChunks: the size %d is not positive", size))
 	case sender == nil || toRecord == nil:
-		return failedStream[Result](fault.ConfigError("SendChunks needs a sender and a function"))
+		return stream.Invalid[Result](fault.ConfigError("SendChunks needs a sender and a function"))
 	}
 	toChunks := func(value T) ([]*Record, error) {
 		r, err := toRecord(value)
@@ -82,11 +81,4 @@ func SendChunks[T any](s stream.Stream[T], sender *Sender, size int, toRecord fu
 		return chunk.Split(r, size)
 	}
 	return stream.Send(s, produce.ForChunks(sender.sender, toRecord), toChunks, append([]stream.StepOption{stream.Named("SendChunks")}, opts...)...)
-}
-
-// failedStream returns a stream whose Run reports a mistake before anything is consumed.
-func failedStream[T any](err error) stream.Stream[T] {
-	return stream.FromSource(func() broker.Source[T] {
-		return func(context.Context, *broker.Outlet[T]) error { return err }
-	})
 }

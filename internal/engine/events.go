@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/aloestream/aloe/stream/lane"
 )
@@ -58,7 +59,7 @@ func (o *Outlet[T]) tell(ctx context.Context, event lane.Event) (first error) {
 		if err == nil {
 			continue
 		}
-		err = fmt.Errorf("handling the event %T: %w", event, err)
+		err = eventError(event, err)
 		switch event.(type) {
 		case lane.Opened, lane.Prepare:
 			return err
@@ -68,4 +69,36 @@ func (o *Outlet[T]) tell(ctx context.Context, event lane.Event) (first error) {
 		}
 	}
 	return first
+}
+
+// eventError says what the stream was doing when a listener failed.
+func eventError(event lane.Event, err error) error {
+	var doing string
+	switch e := event.(type) {
+	case lane.Opened:
+		doing = "starting to read " + inputOf(e.Lane.Info())
+	case lane.Flush:
+		doing = "passing on what an operator holds"
+	case lane.Prepare:
+		doing = "preparing a checkpoint"
+	case lane.Commit:
+		doing = "completing a checkpoint"
+	case lane.Abort:
+		doing = "undoing a checkpoint"
+	case lane.Drained:
+		doing = "finishing at the end of the input"
+	case lane.Closed:
+		doing = fmt.Sprintf("letting go of an input (%s)", e.Reason)
+	}
+	return fmt.Errorf("%s: %w", doing, err)
+}
+
+func inputOf(info lane.Info) string {
+	switch {
+	case info.Topic == "":
+		return "the source"
+	case info.Partition < 0:
+		return strconv.Quote(info.Topic)
+	}
+	return fmt.Sprintf("partition %d of %q", info.Partition, info.Topic)
 }

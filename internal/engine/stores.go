@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -56,8 +55,9 @@ func (o *Outlet[T]) drainKeepers(lanes []*Lane) {
 			if len(open) == 0 {
 				return
 			}
-			if err := Safely(func() error { return keeper.HandleLaneEvent(sub.all.ctx, lane.Drained{Lanes: open}) }); err != nil {
-				o.Fail(fmt.Errorf("handling the event lane.Drained: %w", err))
+			event := lane.Drained{Lanes: open}
+			if err := Safely(func() error { return keeper.HandleLaneEvent(sub.all.ctx, event) }); err != nil {
+				o.Fail(eventError(event, err))
 			}
 		})
 		o.mu.Unlock()

@@ -15,7 +15,6 @@ import (
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
 	"github.com/aloestream/aloe/kafka/schema/internal/wire"
 	"github.com/aloestream/aloe/stream"
-	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/codec"
 )
 
@@ -24,9 +23,7 @@ import (
 // schema is not cached fails as unavailable. A tombstone is bad data.
 func Decode[T any](records stream.Stream[*kafka.Record], registry *Registry, opts ...stream.StepOption) stream.Stream[kafka.Decoded[T]] {
 	if _, err := registry.candidates(typeOf[T]()); err != nil {
-		return stream.FromSource(func() broker.Source[kafka.Decoded[T]] {
-			return func(context.Context, *broker.Outlet[kafka.Decoded[T]]) error { return err }
-		})
+		return stream.Invalid[kafka.Decoded[T]](err)
 	}
 	// Unlike other decoders, this one sees its context, and so can take a stream.Timeout.
 	defaults := []stream.StepOption{stream.Pure(), stream.Named("Decode(" + reflect.TypeFor[T]().String() + ")")}

@@ -55,11 +55,11 @@ func aggregate[T, A, U any](s stream.Stream[T], operator, name string, key func(
 	f func(context.Context, A, T) (A, error), opts []Option, output func(T, Keyed[A]) U) stream.Stream[U] {
 	config, err := newSettings(operator, name, key != nil && f != nil, opts)
 	if err != nil {
-		return refuse[U](err)
+		return stream.Invalid[U](err)
 	}
 	coder, err := newCoder[A]()
 	if err != nil {
-		return refuse[U](configError(name, "%w", err))
+		return stream.Invalid[U](configError(name, "%w", err))
 	}
 	return stream.Operate(s, func(stage *stream.Stage[U]) stream.Operator[T] {
 		op := &aggregator[T, A, U]{fold: f, output: output, store: &store[A]{settings: config, coder: coder, layout: "a value for each key"}}

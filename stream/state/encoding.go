@@ -2,16 +2,13 @@ package state
 
 import (
 	"bytes"
-	"cmp"
-	"encoding"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
-	"strings"
 
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream/codec"
+	"github.com/aloestream/aloe/stream/internal/jsontype"
 )
 
 // largestNumeric is the most bytes of a value that is kept as it is.
@@ -32,9 +29,9 @@ type coder[A any] struct {
 
 // newCoder fails if some value of A would not come back from its encoding.
 func newCoder[A any]() (*coder[A], error) {
-	t, survey := reflect.TypeFor[A](), typeSurvey{seen: map[reflect.Type]bool{}, numeric: true}
-	err := survey.check(t, true)
-	c := &coder[A]{numeric: survey.numeric && t.Size() <= largestNumeric, floats: survey.floats, decoder: codec.JSON[A]()}
+	t := reflect.TypeFor[A]()
+	traits, err := jsontype.Check(t, jsontype.RefuseOmitted)
+	c := &coder[A]{numeric: traits.Numeric && t.Size() <= largestNumeric, floats: traits.Floats, decoder: codec.JSON[A]()}
 	if err == nil {
 		var zero []byte
 		if zero, err = c.encode(*new(A)); err == nil {
@@ -106,109 +103,4 @@ func (c *coder[A]) json(h held[A]) []byte {
 		h.encoded, _ = c.encode(h.value) // hold has ruled out an error
 	}
 	return h.encoded
-}
-
-// typeSurvey finds out what JSON would make of a type.
-type typeSurvey struct {
-	seen            map[reflect.Type]bool
-	numeric, floats bool
-}
-
-func implements[I any](t reflect.Type) bool { return t.Implements(reflect.TypeFor[I]()) }
-
-func marshals(t reflect.Type) bool {
-	return implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t)
-}
-
-// check returns the first part of t that would be lost. addressable says that JSON can call the methods of its pointer.
-func (s *typeSurvey) check(t reflect.Type, addressable bool) error {
-	pointer := reflect.PointerTo(t)
-	if unmarshals := implements[json.Unmarshaler](pointer) || implements[encoding.TextUnmarshaler](pointer); unmarshals || marshals(pointer) {
-		s.numeric = false
-		return checkMarshaler(t, addressable)
-	}
-	switch kind := t.Kind(); {
-	case kind == reflect.Float32 || kind == reflect.Float64:
-		s.floats = true
-		return nil
-	case kind <= reflect.Uintptr:
-		return nil
-	case kind == reflect.Array:
-		return s.check(t.Elem(), addressable)
-	case kind == reflect.Struct:
-		return s.checkFields(t, addressable, map[string]bool{})
-	}
-	if s.numeric = false; s.seen[t] {
-		return nil
-	}
-	switch s.seen[t] = true; t.Kind() {
-	case reflect.String:
-		return nil
-	case reflect.Pointer, reflect.Slice:
-		return s.check(t.Elem(), true)
-	case reflect.Map:
-		key := t.Key()
-		plain := !marshals(key) && (key.Kind() == reflect.String || reflect.Int <= key.Kind() && key.Kind() <= reflect.Uintptr)
-		if !plain && (!implements[encoding.TextMarshaler](key) || !implements[encoding.TextUnmarshaler](reflect.PointerTo(key))) {
-			return fmt.Errorf("the keys of %v are neither strings nor integers", t)
-		}
-		return s.check(t.Elem(), false)
-	case reflect.Interface:
-		return fmt.Errorf("%v is an interface, whose value would come back with another type", t)
-	default:
-		return fmt.Errorf("JSON cannot hold %v", t)
-	}
-}
-
-func checkMarshaler(t reflect.Type, addressable bool) error {
-	p := reflect.PointerTo(t)
-	switch {
-	case implements[json.Marshaler](p) && !implements[json.Unmarshaler](p),
-		implements[encoding.TextMarshaler](p) && !implements[json.Unmarshaler](p) && !implements[encoding.TextUnmarshaler](p):
-		return fmt.Errorf("%v has a method to marshal it, and none to unmarshal it", t)
-	case !marshals(p):
-		return fmt.Errorf("%v has a method to unmarshal it, and none to marshal it", t)
-	case !addressable && !marshals(t):
-		return fmt.Errorf("only a pointer to %v can be marshaled, so put pointers in the map", t)
-	case t.Kind() == reflect.Struct && t.NumField() > 1:
-		for field := range t.Fields() {
-			if field.Anonymous && (marshals(field.Type) || marshals(reflect.PointerTo(field.Type))) {
-				return fmt.Errorf("%v embeds %v, whose method would marshal that field alone; give the field a name", t, field.Type)
-			}
-		}
-	}
-	return nil
-}
-
-// checkFields adds the names of the fields to those of the struct that embeds t, if there is one.
-func (s *typeSurvey) checkFields(t reflect.Type, addressable bool, names map[string]bool) error {
-	for field := range t.Fields() {
-		tag := field.Tag.Get("json")
-		name, _, _ := strings.Cut(tag, ",")
-		inner, folded := field.Type, strings.ToLower(cmp.Or(name, field.Name))
-		if inner.Kind() == reflect.Pointer {
-			inner = inner.Elem()
-		}
-		embedded := field.Anonymous && name == "" && inner.Kind() == reflect.Struct
-		var err error
-		switch {
-		case field.Name == "_":
-		case tag == "-":
-			err = fmt.Errorf("the field %s of %v has the tag json:\"-\"", field.Name, t)
-		case !field.IsExported() && (!embedded || inner != field.Type):
-			err = fmt.Errorf("the field %s of %v is not exported", field.Name, t)
-		case names[folded]:
-			err = fmt.Errorf("the field %s of %v has the same name as another", field.Name, t)
-		case embedded:
-			names[folded], s.numeric = true, s.numeric && inner == field.Type
-			err = s.checkFields(inner, addressable || inner != field.Type, names)
-		default:
-			names[folded] = true
-			err = s.check(field.Type, addressable)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

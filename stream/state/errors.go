@@ -1,12 +1,10 @@
 package state
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
 	"github.com/aloestream/aloe/delegate"
-	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/broker"
 )
 
@@ -40,11 +38,4 @@ func badData(mark error, format string, args ...any) error {
 
 func configError(store, format string, args ...any) error {
 	return broker.ConfigError("state", "store %q: %w", store, fmt.Errorf(format, args...))
-}
-
-// refuse returns a stream whose Run reports a mistake before anything is consumed.
-func refuse[T any](err error) stream.Stream[T] {
-	return stream.FromSource(func() broker.Source[T] {
-		return func(context.Context, *broker.Outlet[T]) error { return err }
-	})
 }

@@ -55,12 +55,12 @@ func Window[T, A any](s stream.Stream[T], store string, w Windows, key func(T) s
 	fold func(context.Context, A, T) (A, error), opts ...Option) stream.Stream[Windowed[A]] {
 	config, err := newSettings("Window", store, key != nil && at != nil && fold != nil, opts)
 	if err != nil {
-		return refuse[Windowed[A]](err)
+		return stream.Invalid[Windowed[A]](err)
 	}
 	w.Advance, w.MaxAhead = cmp.Or(w.Advance, w.Size), cmp.Or(w.MaxAhead, defaultMaxAhead)
 	coder, err := newCoder[A]()
 	if err = cmp.Or(w.check(config), err); err != nil {
-		return refuse[Windowed[A]](configError(store, "%w", err))
+		return stream.Invalid[Windowed[A]](configError(store, "%w", err))
 	}
 	return stream.Operate(s, func(stage *stream.Stage[Windowed[A]]) stream.Operator[T] {
 		return newWindower(stage, config, coder, w, key, at, fold)

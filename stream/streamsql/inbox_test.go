@@ -89,14 +89,14 @@ func TestResultsMustComeBackFromJSON(t *testing.T) {
 	assert.NoError(t, mapTo[whole](t))
 
 	type private struct{ cents int } //nolint:unused // only its type is looked at
-	assert.ErrorContains(t, mapTo[[]struct{ P *private }](t), "cannot restore the unexported field cents of streamsql_test.private")
+	assert.ErrorContains(t, mapTo[[]struct{ P *private }](t), "the field cents of streamsql_test.private is not exported")
 	assert.ErrorIs(t, mapTo[map[string]any](t), stream.ErrConfig)
 	assert.ErrorContains(t, mapTo[map[base]int](t), "the keys of")
 	type stamped struct {
 		time.Time
 		Balance int64
 	}
-	assert.ErrorContains(t, mapTo[*stamped](t), "beside the embedded Time")
+	assert.ErrorContains(t, mapTo[*stamped](t), "embeds time.Time")
 }
 
 func TestTheManualHasTheTable(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
-	"github.com/aloestream/aloe/stream/broker"
+	"github.com/aloestream/aloe/stream/internal/jsontype"
 )
 
 // Consume calls f with each value that the inbox has not recorded, and commits f's changes together
@@ -66,17 +66,15 @@ func open[T, U any](s stream.Stream[T], inbox Inbox, given bool, f func(context.
 	_, discards := any(*new(U)).(noResult)
 	h := &handler[T, U]{table: newTable(inbox), f: f, stores: !discards}
 	err := inbox.check()
-	if lost := lostInJSON(reflect.TypeFor[U](), map[reflect.Type]bool{}); lost != "" {
-		err = configError("the results of inbox %q are stored as JSON, which cannot restore %s; "+
+	if _, lost := jsontype.Check(reflect.TypeFor[U](), jsontype.AllowOmitted); lost != nil {
+		err = configError("the results of inbox %q are stored as JSON, which cannot restore them: %v; "+
 			`return another type, or tag the field json:"-"`, inbox.Name, lost)
 	}
 	if !given {
 		err = configError("the handler of inbox %q is nil", inbox.Name)
 	}
 	if err != nil {
-		return stream.FromSource(func() broker.Source[T] {
-			return func(context.Context, *broker.Outlet[T]) error { return err }
-		}), h
+		return stream.Invalid[T](err), h
 	}
 	return s.OnLaneEvent(h.table.handleLaneEvent), h
 }

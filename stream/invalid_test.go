@@ -1,0 +1,16 @@
+package stream_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/aloestream/aloe/stream"
+)
+
+func TestAnInvalidStreamReportsItsMistake(t *testing.T) {
+	mistake := errors.New("the size is negative")
+	assert.ErrorIs(t, stream.Invalid[int](mistake).Run(t.Context()), mistake)
+	assert.ErrorIs(t, stream.Invalid[int](nil).Run(t.Context()), stream.ErrConfig)
+}
