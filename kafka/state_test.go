@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/aloestream/aloe/delegate"
+	"github.com/aloestream/aloe/dlq"
 	"github.com/aloestream/aloe/internal/testenv"
 	"github.com/aloestream/aloe/kafka"
 	"github.com/aloestream/aloe/kafka/internal/chunk"
@@ -101,7 +102,7 @@ func TestWindowsStayExactWhileMembersComeAndGo(t *testing.T) {
 		const n, keys, size = 3000, 50, 100
 		in, out, sender := w.numbered(4, n, keys), w.topic(3), w.sender()
 		for partition := range int32(4) {
-			w.produceKeyed(in, partition, "end=9000")
+			w.produceKeyed(in, partition, "end=9000", "end=9000")
 		}
 		var want []string
 		for i := range n / size * keys {
@@ -123,6 +124,68 @@ func TestWindowsStayExactWhileMembersComeAndGo(t *testing.T) {
 		w.awaitValues(out, len(want))
 		require.NoError(w, older.stop())
 		w.requireExact(out, want)
+	})
+}
+
+func TestAReplayedLetterIsNotCountedAgain(t *testing.T) {
+	w := anyBroker(t)
+	in, out, letters, sender := w.topic(1), w.strictTopic(1), w.topic(1), w.sender()
+	w.produceKeyed(in, 0, "a=", "a=", "a=")
+	require.NoError(w, finish(w, kafka.Send(counted(w.exactlyBounded(in)), sender, misdating(out, "2")).OnError(delegate.MoveTo(sender.Endpoint(letters)))))
+	w.awaitValues(letters, 1)
+	queue, err := dlq.Open(w.Context(), w.config, letters)
+	require.NoError(w, err)
+	defer queue.Close()
+	_, err = queue.Replay(w.Context(), dlq.Replay{})
+	require.NoError(w, err)
+	w.produceKeyed(in, 0, "a=")
+	require.NoError(w, finish(w, kafka.Send(counted(w.exactlyBounded(in)), sender, forwardTo(out))))
+	assert.Equal(w, []string{"1", "3", "3", "4"}, w.awaitValues(out, 4))
+}
+
+func TestALoadNeedsRoomOnlyForTheLastState(t *testing.T) {
+	w := anyBroker(t)
+	in := w.topic(1)
+	lengths := func(limit int64) (got []int, err error) {
+		texts := state.Aggregate(w.exactlyBounded(in), "texts", keyOf, func(_ context.Context, text string, r *kafka.Record) (string, error) {
+			if got = append(got, len(text)); string(r.Value) == "delete" {
+				return "", state.ErrDelete
+			}
+			return string(r.Value), nil
+		}, state.MaxBytes(limit))
+		err = finish(w, texts)
+		return got, err
+	}
+	for _, records := range [][]string{{"a=1", "b=" + strings.Repeat("x", 5000), "c=" + strings.Repeat("x", 5000)}, {"b=delete", "c=123"}} {
+		w.produceKeyed(in, 0, records...)
+		_, err := lengths(1 << 20)
+		require.NoError(w, err)
+	}
+	w.produceKeyed(in, 0, "a=", "b=", "c=")
+	_, err := lengths(200)
+	require.ErrorIs(w, err, state.ErrFull)
+	got, err := lengths(1000)
+	require.NoError(w, err)
+	assert.Equal(w, []int{1, 0, 3}, got)
+}
+
+func TestRecordsThatWaitForACheckpointStayWithinTheMemoryBudget(t *testing.T) {
+	virtual(t, func(w *world) {
+		const n, size, budget = 200, 50_000, 2 << 20
+		in, value := w.topic(1), "a="+string(noise(size))
+		for range n {
+			w.produceKeyed(in, 0, value)
+		}
+		subscription := w.exactSubscription(in)
+		subscription.CommitInterval, subscription.MaxBufferedBytes = 30*time.Second, budget
+		var folded, mostUncommitted atomic.Int64
+		start(w, counted(kafka.Receive(w.config, subscription)).Consume(func(context.Context, *kafka.Record) error {
+			mostUncommitted.Store(max(mostUncommitted.Load(), folded.Add(1)-w.committed(in, 0)))
+			return nil
+		}))
+		time.Sleep(25 * time.Second)
+		assert.EqualValues(w, n, folded.Load(), "a full budget brings the checkpoint forward")
+		assert.LessOrEqual(w, mostUncommitted.Load(), int64(budget/size))
 	})
 }
 

@@ -24,6 +24,21 @@ func (el *Element) lineage() alo.Lineage {
 	return l
 }
 
+// MessageOutcome is stream.MessageOutcome.
+func (el *Element) MessageOutcome() (worst alo.Outcome) {
+	if el.root {
+		return el.Outcome()
+	}
+	for _, parent := range el.origin.(Layer).parents() {
+		o := parent.MessageOutcome()
+		if o == 0 {
+			return 0
+		}
+		worst = max(worst, o)
+	}
+	return worst
+}
+
 // outer returns the element of another stream that this root stands for, or nil.
 func (el *Element) outer() alo.Handle {
 	if relay, ok := el.source().(interface{ Outer() alo.Handle }); ok {

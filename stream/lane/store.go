@@ -54,6 +54,7 @@ type Origin = interface {
 type Changelog interface {
 	// Load is for [Opened]. It calls apply with the saved changes, oldest first, and may leave out those
 	// that later ones replace. A nil value deletes its key. apply must copy the bytes that it keeps.
+	// Each call reads from the beginning.
 	Load(ctx context.Context, apply func(key, value []byte) error) error
 
 	// Write is for [Prepare], and adds a change to that checkpoint. It copies the bytes. A key must begin

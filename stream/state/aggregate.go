@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/aloestream/aloe/alo"
-	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/lane"
 )
@@ -26,6 +25,7 @@ type Keyed[A any] struct {
 
 // Aggregate folds each record into the value of its key, and emits the new value in the record's place. So
 // order, acks and dead letters are those of a Map. A record that a later step gives up has still been folded.
+// So the replay of its dead letter is not folded again, and emits the value that the key has by then.
 //
 // store names the state, and must stay the same from one release of the program to the next.
 func Aggregate[T, A any](s stream.Stream[T], store string, key func(T) string,
@@ -37,18 +37,16 @@ func Aggregate[T, A any](s stream.Stream[T], store string, key func(T) string,
 // by the clock. Unlike stream.Deduplicate it holds no record back, and remembers the IDs through restarts.
 // An empty ID is bad data. If the first record becomes a dead letter later on, its replay is passed on too.
 func Deduplicate[T any](s stream.Stream[T], store string, id func(T) string, within time.Duration, opts ...Option) stream.Stream[T] {
-	// An ID's value has two offsets: where its record was first read, and where it was last passed on.
-	see := func(ctx context.Context, seen []int64, record T) ([]int64, error) {
-		m, _ := alo.SourceOf(ctx)
-		switch origin := delegate.OriginOf(m).Offset; {
+	see := func(_ context.Context, seen bool, record T) (bool, error) {
+		switch {
 		case id(record) == "": // or all records that lack an ID would be repeats of the first
-			return nil, errNoID
-		case seen == nil, origin != m.Offset && origin == seen[0] && m.Offset != seen[1]:
-			return []int64{origin, m.Offset}, nil
+			return false, errNoID
+		case seen:
+			return true, ErrUnchanged
 		}
-		return seen, ErrUnchanged
+		return true, nil
 	}
-	return aggregate(s, "Deduplicate", store, id, see, append(slices.Clip(opts), ExpireAfter(within)), func(record T, _ Keyed[[]int64]) T { return record })
+	return aggregate(s, "Deduplicate", store, id, see, append(slices.Clip(opts), ExpireAfter(within)), func(record T, _ Keyed[bool]) T { return record })
 }
 
 func aggregate[T, A, U any](s stream.Stream[T], operator, name string, key func(T) string,
@@ -63,7 +61,7 @@ func aggregate[T, A, U any](s stream.Stream[T], operator, name string, key func(
 	}
 	return stream.Operate(s, func(stage *stream.Stage[U]) stream.Operator[T] {
 		op := &aggregator[T, A, U]{fold: f, output: output, store: &store[A]{settings: config, coder: coder, layout: "a value for each key"}}
-		op.newShape = func(p *partition[A]) shape { return &keyTable[A]{partition: p, cells: map[string]*cell[A]{}} }
+		op.newShape = func(p *partition[A]) shape { return newKeyTable(p, keyPrefix, config.expiry) }
 		op.turns = turns[T, A, U]{store: op.store, stage: stage, key: key, try: op.try}
 		return op
 	}, config.step...)
@@ -93,9 +91,15 @@ func (op *aggregator[T, A, U]) Push(a alo.Alo[T]) {
 		a.Handle().Settle(alo.Dropped, nil)
 		return
 	}
-	t.mu.Lock()
-	t.shape.(*keyTable[A]).apply(t.key, u, t.time)
-	t.mu.Unlock()
+	if !t.repeat {
+		if u.action != nil {
+			t.deleted = u.after
+		}
+		t.mu.Lock()
+		t.shape.(*keyTable[A]).apply(t.key, u, t.time)
+		t.letters.follow(pendingFold[A]{a.Handle(), t.key, t.deleted})
+		t.mu.Unlock()
+	}
 	op.turns.stage.Emit(alo.Of(op.output(t.input, Keyed[A]{Key: t.key, Value: t.value, Deleted: u.action != nil}), a.Handle()))
 }
 
@@ -107,6 +111,13 @@ func (op *aggregator[T, A, U]) try(ctx context.Context, t *turn[T, A]) (err erro
 	t.mu.Lock()
 	t.updates = append(t.updates, updateOf(table.find(t.key, t.time)))
 	t.mu.Unlock()
+	if u := &t.updates[0]; t.repeat {
+		if u.old == nil {
+			u.before, u.action = t.deleted, ErrDelete
+		}
+		t.value, err = t.read(u.before)
+		return err
+	}
 	var growth int64
 	if t.value, growth, err = fold(ctx, t.partition, &t.updates[0], t.key, t.input, op.fold); err != nil || growth <= 0 {
 		return err
@@ -121,19 +132,25 @@ func (op *aggregator[T, A, U]) try(ctx context.Context, t *turn[T, A]) (err erro
 
 // keyTable is the [shape] of an aggregate.
 //
-// In the changelog, a key is "k:" and the key. A value is the Unix millisecond of the last change, a space, and the JSON.
+// In the changelog, a key is the prefix and the key. A value is the Unix millisecond of the last change, a space, and the JSON.
 type keyTable[A any] struct {
-	*partition[A]
+	changes[A]
+	prefix         string
+	lifetime       time.Duration // 0 unless keys expire
 	cells          map[string]*cell[A]
 	oldest, newest *cell[A] // if keys expire
 }
 
 const keyPrefix = "k:"
 
+func newKeyTable[A any](p *partition[A], prefix string, lifetime time.Duration) *keyTable[A] {
+	return &keyTable[A]{changes: changes[A]{partition: p}, prefix: prefix, lifetime: lifetime, cells: map[string]*cell[A]{}}
+}
+
 // find returns the cell of a key, unless that has none or has expired.
 func (k *keyTable[A]) find(key string, now int64) *cell[A] {
 	c := k.cells[key]
-	if k.expires {
+	if k.lifetime > 0 {
 		if c != nil && k.expired(c, now) {
 			k.remove(c)
 			c = nil
@@ -143,7 +160,9 @@ func (k *keyTable[A]) find(key string, now int64) *cell[A] {
 	return c
 }
 
-func (k *keyTable[A]) expired(c *cell[A], now int64) bool { return time.Duration(now-c.at) >= k.expiry }
+func (k *keyTable[A]) expired(c *cell[A], now int64) bool {
+	return time.Duration(now-c.at) >= k.lifetime
+}
 
 // expire takes out up to n keys. It stops at one that is being folded.
 func (k *keyTable[A]) expire(now int64, n int) {
@@ -171,7 +190,7 @@ func (k *keyTable[A]) remove(c *cell[A]) {
 
 // renew makes c the newest cell.
 func (k *keyTable[A]) renew(c *cell[A], at int64) {
-	if c.at = at; !k.expires {
+	if c.at = at; k.lifetime == 0 {
 		return
 	}
 	k.unlink(c)
@@ -198,7 +217,7 @@ func (k *keyTable[A]) unlink(c *cell[A]) {
 }
 
 func (k *keyTable[A]) load(key, value []byte) (err error) {
-	key, ok := bytes.CutPrefix(key, []byte(keyPrefix))
+	key, ok := bytes.CutPrefix(key, []byte(k.prefix))
 	var millis int64
 	if value != nil {
 		var text []byte
@@ -222,9 +241,9 @@ func (k *keyTable[A]) prepare() {
 	now := time.Now().UnixNano()
 	k.expire(now, expiredPerCheckpoint)
 	k.writeDirty(func(to []byte, c *cell[A]) []byte {
-		return append(append(to, keyPrefix...), c.key...)
+		return append(append(to, k.prefix...), c.key...)
 	}, func(to []byte, c *cell[A]) []byte {
-		if !k.expires { // the time is kept all the same, so that expiry can be turned on later
+		if k.lifetime == 0 { // the time is kept all the same, so that expiry can be turned on later
 			c.at = now
 		}
 		return append(append(strconv.AppendInt(to, c.at/int64(time.Millisecond), 10), ' '), k.json(c.held)...)

@@ -186,22 +186,6 @@ func TestDeduplicateDropsRepeatsWithinItsTime(t *testing.T) {
 	})
 }
 
-func TestDeduplicatePassesOnTheReplayOfItsFirstRecord(t *testing.T) {
-	replayOf := func(offset, value string) streamtest.Message[string] {
-		return streamtest.Message[string]{Value: value, Headers: []alo.Header{
-			{Key: delegate.HeaderReplayedFrom, Value: []byte(streamtest.Topic + "/0:" + offset)},
-			{Key: delegate.HeaderReplayedTo, Value: []byte(streamtest.Topic)},
-		}}
-	}
-	source := streamtest.NewOpenSource("a first", "a repeat")
-	source.AddMessages(replayOf("1", "a repeat, replayed"), replayOf("0", "a first, replayed"))
-	source.Add("a repeat")
-	source.Close()
-	got, err := state.Deduplicate(source.Stream(), "ids", func(s string) string { return s[:1] }, time.Hour).Collect(t.Context())
-	require.NoError(t, err)
-	assert.Equal(t, []string{"a first", "a first, replayed"}, got)
-}
-
 func TestDeduplicateTakesNoEmptyIDForARepeat(t *testing.T) {
 	source, dead := streamtest.NewSource("", "a", ""), streamtest.NewEndpoint("dead")
 	got, err := state.Deduplicate(source.Stream(), "ids", itself, time.Hour).
@@ -228,6 +212,7 @@ func TestAFullStoreStopsTheStreamAndLosesNothing(t *testing.T) {
 		source.Close()
 		_, err = counts(source.Stream(), state.MaxBytes(10)).Collect(t.Context())
 		require.ErrorIs(t, err, state.ErrFull, "while it loads")
+		assert.ErrorContains(t, err, `starting to read partition 0 of "`+streamtest.Topic+`": `)
 		got, err := counts(source.Stream()).Collect(t.Context())
 		require.NoError(t, err)
 		assert.Len(t, got, 50)

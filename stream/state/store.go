@@ -29,8 +29,8 @@ type store[A any] struct {
 	// newShape returns the operator's own part of a partition.
 	newShape func(*partition[A]) shape
 
-	used       atomic.Int64
-	partitions sync.Map // of *partition[A], by lane.Lane
+	used, loading atomic.Int64 // the bytes of the partitions that are open, and of those that are being loaded
+	partitions    sync.Map     // of *partition[A], by lane.Lane
 }
 
 // shape is how an operator arranges the cells of a partition. Its methods have the partition to themselves.
@@ -53,13 +53,14 @@ type partition[A any] struct {
 	changelog lane.Changelog // nil if the state is in memory alone
 	maxRecord int
 	shape     shape
+	letters   deadLetters[A]
 
-	mu    sync.Mutex
-	bytes int64
-	gone  bool
-	dirty []*cell[A]
-	busy  []string      // the keys that are being folded
-	freed chan struct{} // set while somebody waits for one of those
+	mu      sync.Mutex
+	bytes   int64
+	account *atomic.Int64 // counts them in the store
+	gone    bool
+	busy    []string      // the keys that are being folded
+	freed   chan struct{} // set while somebody waits for one of those
 }
 
 // cell is the value of one key, or of one key in one window.
@@ -88,6 +89,8 @@ func (s *store[A]) HandleLaneEvent(ctx context.Context, event lane.Event) error 
 	case lane.Prepare:
 		s.each(e.Lanes, func(p *partition[A]) {
 			if p.changelog != nil {
+				p.letters.update()
+				p.letters.known.prepare()
 				p.shape.prepare()
 			}
 		})
@@ -115,26 +118,24 @@ func (s *store[A]) each(lanes []lane.Lane, f func(*partition[A])) {
 	}
 }
 
-func (s *store[A]) open(ctx context.Context, l lane.Lane) error {
-	p, info := &partition[A]{store: s, lane: l, maxRecord: math.MaxInt}, l.Info()
-	p.shape = s.newShape(p)
-	if info.Storage == nil && info.System != "" {
-		return configError(s.name, "%s has nowhere to keep it, and would not deliver its input again after a restart", info.System)
+func (s *store[A]) newPartition(l lane.Lane, account *atomic.Int64) *partition[A] {
+	p := &partition[A]{store: s, lane: l, account: account, maxRecord: math.MaxInt}
+	p.shape, p.letters.known = s.newShape(p), newKeyTable(p, letterPrefix, letterLifetime)
+	return p
+}
+
+func (s *store[A]) open(ctx context.Context, l lane.Lane) (err error) {
+	var p *partition[A]
+	switch info := l.Info(); {
+	case info.Storage != nil:
+		p, err = s.load(ctx, l, info.Storage.Changelog(s.name))
+	case info.System != "":
+		err = configError(s.name, "%s has nowhere to keep it, and would not deliver its input again after a restart", info.System)
+	default:
+		p = s.newPartition(l, &s.used)
 	}
-	if info.Storage != nil {
-		p.changelog = info.Storage.Changelog(s.name)
-		err := p.changelog.Load(ctx, func(key, value []byte) error {
-			if err := p.shape.load(key, value); err != nil {
-				return configError(s.name, "partition %d has a stored value that this program cannot read: %v; "+
-					"if its type has changed, use another name for the store", info.Partition, err)
-			}
-			return s.checkRoom(0)
-		})
-		if err != nil {
-			p.grow(-p.bytes)
-			return err
-		}
-		p.maxRecord = p.changelog.MaxBytes()
+	if err != nil {
+		return err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -142,8 +143,6 @@ func (s *store[A]) open(ctx context.Context, l lane.Lane) error {
 	p.shape.opened()
 	return nil
 }
-
-var errMalformed = errors.New("the record is not one of this operator's")
 
 // partitionOf returns the partition of an element, or the error that its step is to fail with.
 func (s *store[A]) partitionOf(element alo.Handle) (*partition[A], error) {
@@ -186,13 +185,14 @@ func updateOf[A any](old *cell[A]) update[A] {
 // fold completes u, and returns the fold's value and the bytes that the store would grow by. The partition is not locked.
 func fold[T, A any](ctx context.Context, p *partition[A], u *update[A], key string, input T,
 	f func(context.Context, A, T) (A, error)) (value A, growth int64, err error) {
-	if value, err = p.coder.open(u.before); err != nil {
-		return value, 0, configError(p.name, "a value has not come back from its JSON: %v", err)
+	if value, err = p.read(u.before); err != nil {
+		return value, 0, err
 	}
 	switch value, err = f(ctx, value, input); {
 	case err == nil:
 	case errors.Is(err, ErrDelete):
 		u.action = ErrDelete
+		u.after, _ = p.storable(key, value) // only a replay needs it
 		return value, 0, nil
 	case errors.Is(err, ErrUnchanged):
 		u.action = ErrUnchanged
@@ -200,20 +200,38 @@ func fold[T, A any](ctx context.Context, p *partition[A], u *update[A], key stri
 	default:
 		return value, 0, err
 	}
-	if u.after, err = p.hold(value); err != nil {
+	if u.after, err = p.storable(key, value); err != nil {
 		return value, 0, err
-	}
-	size := framingBytes + len(key) + len(u.after.encoded)
-	if p.numeric && size+numericBytes > p.maxRecord {
-		size += len(p.json(u.after))
-	}
-	if size > p.maxRecord {
-		return value, 0, badData(ErrTooLarge, "they take %d bytes, and the changelog of store %q has room for %d", size, p.name, p.maxRecord)
 	}
 	if growth = sizeOf(key, u.after); u.old != nil {
 		growth -= sizeOf(key, u.before)
 	}
 	return value, growth, nil
+}
+
+// read fails only for a type whose own methods disagree.
+func (s *store[A]) read(h held[A]) (A, error) {
+	value, err := s.coder.open(h)
+	if err != nil {
+		err = configError(s.name, "a value has not come back from its JSON: %v", err)
+	}
+	return value, err
+}
+
+// storable fails for a value that the changelog could not take.
+func (p *partition[A]) storable(key string, value A) (held[A], error) {
+	h, err := p.hold(value)
+	if err != nil {
+		return held[A]{}, err
+	}
+	size := framingBytes + len(key) + len(h.encoded)
+	if p.numeric && size+numericBytes > p.maxRecord {
+		size += len(p.json(h))
+	}
+	if size > p.maxRecord {
+		return held[A]{}, badData(ErrTooLarge, "they take %d bytes, and the changelog of store %q has room for %d", size, p.name, p.maxRecord)
+	}
+	return h, nil
 }
 
 func sizeOf[A any](key string, h held[A]) int64 {
@@ -225,7 +243,7 @@ func sizeOf[A any](key string, h held[A]) int64 {
 func (p *partition[A]) grow(bytes int64) {
 	if bytes != 0 && !p.gone {
 		p.bytes += bytes
-		p.used.Add(bytes)
+		p.account.Add(bytes)
 	}
 }
 
@@ -258,21 +276,27 @@ func (p *partition[A]) restore(cells map[string]*cell[A], key, value []byte) (*c
 		}
 		return c, nil
 	}
-	loaded, err := p.load(value)
+	loaded, err := p.coder.load(value)
 	c = p.put(cells, c, unsafe.String(unsafe.SliceData(key), len(key)), loaded) // which copies the key
 	c.stored = true
 	return c, err
 }
 
+// changes is the cells of one table that the next checkpoint is to write.
+type changes[A any] struct {
+	*partition[A]
+	dirty []*cell[A]
+}
+
 // touch has the next checkpoint write c.
-func (p *partition[A]) touch(c *cell[A]) {
+func (p *changes[A]) touch(c *cell[A]) {
 	if !c.dirty && p.changelog != nil && (c.stored || !c.deleted) {
 		c.dirty, p.dirty = true, append(p.dirty, c)
 	}
 }
 
 // writeDirty writes the cells that have changed, under the keys and with the values that the functions append.
-func (p *partition[A]) writeDirty(appendKey, appendValue func([]byte, *cell[A]) []byte) {
+func (p *changes[A]) writeDirty(appendKey, appendValue func([]byte, *cell[A]) []byte) {
 	var key, value []byte
 	for _, c := range p.dirty {
 		if key = appendKey(key[:0], c); !c.deleted {

@@ -22,6 +22,9 @@ type turn[T, A any] struct {
 	// What the last attempt has found.
 	value A
 	time  int64
+	// repeat is set for the replay of an element that has been folded, and deleted is what that fold has deleted.
+	repeat  bool
+	deleted held[A]
 
 	attempt func(context.Context) error // is bound once, since turns are reused
 }
@@ -47,7 +50,7 @@ func (ts *turns[T, A, U]) run(a alo.Alo[T]) *turn[T, A] {
 	if !ok {
 		t = new(turn[T, A])
 		t.attempt = func(ctx context.Context) error {
-			if !t.taken && !t.take(ts.key(t.input)) {
+			if !t.taken && !t.take(ctx, ts.key(t.input)) {
 				return nil
 			}
 			t.updates = t.updates[:0]
@@ -70,11 +73,12 @@ func (ts *turns[T, A, U]) run(a alo.Alo[T]) *turn[T, A] {
 	return nil
 }
 
-func (t *turn[T, A]) take(key string) bool {
+func (t *turn[T, A]) take(ctx context.Context, key string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.taken = !slices.Contains(t.busy, key); t.taken {
 		t.key, t.busy = key, append(t.busy, key)
+		t.deleted, t.repeat = t.letters.repeats(ctx, key)
 		return true
 	}
 	if t.freed == nil {

@@ -116,12 +116,18 @@ func (op *windower[T, A]) Push(a alo.Alo[T]) {
 	}
 	table := t.shape.(*windowTable[A])
 	t.mu.Lock()
-	table.apply(t.key, t.time, t.updates)
+	if !t.repeat {
+		table.apply(t.key, t.updates, arrival{t.time, a.Handle()})
+		t.letters.follow(pendingFold[A]{element: a.Handle(), key: t.key})
+	}
 	op.turns.end(t)
 	a.Ack()
 }
 
 func (op *windower[T, A]) try(ctx context.Context, t *turn[T, A]) (err error) {
+	if t.repeat {
+		return nil
+	}
 	table, at := t.shape.(*windowTable[A]), op.at(t.input)
 	t.mu.Lock()
 	if t.time, err = table.admit(at); err == nil {

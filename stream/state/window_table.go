@@ -20,12 +20,14 @@ import (
 // In the changelog, a key is "w:", the window's start in Unix nanoseconds, ":" and the key, and a value is the
 // JSON. The key "time" has the partition's [eventTime].
 type windowTable[A any] struct {
-	*partition[A]
+	changes[A]
 	Windows
 	stage *stream.Stage[Windowed[A]]
 
 	clock, saved eventTime
-	horizon      int64 // no time up to this one is ahead of the clock
+	horizon      int64     // no time up to this one is too far ahead of the clock
+	leapOffset   int64     // of the record that has leapt, if records come out of order
+	checkpointed time.Time // by the clock, or when the partition was opened
 	idleness     idleness
 
 	windows []*window[A]    // by their starts, with those that have closed and are still to be emitted
@@ -63,7 +65,7 @@ func inReverseOrder[A any](cells map[string]*cell[A]) []sortedCell[A] {
 const windowPrefix, timeKey = "w:", "time"
 
 func newWindowTable[A any](p *partition[A], w Windows, stage *stream.Stage[Windowed[A]]) *windowTable[A] {
-	t := &windowTable[A]{partition: p, Windows: w, stage: stage, clock: noTime, saved: noTime, horizon: never}
+	t := &windowTable[A]{changes: changes[A]{partition: p}, Windows: w, stage: stage, clock: noTime, saved: noTime, horizon: never}
 	t.emit = stage.Generator(p.lane, t.next)
 	return t
 }
@@ -103,7 +105,7 @@ func (t *windowTable[A]) admit(at time.Time) (int64, error) {
 	}
 	nanos := at.UnixNano()
 	if nanos > t.horizon {
-		if t.horizon = horizon(min(clockSkew, t.MaxAhead)); nanos > horizon(t.MaxAhead) {
+		if t.horizon = horizon(t.MaxAhead); nanos > t.horizon {
 			return 0, badData(ErrFuture, "%v is more than Windows.MaxAhead, %v, ahead of the clock", at.UTC(), t.MaxAhead)
 		}
 	}
@@ -126,8 +128,8 @@ func (t *windowTable[A]) find(updates []update[A], key string, at int64) []updat
 }
 
 // apply makes the updates of a record, and moves the partition's time on.
-func (t *windowTable[A]) apply(key string, at int64, updates []update[A]) {
-	start := t.lastStart(at)
+func (t *windowTable[A]) apply(key string, updates []update[A], record arrival) {
+	start := t.lastStart(record.at)
 	for i := range updates {
 		switch u := &updates[i]; {
 		case u.action == nil:
@@ -140,7 +142,7 @@ func (t *windowTable[A]) apply(key string, at int64, updates []update[A]) {
 		}
 		start -= int64(t.Advance)
 	}
-	t.observe(at)
+	t.observe(record)
 	if t.stage.InOrder() && len(t.busy) == 1 {
 		t.closeDue()
 	}
@@ -181,9 +183,9 @@ func (t *windowTable[A]) next() (result Windowed[A], message func() alo.Message,
 	c := t.leaving[last].cell
 	t.leaving[last].cell, t.leaving = nil, t.leaving[:last]
 	kept, key, start := c.held, c.key, w.start
-	value, err := t.coder.open(kept)
-	if err != nil { // only a type whose own methods disagree can cause this, and the value must not be lost for it
-		panic(configError(t.name, "a value has not come back from its JSON: %v", err))
+	value, err := t.read(kept)
+	if err != nil { // the value must not be lost for it
+		panic(err)
 	}
 	t.drop(w.cells, c)
 	t.touch(c)
@@ -225,12 +227,13 @@ func (t *windowTable[A]) load(key, value []byte) error {
 }
 
 func (t *windowTable[A]) opened() {
-	t.saved = t.clock
+	t.saved, t.checkpointed = t.clock, time.Now()
 	t.closeDue()
 	t.noteActivity()
 }
 
 func (t *windowTable[A]) prepare() {
+	t.checkpointed = time.Now()
 	t.closeDue() // every earlier record has been folded now, in whatever order they came
 	t.writeDirty(func(to []byte, c *cell[A]) []byte {
 		return append(append(strconv.AppendInt(append(to, windowPrefix...), c.at, 10), ':'), c.key...)
