@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"log/slog"
-	"maps"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -26,28 +26,48 @@ type tableCopy[T any] struct {
 	err           error // is set before ended closes
 	reading       tableObserver
 
-	mu      sync.RWMutex
-	rows    map[string]tableRow[T]
-	bytes   int64
-	loading bool
+	mu    sync.RWMutex
+	rows  map[string]tableRow[T]
+	bytes int64
+	// deleted is set while the table loads, when another partition may still have an older value of a deleted key.
+	// It is outside the limit, since the keys that a topic has once had say nothing of the table's size.
+	deleted map[keyHash]rowVersion
 }
 
 // tableRow is the latest record of a key.
 type tableRow[T any] struct {
-	value T
-	err   error // if it could not be decoded, or is a tombstone
-	bytes int32
+	value   T
+	err     error // if it could not be decoded, or is a tombstone
+	bytes   int32
+	version rowVersion
+}
 
+// rowVersion says which of two records of a key is the later. A key that is in two partitions, because their
+// number has changed, goes by the timestamps.
+type rowVersion struct {
 	partition int32
 	millis    int64
 }
 
-// errDeleted marks a tombstone while the table loads, when another partition may still have an older value.
+func (v rowVersion) outlasts(next rowVersion) bool {
+	return v.partition != next.partition && v.millis > next.millis
+}
+
+// keyHash is long enough to stand for its key.
+type keyHash [2]uint64
+
+var keySeeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
+
+func hashOfKey(key []byte) keyHash {
+	return keyHash{maphash.Bytes(keySeeds[0], key), maphash.Bytes(keySeeds[1], key)}
+}
+
+// errDeleted marks a tombstone.
 var errDeleted = errors.New("deleted")
 
 func startTableCopy[T any](t *Table[T], logger *slog.Logger) *tableCopy[T] {
 	ctx, stop := context.WithCancel(context.Background())
-	c := &tableCopy[T]{table: t, stop: stop, loaded: make(chan struct{}), ended: make(chan struct{}), rows: map[string]tableRow[T]{}, loading: true}
+	c := &tableCopy[T]{table: t, stop: stop, loaded: make(chan struct{}), ended: make(chan struct{}), rows: map[string]tableRow[T]{}, deleted: map[keyHash]rowVersion{}}
 	go func() {
 		defer close(c.ended)
 		defer stop()
@@ -71,14 +91,11 @@ func (c *tableCopy[T]) run(ctx context.Context, opts ...stream.RunOption) error 
 	if err := c.fill(Read(c.table.config, selection), reached).Run(ctx, opts...); err != nil {
 		return err
 	}
+	if err := checkRetention(ctx, c.table.config, c.table.topic); err != nil {
+		return err
+	}
 	c.mu.Lock()
-	maps.DeleteFunc(c.rows, func(key string, row tableRow[T]) bool {
-		if row.err == errDeleted { //nolint:errorlint // never wrapped
-			c.bytes -= int64(row.bytes)
-		}
-		return row.err == errDeleted //nolint:errorlint // never wrapped
-	})
-	c.loading = false
+	c.deleted = nil
 	c.mu.Unlock()
 	c.table.publish(c)
 	close(c.loaded)
@@ -108,18 +125,23 @@ func (c *tableCopy[T]) fill(records stream.Stream[*Record], reached map[TopicPar
 	return decoded.Consume(func(_ context.Context, d Decoded[T]) error { return c.put(d.Record, tableRow[T]{value: d.Value}) }, stream.Named("Table"))
 }
 
-// put makes r the latest record of its key. A key that is in two partitions, because their number has
-// changed, goes by the timestamps.
+// put makes r the latest record of its key.
 func (c *tableCopy[T]) put(r *Record, row tableRow[T]) error {
 	const slotBytes = 48
-	row.partition, row.millis = r.Partition, r.Timestamp.UnixMilli()
+	row.version = rowVersion{r.Partition, r.Timestamp.UnixMilli()}
 	row.bytes = int32(slotBytes + int(unsafe.Sizeof(row)) + len(r.Key) + len(r.Value))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old, known := c.rows[string(r.Key)]
+	if !known && len(c.deleted) > 0 {
+		old.version, known = c.deleted[hashOfKey(r.Key)]
+	}
 	switch {
-	case r.Key == nil || known && old.partition != row.partition && old.millis > row.millis:
-	case row.err == errDeleted && !c.loading: //nolint:errorlint // never wrapped
+	case r.Key == nil || known && old.version.outlasts(row.version):
+	case row.err == errDeleted: //nolint:errorlint // never wrapped
+		if c.deleted != nil {
+			c.deleted[hashOfKey(r.Key)] = row.version
+		}
 		c.bytes -= int64(old.bytes)
 		delete(c.rows, string(r.Key))
 	default:
@@ -143,7 +165,7 @@ func (c *tableCopy[T]) get(key string) (T, error) {
 
 func (c *tableCopy[T]) status() observe.TableStatus {
 	c.mu.RLock()
-	s := observe.TableStatus{Topic: c.table.topic, Loading: c.loading, Keys: len(c.rows)}
+	s := observe.TableStatus{Topic: c.table.topic, Loading: c.deleted != nil, Keys: len(c.rows)}
 	c.mu.RUnlock()
 	if status := c.reading.status.Load(); status != nil {
 		reading := (*status)()

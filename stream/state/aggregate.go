@@ -10,6 +10,8 @@ import (
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/lane"
+	"github.com/aloestream/aloe/stream/state/internal/index"
+	"github.com/aloestream/aloe/stream/state/internal/stored"
 )
 
 // How many expired keys are taken out for each record, and at each checkpoint. A limit keeps transactions small.
@@ -55,7 +57,7 @@ func aggregate[T, A, U any](s stream.Stream[T], operator, name string, key func(
 	if err != nil {
 		return stream.Invalid[U](err)
 	}
-	coder, err := newCoder[A]()
+	coder, err := stored.NewCoder[A]()
 	if err != nil {
 		return stream.Invalid[U](configError(name, "%w", err))
 	}
@@ -137,19 +139,19 @@ type keyTable[A any] struct {
 	changes[A]
 	prefix         string
 	lifetime       time.Duration // 0 unless keys expire
-	cells          map[string]*cell[A]
+	cells          index.Index[*cell[A]]
 	oldest, newest *cell[A] // if keys expire
 }
 
 const keyPrefix = "k:"
 
 func newKeyTable[A any](p *partition[A], prefix string, lifetime time.Duration) *keyTable[A] {
-	return &keyTable[A]{changes: changes[A]{partition: p}, prefix: prefix, lifetime: lifetime, cells: map[string]*cell[A]{}}
+	return &keyTable[A]{changes: changes[A]{partition: p}, prefix: prefix, lifetime: lifetime}
 }
 
 // find returns the cell of a key, unless that has none or has expired.
 func (k *keyTable[A]) find(key string, now int64) *cell[A] {
-	c := k.cells[key]
+	c := k.cells.Get(key)
 	if k.lifetime > 0 {
 		if c != nil && k.expired(c, now) {
 			k.remove(c)
@@ -174,7 +176,7 @@ func (k *keyTable[A]) expire(now int64, n int) {
 func (k *keyTable[A]) apply(key string, u update[A], now int64) {
 	switch {
 	case u.action == nil:
-		c := k.put(k.cells, u.old, key, u.after)
+		c := k.put(&k.cells, u.old, key, u.after)
 		k.renew(c, now)
 		k.touch(c)
 	case u.old != nil:
@@ -184,7 +186,7 @@ func (k *keyTable[A]) apply(key string, u update[A], now int64) {
 
 func (k *keyTable[A]) remove(c *cell[A]) {
 	k.unlink(c)
-	k.drop(k.cells, c)
+	k.drop(&k.cells, c)
 	k.touch(c)
 }
 
@@ -228,7 +230,7 @@ func (k *keyTable[A]) load(key, value []byte) (err error) {
 	if !ok {
 		return errMalformed
 	}
-	c, err := k.restore(k.cells, key, value)
+	c, err := k.restore(&k.cells, key, value)
 	if value != nil {
 		k.renew(c, millis*int64(time.Millisecond))
 	} else if c != nil {
@@ -246,7 +248,7 @@ func (k *keyTable[A]) prepare() {
 		if k.lifetime == 0 { // the time is kept all the same, so that expiry can be turned on later
 			c.at = now
 		}
-		return append(append(strconv.AppendInt(to, c.at/int64(time.Millisecond), 10), ' '), k.json(c.held)...)
+		return append(append(strconv.AppendInt(to, c.at/int64(time.Millisecond), 10), ' '), k.coder.JSON(c.held)...)
 	})
 }
 

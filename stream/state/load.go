@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"hash/maphash"
 	"sync/atomic"
 
 	"github.com/aloestream/aloe/stream/lane"
+	"github.com/aloestream/aloe/stream/state/internal/stored"
 )
 
 var errMalformed = errors.New("the record is not one of this operator's")
@@ -27,7 +27,7 @@ func (s *store[A]) load(ctx context.Context, l lane.Lane, changelog lane.Changel
 	if !errors.Is(err, ErrFull) {
 		return p, err
 	}
-	lasts, err := findLasting(ctx, changelog)
+	lasts, err := stored.FindLasting(ctx, changelog)
 	if err != nil {
 		return nil, err
 	}
@@ -59,22 +59,4 @@ func (s *store[A]) loadSome(ctx context.Context, l lane.Lane, changelog lane.Cha
 		p.grow(-p.bytes)
 	}
 	return p, err
-}
-
-// findLasting returns a function that tells whether a record has the last value of its key. It keeps only hashes.
-func findLasting(ctx context.Context, changelog lane.Changelog) (lasts func(key, value []byte) bool, err error) {
-	first, second, last := maphash.MakeSeed(), maphash.MakeSeed(), map[[2]uint64]uint64{}
-	id := func(key []byte) [2]uint64 { return [2]uint64{maphash.Bytes(first, key), maphash.Bytes(second, key)} }
-	err = changelog.Load(ctx, func(key, value []byte) error {
-		if value == nil {
-			delete(last, id(key))
-		} else {
-			last[id(key)] = maphash.Bytes(first, value)
-		}
-		return nil
-	})
-	return func(key, value []byte) bool {
-		hash, ok := last[id(key)]
-		return ok && value != nil && hash == maphash.Bytes(first, value)
-	}, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/aloestream/aloe/stream/lane"
+	"github.com/aloestream/aloe/stream/state/internal/stored"
 )
 
 // numberedKeys is a changelog with so many counts.
@@ -35,7 +36,7 @@ func BenchmarkLoad(b *testing.B) {
 		b.Run(fmt.Sprint(keys), func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				coder, _ := newCoder[int]()
+				coder, _ := stored.NewCoder[int]()
 				s := &store[int]{settings: settings{maxBytes: 4 << 30}, coder: coder}
 				s.newShape = func(p *partition[int]) shape { return newKeyTable(p, keyPrefix, 0) }
 				var loads sync.WaitGroup

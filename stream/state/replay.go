@@ -2,15 +2,12 @@ package state
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
-	"io"
 	"time"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/state/internal/stored"
 )
 
 // letterPrefix begins the changelog's keys of [deadLetters], and letterLifetime is how long those are kept.
@@ -19,7 +16,7 @@ const letterPrefix, letterLifetime = "r:", 90 * 24 * time.Hour
 // deadLetters remembers the folds whose messages have become dead letters all the same, so that a replay
 // does not repeat them. Its methods are called with the partition locked.
 type deadLetters[A any] struct {
-	known   *keyTable[A] // by foldID, with the value that the fold has deleted, if any
+	known   *keyTable[A] // by stored.FoldID, with the value that the fold has deleted, if any
 	pending []pendingFold[A]
 }
 
@@ -27,7 +24,7 @@ type deadLetters[A any] struct {
 type pendingFold[A any] struct {
 	element alo.Handle
 	key     string
-	deleted held[A]
+	deleted stored.Value[A]
 }
 
 // follow is called before the element is passed on, so that the checkpoint which covers it finds it.
@@ -45,8 +42,8 @@ func (d *deadLetters[A]) update() {
 			d.pending = d.pending[i:]
 			return
 		case alo.Moved:
-			id := foldID(fold.element.Context(), fold.key)
-			d.known.apply(id, update[A]{old: d.known.cells[id], after: fold.deleted}, time.Now().UnixNano())
+			id := stored.FoldID(fold.element.Context(), fold.key)
+			d.known.apply(id, update[A]{old: d.known.cells.Get(id), after: fold.deleted}, time.Now().UnixNano())
 		default:
 		}
 		d.pending[i] = pendingFold[A]{}
@@ -55,33 +52,14 @@ func (d *deadLetters[A]) update() {
 }
 
 // repeats reports whether the element is the replay of one that has been folded into the key.
-func (d *deadLetters[A]) repeats(ctx context.Context, key string) (deleted held[A], ok bool) {
-	if d.update(); len(d.known.cells) == 0 {
+func (d *deadLetters[A]) repeats(ctx context.Context, key string) (deleted stored.Value[A], ok bool) {
+	if d.update(); d.known.cells.Len() == 0 {
 		return deleted, false
 	}
 	if m, _ := alo.SourceOf(ctx); delegate.OriginOf(m).Position != m.Position {
-		if c := d.known.find(foldID(ctx, key), time.Now().UnixNano()); c != nil {
+		if c := d.known.find(stored.FoldID(ctx, key), time.Now().UnixNano()); c != nil {
 			return c.held, true
 		}
 	}
 	return deleted, false
-}
-
-// foldID is the same for the fold of an element into a key, and for that of its replay.
-func foldID(ctx context.Context, key string) string {
-	hash := sha256.New()
-	writeOrigins(ctx, hash)
-	_, _ = fmt.Fprintf(hash, "%v\n%s", alo.LineageOf(ctx).Children, key)
-	return hex.EncodeToString(hash.Sum(nil)[:16])
-}
-
-func writeOrigins(ctx context.Context, to io.Writer) {
-	members := alo.MembersOf(ctx)
-	for _, member := range members {
-		writeOrigins(member, to)
-	}
-	if m, _ := alo.SourceOf(ctx); members == nil {
-		origin := delegate.OriginOf(m)
-		_, _ = fmt.Fprintf(to, "%s/%d:%d\n", origin.Topic, origin.Partition, origin.Offset)
-	}
 }

@@ -11,20 +11,22 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream/lane"
+	"github.com/aloestream/aloe/stream/state/internal/index"
+	"github.com/aloestream/aloe/stream/state/internal/stored"
 )
 
 const (
-	// slotBytes is what a map takes for an entry, just after it has grown, with the rounding of the key's bytes.
+	// slotBytes is the most that an index takes for an entry, with the rounding of the key's bytes.
 	slotBytes = 64
 	// framingBytes bounds what the changelog has besides a key and its held value, and numericBytes the
 	// JSON of a value that is held as it is.
-	framingBytes, numericBytes = 64, 32 * largestNumeric
+	framingBytes, numericBytes = 64, 32 * stored.LargestNumeric
 )
 
 // store is what the partitions of one operator share, in one subscription.
 type store[A any] struct {
 	settings
-	*coder[A]
+	coder  *stored.Coder[A]
 	layout string
 	// newShape returns the operator's own part of a partition.
 	newShape func(*partition[A]) shape
@@ -65,14 +67,17 @@ type partition[A any] struct {
 
 // cell is the value of one key, or of one key in one window.
 type cell[A any] struct {
-	held[A]
-	key string
+	held stored.Value[A]
+	key  string
 	// at is the start of its window, or else when it was last changed, in Unix nanoseconds.
 	at           int64
 	older, newer *cell[A] // by their last changes, if keys expire
 
 	dirty, stored, deleted bool
 }
+
+// Key is for the index.
+func (c *cell[A]) Key() string { return c.key }
 
 // Store implements lane.Keeper.
 func (s *store[A]) Store() lane.Store { return lane.Store{Name: s.name, Layout: s.layout} }
@@ -169,9 +174,9 @@ func (s *store[A]) checkRoom(more int64) error {
 
 // update is the outcome of one fold, which has yet to be applied.
 type update[A any] struct {
-	old    *cell[A] // nil for a new key
-	before held[A]  // what old had
-	after  held[A]
+	old    *cell[A]        // nil for a new key
+	before stored.Value[A] // what old had
+	after  stored.Value[A]
 	action error // nil, ErrDelete or ErrUnchanged
 }
 
@@ -210,8 +215,8 @@ func fold[T, A any](ctx context.Context, p *partition[A], u *update[A], key stri
 }
 
 // read fails only for a type whose own methods disagree.
-func (s *store[A]) read(h held[A]) (A, error) {
-	value, err := s.coder.open(h)
+func (s *store[A]) read(h stored.Value[A]) (A, error) {
+	value, err := s.coder.Open(h)
 	if err != nil {
 		err = configError(s.name, "a value has not come back from its JSON: %v", err)
 	}
@@ -219,23 +224,23 @@ func (s *store[A]) read(h held[A]) (A, error) {
 }
 
 // storable fails for a value that the changelog could not take.
-func (p *partition[A]) storable(key string, value A) (held[A], error) {
-	h, err := p.hold(value)
+func (p *partition[A]) storable(key string, value A) (stored.Value[A], error) {
+	h, err := p.coder.Hold(value)
 	if err != nil {
-		return held[A]{}, err
+		return stored.Value[A]{}, err
 	}
-	size := framingBytes + len(key) + len(h.encoded)
-	if p.numeric && size+numericBytes > p.maxRecord {
-		size += len(p.json(h))
+	size := framingBytes + len(key) + h.Len()
+	if p.coder.Numeric() && size+numericBytes > p.maxRecord {
+		size += len(p.coder.JSON(h))
 	}
 	if size > p.maxRecord {
-		return held[A]{}, badData(ErrTooLarge, "they take %d bytes, and the changelog of store %q has room for %d", size, p.name, p.maxRecord)
+		return stored.Value[A]{}, badData(ErrTooLarge, "they take %d bytes, and the changelog of store %q has room for %d", size, p.name, p.maxRecord)
 	}
 	return h, nil
 }
 
-func sizeOf[A any](key string, h held[A]) int64 {
-	return int64(unsafe.Sizeof(cell[A]{})) + int64(slotBytes+len(key)+cap(h.encoded))
+func sizeOf[A any](key string, h stored.Value[A]) int64 {
+	return int64(unsafe.Sizeof(cell[A]{})) + int64(slotBytes+len(key)+h.Extra())
 }
 
 // The methods below are called with the partition locked.
@@ -248,36 +253,37 @@ func (p *partition[A]) grow(bytes int64) {
 }
 
 // put gives c, or a new cell if that is nil, its value.
-func (p *partition[A]) put(cells map[string]*cell[A], c *cell[A], key string, value held[A]) *cell[A] {
+func (p *partition[A]) put(cells *index.Index[*cell[A]], c *cell[A], key string, value stored.Value[A]) *cell[A] {
 	if c == nil {
 		c = &cell[A]{key: strings.Clone(key), held: value} // the key may be part of a large payload
-		cells[c.key] = c
+		cells.Add(c)
 		p.grow(sizeOf(key, value))
 		return c
 	}
-	p.grow(int64(cap(value.encoded) - cap(c.encoded)))
+	p.grow(int64(value.Extra() - c.held.Extra()))
 	c.held = value
 	return c
 }
 
 // drop takes c out, and does not tell the changelog.
-func (p *partition[A]) drop(cells map[string]*cell[A], c *cell[A]) {
-	delete(cells, c.key)
+func (p *partition[A]) drop(cells *index.Index[*cell[A]], c *cell[A]) {
+	cells.Delete(c.key)
 	p.grow(-sizeOf(c.key, c.held))
-	c.held, c.deleted = held[A]{}, true
+	c.held, c.deleted = stored.Value[A]{}, true
 }
 
 // restore applies a record of the changelog, and returns the cell that it is about, if there is one.
-func (p *partition[A]) restore(cells map[string]*cell[A], key, value []byte) (*cell[A], error) {
-	c := cells[string(key)]
+func (p *partition[A]) restore(cells *index.Index[*cell[A]], key, value []byte) (*cell[A], error) {
+	name := unsafe.String(unsafe.SliceData(key), len(key)) // put copies it
+	c := cells.Get(name)
 	if value == nil {
 		if c != nil {
 			p.drop(cells, c)
 		}
 		return c, nil
 	}
-	loaded, err := p.coder.load(value)
-	c = p.put(cells, c, unsafe.String(unsafe.SliceData(key), len(key)), loaded) // which copies the key
+	loaded, err := p.coder.Load(value)
+	c = p.put(cells, c, name, loaded)
 	c.stored = true
 	return c, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/state/internal/stored"
 )
 
 // turn is one element's way through an operator. It gives the element its key's turn, so that two folds of
@@ -24,7 +25,7 @@ type turn[T, A any] struct {
 	time  int64
 	// repeat is set for the replay of an element that has been folded, and deleted is what that fold has deleted.
 	repeat  bool
-	deleted held[A]
+	deleted stored.Value[A]
 
 	attempt func(context.Context) error // is bound once, since turns are reused
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/state/internal/stored"
 )
 
 const (
@@ -58,7 +59,7 @@ func Window[T, A any](s stream.Stream[T], store string, w Windows, key func(T) s
 		return stream.Invalid[Windowed[A]](err)
 	}
 	w.Advance, w.MaxAhead = cmp.Or(w.Advance, w.Size), cmp.Or(w.MaxAhead, defaultMaxAhead)
-	coder, err := newCoder[A]()
+	coder, err := stored.NewCoder[A]()
 	if err = cmp.Or(w.check(config), err); err != nil {
 		return stream.Invalid[Windowed[A]](configError(store, "%w", err))
 	}
@@ -99,7 +100,7 @@ type windower[T, A any] struct {
 	fold  func(context.Context, A, T) (A, error)
 }
 
-func newWindower[T, A any](stage *stream.Stage[Windowed[A]], config settings, coder *coder[A], w Windows,
+func newWindower[T, A any](stage *stream.Stage[Windowed[A]], config settings, coder *stored.Coder[A], w Windows,
 	key func(T) string, at func(T) time.Time, fold func(context.Context, A, T) (A, error)) *windower[T, A] {
 	op := &windower[T, A]{at: at, fold: fold, store: &store[A]{settings: config, coder: coder}}
 	op.layout = fmt.Sprintf("windows of %v that begin every %v", w.Size, w.Advance)

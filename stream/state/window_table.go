@@ -13,6 +13,8 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/state/internal/index"
+	"github.com/aloestream/aloe/stream/state/internal/stored"
 )
 
 // windowTable is the [shape] of a windowed store.
@@ -37,7 +39,7 @@ type windowTable[A any] struct {
 
 type window[A any] struct {
 	start int64
-	cells map[string]*cell[A]
+	cells index.Index[*cell[A]]
 }
 
 // sortedCell has the first bytes of its key at hand, since a sort that follows pointers is slow.
@@ -46,11 +48,11 @@ type sortedCell[A any] struct {
 	*cell[A]
 }
 
-func inReverseOrder[A any](cells map[string]*cell[A]) []sortedCell[A] {
+func inReverseOrder[A any](cells []*cell[A]) []sortedCell[A] {
 	sorted := make([]sortedCell[A], 0, len(cells))
-	for key, c := range cells {
+	for _, c := range cells {
 		var head [8]byte
-		copy(head[:], key)
+		copy(head[:], c.key)
 		sorted = append(sorted, sortedCell[A]{binary.BigEndian.Uint64(head[:]), c})
 	}
 	slices.SortFunc(sorted, func(a, b sortedCell[A]) int {
@@ -82,7 +84,7 @@ func (t *windowTable[A]) window(start int64, create bool) *window[A] {
 		return nil
 	}
 	if !found {
-		t.windows = slices.Insert(t.windows, i, &window[A]{start: start, cells: map[string]*cell[A]{}})
+		t.windows = slices.Insert(t.windows, i, &window[A]{start: start})
 	}
 	return t.windows[i]
 }
@@ -120,7 +122,7 @@ func (t *windowTable[A]) find(updates []update[A], key string, at int64) []updat
 	for start, after := t.lastStart(at), max(at, t.closedFor(at)); start+int64(t.Size) > after; start -= int64(t.Advance) {
 		var old *cell[A]
 		if w := t.window(start, false); w != nil {
-			old = w.cells[key]
+			old = w.cells.Get(key)
 		}
 		updates = append(updates, updateOf(old))
 	}
@@ -133,11 +135,11 @@ func (t *windowTable[A]) apply(key string, updates []update[A], record arrival) 
 	for i := range updates {
 		switch u := &updates[i]; {
 		case u.action == nil:
-			c := t.put(t.window(start, true).cells, u.old, key, u.after)
+			c := t.put(&t.window(start, true).cells, u.old, key, u.after)
 			c.at = start
 			t.touch(c)
 		case u.action == ErrDelete && u.old != nil: //nolint:errorlint // never wrapped
-			t.drop(t.window(start, false).cells, u.old)
+			t.drop(&t.window(start, false).cells, u.old)
 			t.touch(u.old)
 		}
 		start -= int64(t.Advance)
@@ -169,7 +171,7 @@ func (t *windowTable[A]) due() bool {
 func (t *windowTable[A]) next() (result Windowed[A], message func() alo.Message, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for t.due() && len(t.windows[0].cells)+len(t.leaving) == 0 {
+	for t.due() && t.windows[0].cells.Len()+len(t.leaving) == 0 {
 		t.windows[0], t.windows, t.leaving = nil, t.windows[1:], nil
 	}
 	if !t.due() {
@@ -177,7 +179,7 @@ func (t *windowTable[A]) next() (result Windowed[A], message func() alo.Message,
 	}
 	w := t.windows[0]
 	if t.leaving == nil {
-		t.leaving, w.cells = inReverseOrder(w.cells), nil
+		t.leaving, w.cells = inReverseOrder(w.cells.Values()), index.Index[*cell[A]]{}
 	}
 	last := len(t.leaving) - 1
 	c := t.leaving[last].cell
@@ -187,18 +189,18 @@ func (t *windowTable[A]) next() (result Windowed[A], message func() alo.Message,
 	if err != nil { // the value must not be lost for it
 		panic(err)
 	}
-	t.drop(w.cells, c)
+	t.drop(&w.cells, c)
 	t.touch(c)
 	return Windowed[A]{Key: key, Start: utc(start), End: utc(t.end(w)), Value: value}, func() alo.Message { return t.message(key, start, kept) }, true
 }
 
 // message is what stands for a window's value in a dead letter.
-func (t *windowTable[A]) message(key string, start int64, value held[A]) alo.Message {
+func (t *windowTable[A]) message(key string, start int64, value stored.Value[A]) alo.Message {
 	end := utc(start).Add(t.Size)
 	return alo.Message{
 		Position: alo.Position{System: "state", Topic: t.name, Partition: -1, Offset: -1}, Group: t.lane.Info().Group,
 		Timestamp: end, Key: []byte(key),
-		Value: fmt.Appendf(nil, `{"Start":%q,"End":%q,"Value":%s}`, utc(start).Format(time.RFC3339Nano), end.Format(time.RFC3339Nano), t.json(value)),
+		Value: fmt.Appendf(nil, `{"Start":%q,"End":%q,"Value":%s}`, utc(start).Format(time.RFC3339Nano), end.Format(time.RFC3339Nano), t.coder.JSON(value)),
 	}
 }
 
@@ -216,11 +218,11 @@ func (t *windowTable[A]) load(key, value []byte) error {
 	if w == nil {
 		return nil
 	}
-	c, err := t.restore(w.cells, key, value)
+	c, err := t.restore(&w.cells, key, value)
 	if c != nil {
 		c.at = start
 	}
-	if len(w.cells) == 0 { // a changelog that has not been compacted has every window that there ever was
+	if w.cells.Len() == 0 { // a changelog that has not been compacted has every window that there ever was
 		t.windows = slices.DeleteFunc(t.windows, func(other *window[A]) bool { return other == w })
 	}
 	return err
@@ -237,7 +239,7 @@ func (t *windowTable[A]) prepare() {
 	t.closeDue() // every earlier record has been folded now, in whatever order they came
 	t.writeDirty(func(to []byte, c *cell[A]) []byte {
 		return append(append(strconv.AppendInt(append(to, windowPrefix...), c.at, 10), ':'), c.key...)
-	}, func(to []byte, c *cell[A]) []byte { return append(to, t.json(c.held)...) })
+	}, func(to []byte, c *cell[A]) []byte { return append(to, t.coder.JSON(c.held)...) })
 	if t.saved != t.clock {
 		t.saved = t.clock
 		encoded, _ := json.Marshal(t.clock) // it has only integers

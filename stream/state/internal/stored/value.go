@@ -1,4 +1,4 @@
-package state
+package stored
 
 import (
 	"bytes"
@@ -11,27 +11,33 @@ import (
 	"github.com/aloestream/aloe/stream/internal/jsontype"
 )
 
-// largestNumeric is the most bytes of a value that is kept as it is.
-const largestNumeric = 1 << 10
+// LargestNumeric is the most bytes of a value that is kept as it is.
+const LargestNumeric = 1 << 10
 
-// held is a value as a store keeps it. One that is made of numbers alone is kept as it is, since a copy of
+// Value is a value as a store keeps it. One that is made of numbers alone is kept as it is, since a copy of
 // it shares nothing. Any other is kept encoded, so that neither a failed fold nor a later step can change it.
-type held[A any] struct {
+type Value[A any] struct {
 	value   A
 	encoded []byte
 }
 
-// coder converts the values of one type.
-type coder[A any] struct {
+// Len returns the length of the value's JSON, or 0 if it is kept as it is.
+func (h Value[A]) Len() int { return len(h.encoded) }
+
+// Extra returns the bytes that the value takes outside itself.
+func (h Value[A]) Extra() int { return cap(h.encoded) }
+
+// Coder converts the values of one type.
+type Coder[A any] struct {
 	numeric, floats bool
 	decoder         codec.Decoder[A]
 }
 
-// newCoder fails if some value of A would not come back from its encoding.
-func newCoder[A any]() (*coder[A], error) {
+// NewCoder fails if some value of A would not come back from its encoding.
+func NewCoder[A any]() (*Coder[A], error) {
 	t := reflect.TypeFor[A]()
 	traits, err := jsontype.Check(t, jsontype.RefuseOmitted)
-	c := &coder[A]{numeric: traits.Numeric && t.Size() <= largestNumeric, floats: traits.Floats, decoder: codec.JSON[A]()}
+	c := &Coder[A]{numeric: traits.Numeric && t.Size() <= LargestNumeric, floats: traits.Floats, decoder: codec.JSON[A]()}
 	if err == nil {
 		var zero []byte
 		if zero, err = c.encode(*new(A)); err == nil {
@@ -49,7 +55,7 @@ var (
 	errNotUTF8  = delegate.BadData(errors.New("the state has a string that is not UTF-8, which JSON would alter; use []byte"))
 )
 
-func (c *coder[A]) encode(value A) ([]byte, error) {
+func (c *Coder[A]) encode(value A) ([]byte, error) {
 	encoded, err := codec.ToJSON(&value)
 	if err != nil || !bytes.Contains(encoded, replacement) {
 		return encoded, err
@@ -63,15 +69,18 @@ func (c *coder[A]) encode(value A) ([]byte, error) {
 	return encoded, err
 }
 
-func (c *coder[A]) decode(encoded []byte) (value A, err error) {
+func (c *Coder[A]) decode(encoded []byte) (value A, err error) {
 	if string(encoded) == "null" {
 		return value, nil
 	}
 	return c.decoder(encoded)
 }
 
-// hold fails for a value that cannot be stored, such as NaN.
-func (c *coder[A]) hold(value A) (h held[A], err error) {
+// Numeric reports whether values are kept as they are.
+func (c *Coder[A]) Numeric() bool { return c.numeric }
+
+// Hold fails for a value that cannot be stored, such as NaN.
+func (c *Coder[A]) Hold(value A) (h Value[A], err error) {
 	if !c.numeric {
 		h.encoded, err = c.encode(value)
 	} else if h.value = value; c.floats {
@@ -80,27 +89,27 @@ func (c *coder[A]) hold(value A) (h held[A], err error) {
 	return h, err
 }
 
-// load returns a value from the changelog.
-func (c *coder[A]) load(encoded []byte) (held[A], error) {
+// Load returns a value from the changelog.
+func (c *Coder[A]) Load(encoded []byte) (Value[A], error) {
 	value, err := c.decode(encoded)
 	if c.numeric {
-		return held[A]{value: value}, err
+		return Value[A]{value: value}, err
 	}
-	return held[A]{encoded: bytes.Clone(encoded)}, err
+	return Value[A]{encoded: bytes.Clone(encoded)}, err
 }
 
-// open returns a value that shares nothing with h.
-func (c *coder[A]) open(h held[A]) (A, error) {
+// Open returns a value that shares nothing with h.
+func (c *Coder[A]) Open(h Value[A]) (A, error) {
 	if h.encoded == nil {
 		return h.value, nil
 	}
 	return c.decode(h.encoded)
 }
 
-// json returns bytes that must not be written to.
-func (c *coder[A]) json(h held[A]) []byte {
+// JSON returns bytes that must not be written to.
+func (c *Coder[A]) JSON(h Value[A]) []byte {
 	if h.encoded == nil {
-		h.encoded, _ = c.encode(h.value) // hold has ruled out an error
+		h.encoded, _ = c.encode(h.value) // Hold has ruled out an error
 	}
 	return h.encoded
 }
