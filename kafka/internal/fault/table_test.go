@@ -3,14 +3,15 @@ package fault
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"go/build"
 	"io"
 	"maps"
 	"math"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -74,8 +75,13 @@ func TestEveryErrorOfTheClientHasARule(t *testing.T) {
 		assert.Equal(t, row.want, Classify(row.err), name)
 	}
 
-	source, err := build.Import("github.com/twmb/franz-go/pkg/kgo", ".", 0)
+	listed, err := exec.CommandContext(t.Context(), "go", "list", "-json=Dir,GoFiles", "github.com/twmb/franz-go/pkg/kgo").Output()
 	require.NoError(t, err)
+	var source struct {
+		Dir     string
+		GoFiles []string
+	}
+	require.NoError(t, json.Unmarshal(listed, &source))
 	var exported []string
 	declaration := regexp.MustCompile(`(?m)^(?:type |var |\t)(Err[A-Z]\w+) +(?:=|struct)`)
 	for _, file := range source.GoFiles {
