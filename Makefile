@@ -10,9 +10,11 @@ SERVER_PACKAGES = $(shell go list -tags integration -f '{{.ImportPath}} {{.TestI
 # The race detector needs a C compiler, and Go turns cgo off where there is none.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-# Without inlining and debug information, Go compiles in half the time. The standard library keeps both, so it
-# comes from the same cache as in any other build.
-QUICK_BUILD := GOFLAGS="$(shell go env GOFLAGS) '-gcflags=all=-l -dwarf=false' -gcflags=std="
+# Without inlining and debug information, Go compiles in little more than half the time. These packages keep both:
+# the standard library, which then comes from the same cache as in any other build, and those whose tests count
+# allocations that only inlining avoids.
+INLINED := std $(addprefix github.com/aloestream/aloe/,alo delegate kafka/schema/...) github.com/twmb/avro/...
+QUICK_BUILD := GOFLAGS="$(shell go env GOFLAGS) '-gcflags=all=-l -dwarf=false' $(INLINED:%=-gcflags=%=)"
 
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)/golangci-lint
