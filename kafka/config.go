@@ -31,9 +31,6 @@ type Config struct {
 	SendTimeout time.Duration `env:"SEND_TIMEOUT"`
 	// Partitioner says how a sender turns a key into a partition. The default is [Murmur2].
 	Partitioner Partitioner `env:"PARTITIONER"`
-	// AssumeUncompacted vouches that the topics for dead letters, retries and chunks are not compacted.
-	// Without it, such a topic is refused if the client may not read its configuration.
-	AssumeUncompacted bool `env:"ASSUME_UNCOMPACTED"`
 	// Options go to franz-go after Aloe's defaults, and so override them. One that would
 	// break the guarantee, or that a field of [Subscription] stands for, is refused by name.
 	Options []kgo.Opt `env:"-" json:"-"`
@@ -79,11 +76,7 @@ func (c Config) check() (*cluster.Options, error) {
 	if err != nil {
 		return nil, err
 	}
-	options, err := cluster.NewOptions(cluster.NewSeeds(c.addresses(), c.encrypted(), all), all)
-	if err == nil {
-		options.AssumeUncompacted = c.AssumeUncompacted
-	}
-	return options, err
+	return cluster.NewOptions(cluster.NewSeeds(c.addresses(), c.encrypted(), all), all)
 }
 
 // String describes the configuration without its secrets.

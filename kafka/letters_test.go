@@ -112,7 +112,6 @@ func TestLettersShrinkInOrder(t *testing.T) { anyBroker(t).assertLettersShrinkIn
 func TestLettersShrinkWhenTheLimitIsUnknown(t *testing.T) {
 	virtual(t, func(w *world) {
 		w.hideTopicConfigs()
-		w.config.AssumeUncompacted = true
 		w.assertLettersShrinkInOrder()
 	})
 }

@@ -93,44 +93,6 @@ func TestACompactedTopicIsRefusedForMovesAndChunks(t *testing.T) {
 	}
 }
 
-func TestATopicThatMayBeCompactedIsRefusedUnlessVouchedFor(t *testing.T) {
-	virtual(t, func(w *world) {
-		in, topic := w.keyed("a0"), w.topic(1)
-		w.hideTopicConfigs()
-		retrying := w.subscription(in)
-		retrying.RetryTopics, retrying.Bounded = map[string]time.Duration{topic: time.Second}, true
-		uses := func() []error {
-			return []error{
-				finish(w, w.bounded(in).Consume(failing()).OnError(delegate.MoveTo(w.sender().Endpoint(topic)))),
-				finish(w, kafka.Receive(w.config, retrying)),
-				finish(w, kafka.SendChunks(w.bounded(in), w.sender(), 1, encodeTo(topic))),
-				w.move(w.sender().Endpoint(topic), "letter"),
-			}
-		}
-		for _, err := range uses() {
-			w.assertFault(stream.ErrConfig, err)
-			assert.ErrorContains(w, err, "DescribeConfigs")
-		}
-		assert.NoError(w, finish(w, sendAll(w.sender(), recordsFor(topic, "plain")...)))
-		assert.Equal(w, []string{"plain"}, w.values(topic))
-
-		w.config.AssumeUncompacted = true
-		for _, err := range uses() {
-			assert.NoError(w, err)
-		}
-	})
-}
-
-func TestLosingTheRightToDescribeATopicDoesNotStopItsLetters(t *testing.T) {
-	virtual(t, func(w *world) {
-		topic, sender := w.topic(1), w.sender()
-		require.NoError(w, sender.Endpoint(topic).Check(w.Context()))
-		w.hideTopicConfigs()
-		require.NoError(w, sender.Endpoint(topic).Check(w.Context()))
-		assert.NoError(w, w.move(sender.Endpoint(topic), "letter"))
-	})
-}
-
 func TestACompactedTopicDoesNotPassWhileItsSettingsCannotBeRead(t *testing.T) {
 	for name, answer := range map[string]func(kmsg.Request) (kmsg.Response, error){
 		"the connection is cut": func(kmsg.Request) (kmsg.Response, error) { return nil, io.EOF },

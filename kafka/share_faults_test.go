@@ -132,7 +132,6 @@ func TestShareRefusesAClientThatMayNotRenewLocks(t *testing.T) {
 
 func TestShareWithoutRightsOnTheSettingsNeedsKeepGroupConfig(t *testing.T) {
 	virtual(t, func(w *world) {
-		w.config.AssumeUncompacted = true
 		topic := w.filled("bad")
 		w.configureShareGroup("share.auto.offset.reset", "earliest")
 		w.cluster.Fake().ControlKey(kmsg.DescribeConfigs.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {

@@ -87,7 +87,6 @@ func TestShareNeedsTheRightsThatTheManualLists(t *testing.T) {
 	}{
 		{testenv.TopicRight(kmsg.ACLOperationRead, topic), "no READ right on topic"},
 		{testenv.TopicRight(kmsg.ACLOperationWrite, topic), "ResendTopic says where"},
-		{testenv.TopicRight(kmsg.ACLOperationDescribeConfigs, topic), "AssumeUncompacted"},
 		{describe, "set KeepGroupConfig"},
 		{alter, "set KeepGroupConfig"},
 		{testenv.GroupRight(kmsg.ACLOperationRead, w.group), "GROUP_AUTHORIZATION_FAILED"},

@@ -24,7 +24,7 @@ func checkRetention(ctx context.Context, config Config, topic string) error {
 	if err := wait.Persist(ctx, func(error) bool { return true }, func() (err error) {
 		settings, err = cluster.ReadTopicConfig(ctx, client, topic)
 		return err
-	}); err != nil || len(settings) == 0 || settings.CleanupPolicy().Compacts() {
+	}); err != nil || len(settings) == 0 || settings.Compacted() {
 		return err
 	}
 	metadata, err := cluster.Describe(ctx, client, []string{topic}, cluster.TopicWait)

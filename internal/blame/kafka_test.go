@@ -77,7 +77,7 @@ func (k *securedKafka) newTopic(t *testing.T, role role, login login) topic {
 	}
 	// Describe outlives a revoked Write, so the client still sees the topic. The right to the
 	// mistyped name lets the broker say that there is no such topic.
-	require.NoError(t, k.access.Grant(bounded(t), topic.name, topic.writeRight(), testenv.TopicRight(kmsg.ACLOperationDescribeConfigs, topic.name),
+	require.NoError(t, k.access.Grant(bounded(t), topic.name, topic.writeRight(),
 		testenv.TopicRight(kmsg.ACLOperationDescribe, topic.name), testenv.TopicRight(kmsg.ACLOperationWrite, topic.name+typo)))
 	var err error
 	topic.sender, err = kafka.NewSender(topic.config)

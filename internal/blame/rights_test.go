@@ -63,30 +63,21 @@ var features = map[string]func(*user){
 		u.expectRecords(output, 2)
 	},
 	"Endpoint": func(u *user) { u.expectRecords(u.makeDeadLetter(), 1) },
-	"a compacted topic is refused with or without DescribeConfigs": func(u *user) {
-		compacted := u.newTopic("dead", map[string]string{"cleanup.policy": "compact"}, opWrite)
-		for _, want := range []string{"cannot tell whether", "is compacted, so"} {
-			err := run(u.t, kafka.Receive(u.config, u.subscribe()).Consume(refuse).OnError(delegate.MoveTo(u.newSender().Endpoint(compacted))))
-			assert.ErrorIs(u.t, err, stream.ErrConfig)
-			assert.ErrorContains(u.t, err, want)
-			u.grant(testenv.TopicRight(opDescribeConfigs, compacted))
-		}
-	},
-	"AssumeUncompacted": func(u *user) {
-		u.config.AssumeUncompacted = true
-		dead := u.newTopic("dead", nil, opWrite)
-		require.NoError(u.t, run(u.t, kafka.Receive(u.config, u.subscribe()).Consume(refuse).OnError(delegate.MoveTo(u.newSender().Endpoint(dead)))))
-		u.expectRecords(dead, 1)
+	"DescribeConfigs shows compaction": func(u *user) {
+		compacted := u.newTopic("dead", map[string]string{"cleanup.policy": "compact"}, opWrite, opDescribeConfigs)
+		err := run(u.t, kafka.Receive(u.config, u.subscribe()).Consume(refuse).OnError(delegate.MoveTo(u.newSender().Endpoint(compacted))))
+		assert.ErrorIs(u.t, err, stream.ErrConfig)
+		assert.ErrorContains(u.t, err, "compact")
 	},
 	"retry topics": func(u *user) {
-		subscription, retries := u.subscribe(), u.newTopic("retries", nil, opRead, opWrite, opDescribeConfigs)
+		subscription, retries := u.subscribe(), u.newTopic("retries", nil, opRead, opWrite)
 		subscription.RetryTopics = map[string]time.Duration{retries: 100 * time.Millisecond}
 		tiers := u.newSender().RetryTiers(subscription.RetryTopics)
 		require.NoError(u.t, run(u.t, kafka.Receive(u.config, subscription).Consume(refuse).OnError(tiers...)))
 		u.expectOrder(kafka.Receive(u.config, subscription), retries)
 	},
 	"chunks": func(u *user) {
-		u.input = u.newTopic("input", nil, opWrite, opRead, opDescribeConfigs)
+		u.input = u.newTopic("input", nil, opWrite, opRead)
 		u.grant(testenv.GroupRight(opRead, u.name))
 		require.NoError(u.t, run(u.t, kafka.SendChunks(oneOrder(), u.newSender(), len(order)/2, kafka.Encode(u.input, encode, nil))))
 		u.expectRecords(u.input, 2)
@@ -213,7 +204,7 @@ func (u *user) newSender() *kafka.Sender {
 
 // makeDeadLetter moves the input's order to a new topic, and returns that topic's name.
 func (u *user) makeDeadLetter() string {
-	dead := u.newTopic("dead", nil, opWrite, opDescribeConfigs)
+	dead := u.newTopic("dead", nil, opWrite)
 	require.NoError(u.t, run(u.t, kafka.Receive(u.config, u.subscribe()).Consume(refuse).OnError(delegate.MoveTo(u.newSender().Endpoint(dead)))))
 	return dead
 }

@@ -30,7 +30,6 @@ var (
 		testenv.GroupRight(kmsg.ACLOperationRead, group),
 		testenv.TopicRight(kmsg.ACLOperationRead, topics.Input),
 		testenv.TopicRight(kmsg.ACLOperationWrite, topics.DeadLetters),
-		testenv.TopicRight(kmsg.ACLOperationDescribeConfigs, topics.DeadLetters),
 		writeOutput,
 	}
 )

@@ -74,7 +74,6 @@ var refusals = [][2]string{
 type Options struct {
 	*Seeds
 	Common, Producer, Consumer []kgo.Opt
-	AssumeUncompacted          bool
 
 	// What Aloe has to know of the user's options.
 	Partitioner      kgo.Partitioner

@@ -44,25 +44,12 @@ func ReadTopicConfig(ctx context.Context, client *kgo.Client, name string) (Topi
 	return configs, nil
 }
 
-// CleanupPolicy is a topic's setting of that name. It is empty if the broker will not tell it to this client.
-type CleanupPolicy string
+// Compacted reports whether the topic's cleanup policy is "compact" or "compact,delete".
+func (c TopicConfig) Compacted() bool { return strings.Contains(c[CleanupPolicyKey], "compact") }
 
-// CleanupPolicy returns the topic's.
-func (c TopicConfig) CleanupPolicy() CleanupPolicy { return CleanupPolicy(c[CleanupPolicyKey]) }
-
-// Compacts reports whether the policy is "compact" or "compact,delete".
-func (p CleanupPolicy) Compacts() bool { return strings.Contains(string(p), "compact") }
-
-// CheckUncompacted fails unless the topic is known, or vouched, to keep every record of a key, as the content needs.
-func (o *Options) CheckUncompacted(topic string, policy CleanupPolicy, content string) error {
-	switch {
-	case policy.Compacts():
-		return fault.ConfigError("topic %q is compacted, so it cannot hold %s: it would keep only the last of each key; set its %s to delete", topic, content, CleanupPolicyKey)
-	case policy == "" && !o.AssumeUncompacted:
-		return fault.ConfigError("cannot tell whether topic %q is compacted, which would delete some of its %s; "+
-			"grant this client the right DescribeConfigs on it, or set Config.AssumeUncompacted", topic, content)
-	}
-	return nil
+// CompactionError says that a compacted topic cannot hold the given kind of content.
+func CompactionError(topic string, content string) error {
+	return fault.ConfigError("topic %q is compacted, so it cannot hold %s: it would keep only the last of each key; set its %s to delete", topic, content, CleanupPolicyKey)
 }
 
 // StatesRights reports whether the broker has said what this client may do with the topic.

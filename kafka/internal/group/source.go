@@ -192,8 +192,8 @@ func (s *source) checkTopics(ctx context.Context, p *Settings, client *kgo.Clien
 		if p.RetryTopics[name] > 0 {
 			if configs, err := cluster.ReadTopicConfig(ctx, client, name); err != nil {
 				return err
-			} else if err := p.CheckUncompacted(name, configs.CleanupPolicy(), "dead letters or retries"); err != nil {
-				return err
+			} else if configs.Compacted() {
+				return cluster.CompactionError(name, "dead letters or retries")
 			}
 		}
 		if cluster.StatesRights(t) { // otherwise only a fetch can show that it works

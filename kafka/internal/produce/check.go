@@ -40,7 +40,7 @@ func (s *Sender) checkDestination(ctx context.Context, name string, c content) e
 	if err != nil {
 		return err
 	}
-	if err := t.accepts(c, s.Options); err != nil {
+	if err := t.accepts(c); err != nil {
 		return err
 	}
 	if err := s.checkProducerID(ctx, t); err != nil {

@@ -56,7 +56,7 @@ func (s *Sender) admit(ctx context.Context, r *kgo.Record, c content) (*topic, e
 	if err != nil {
 		return nil, err
 	}
-	return t, t.accepts(c, s.Options)
+	return t, t.accepts(c)
 }
 
 // copyRecord makes to what a client is given for r, with the propagated headers in place of any with the

@@ -78,7 +78,7 @@ func (q *rehearsalQueue) admit(d *draft) bool {
 // doubted reports whether the draft has failed a transaction before, or looks as if it would.
 func (d *draft) doubted() bool {
 	first, topic := &d.records[0], d.to.topic
-	return d.traits.Large || first.Key == nil && topic.description.Load().cleanup.Compacts() ||
+	return d.traits.Large || first.Key == nil && topic.description.Load().compacted ||
 		d.traits.Dated && d.to.dates.cover(first.Timestamp) || d.transactor.doubts.cover(topic.name, d.inputs)
 }
 

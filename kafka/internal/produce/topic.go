@@ -53,19 +53,16 @@ type description struct {
 	id         [16]byte
 	partitions int
 	batchBytes int32
-	cleanup    cluster.CleanupPolicy
+	compacted  bool
 }
 
-// accepts refuses content of which compaction could delete some.
-func (t *topic) accepts(c content, o *cluster.Options) error {
-	if c == anyRecords {
+// accepts refuses content of which compaction would delete some.
+func (t *topic) accepts(c content) error {
+	if c == anyRecords || !t.description.Load().compacted {
 		return nil
 	}
-	err := o.CheckUncompacted(t.name, t.description.Load().cleanup, string(c))
-	if err != nil {
-		t.outdated.Store(true) // it may be put right
-	}
-	return err
+	t.outdated.Store(true) // it may be put right
+	return cluster.CompactionError(t.name, string(c))
 }
 
 // lastHad returns when a partition that the topic lacks last worked, or the zero time.
@@ -212,11 +209,6 @@ func (s *Sender) describe(ctx context.Context, client *kgo.Client, name string) 
 			limit = known.(*topic).batchLimit.estimate(limit)
 		}
 	}
-	d.batchBytes, d.cleanup = int32(min(max(limit, minBatchBytes), cluster.LargestSize)), configs.CleanupPolicy()
-	if known, ok := s.topics.Load(name); ok && d.cleanup == "" { // a right that is taken away does not change the topic
-		if last := known.(*topic).description.Load(); last != nil && last.id == d.id {
-			d.cleanup = last.cleanup
-		}
-	}
+	d.batchBytes, d.compacted = int32(min(max(limit, minBatchBytes), cluster.LargestSize)), configs.Compacted()
 	return d, nil
 }
