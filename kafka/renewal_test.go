@@ -1,13 +1,16 @@
 package kafka_test
 
 import (
+	"bytes"
 	"context"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -69,5 +72,24 @@ func TestAnAwaitedRecordCutsNoBatchShortAndOvertakesNone(t *testing.T) {
 		})
 		require.NoError(w, finish(w, kafka.Send(records, sender, forwardTo(out))))
 		assert.Equal(w, []string{"connect", "first", "second"}, w.values(out))
+	})
+}
+
+func TestAnAwaitedRecordOutlastsTheFailureOfAStreamThatBeganAfterIt(t *testing.T) {
+	virtual(t, func(w *world) {
+		topic, sender := w.topic(1), w.with(kgo.ProducerBatchCompression(kgo.NoCompression())).sender()
+		var mended atomic.Bool
+		for value, refusal := range map[string]*kerr.Error{"awaited": kerr.NotEnoughReplicas, "streamed": kerr.InvalidRecord} {
+			w.cluster.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: refusal, Count: -1, When: func(r kmsg.Request) bool {
+				return !mended.Load() && bytes.Contains(r.(*kmsg.ProduceRequest).Topics[0].Partitions[0].Records, []byte(value))
+			}})
+		}
+		answer := make(chan error, 1)
+		go func() { answer <- sender.SendRecord(w.Context(), recordsFor(topic, "awaited")[0]) }()
+		time.Sleep(time.Second)
+		require.ErrorIs(w, finish(w, sendAll(sender, recordsFor(topic, "streamed", "streamed", "streamed")...)), kerr.InvalidRecord)
+		mended.Store(true)
+		require.NoError(w, <-answer)
+		assert.Equal(w, []string{"awaited"}, w.values(topic))
 	})
 }

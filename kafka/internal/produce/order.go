@@ -163,7 +163,8 @@ func (o *order) anyLate() bool {
 // pendingSendOf returns the send whose record one of the sender's clients has.
 func pendingSendOf(r *kgo.Record) *pendingSend { return (*pendingSend)(unsafe.Pointer(r)) }
 
-// placer gives each record the context of rule 3. It must be the client's last hook.
+// placer gives each record the context of rule 3. It must be the client's last hook. Only one client
+// at a time may have it, since that client's lock on a buffer is what guards a [partitionOrder].
 type placer struct{}
 
 // OnProduceRecordPartitioned implements kgo.HookProduceRecordPartitioned. franz-go calls it under
@@ -179,6 +180,15 @@ func (placer) OnProduceRecordPartitioned(r *kgo.Record, _ int32) {
 		partition.pending.Take(1)
 	}
 	o.notePlacement(p)
+}
+
+// partitionCounter stands in for placer in a client whose records belong to no series. It only
+// notes which partitions are in use, for [topic.update].
+type partitionCounter struct{}
+
+// OnProduceRecordPartitioned implements kgo.HookProduceRecordPartitioned.
+func (partitionCounter) OnProduceRecordPartitioned(r *kgo.Record, _ int32) {
+	pendingSendOf(r).topic.order.partition(r.Partition)
 }
 
 // contextRestorer hides the context of rule 3 from the user's hooks. It must be the client's first hook.

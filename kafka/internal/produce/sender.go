@@ -79,8 +79,8 @@ func NewSender(o *cluster.Options) (*Sender, error) {
 			go p.renew()
 		}
 	}
-	batching := func() []kgo.Opt { return s.batchingOptions(dial) }
-	s.pipelined, s.prompt = newProducer(s.ctx, batching), newProducer(s.ctx, batching)
+	s.pipelined = newProducer(s.ctx, func() []kgo.Opt { return s.batchingOptions(dial, placer{}) })
+	s.prompt = newProducer(s.ctx, func() []kgo.Opt { return s.batchingOptions(dial, partitionCounter{}) })
 	// This one leaves it to the broker to judge a record's size, after compression.
 	s.unbatched = newProducer(s.ctx, func() []kgo.Opt {
 		return s.producerOptions(kgo.Dialer(dial), kgo.ProducerLinger(0), kgo.ProducerBatchMaxBytes(largest))
@@ -146,13 +146,13 @@ func (s *Sender) producerOptions(more ...kgo.Opt) []kgo.Opt {
 	}, more)
 }
 
-func (s *Sender) batchingOptions(dial cluster.Dialer) []kgo.Opt {
+func (s *Sender) batchingOptions(dial cluster.Dialer, onPartitioned kgo.HookProduceRecordPartitioned) []kgo.Opt {
 	requestBytes := s.requestLimit.bytes.Load()
 	options := s.producerOptions(
 		kgo.Dialer(cluster.WrapConns(dial, func(conn net.Conn) net.Conn { return &watchedConn{Conn: conn, limit: &s.requestLimit} })),
 		kgo.BrokerMaxWriteBytes(requestBytes),
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 { return min(s.batchBytes(topic), s.MaxBatchBytes(topic), requestBytes) }),
-		kgo.WithHooks(&s.roundTrip, &s.requestLimit, placer{}),
+		kgo.WithHooks(&s.roundTrip, &s.requestLimit, onPartitioned),
 	)
 	if s.recycle {
 		return options
