@@ -58,7 +58,10 @@ func Example_runningTotal() {
 			}
 			return n + sale.Value.Quantity, nil
 		})
-	fmt.Println(sold)
+
+	byKey := func(total state.Keyed[int]) []byte { return []byte(total.Key) }
+	sent := kafka.Send(sold, sender, kafka.Encode("sold", codec.ToJSON[state.Keyed[int]], byKey))
+	fmt.Println(sent)
 }
 
 func Example_testingState() {
