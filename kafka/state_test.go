@@ -102,7 +102,7 @@ func TestWindowsStayExactWhileMembersComeAndGo(t *testing.T) {
 		const n, keys, size = 3000, 50, 100
 		in, out, sender := w.numbered(4, n, keys), w.topic(3), w.sender()
 		for partition := range int32(4) {
-			w.produceKeyed(in, partition, "end=9000", "end=9000")
+			w.produceKeyed(in, partition, "end=9000")
 		}
 		var want []string
 		for i := range n / size * keys {

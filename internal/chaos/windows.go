@@ -45,10 +45,10 @@ func sendSums(records stream.Stream[*kafka.Record], sender *kafka.Sender) stream
 		_, number := parseValue(r.Value)
 		return number
 	}
-	sums := state.Window(records, store, state.Windows{Size: check.WindowSize * time.Millisecond, Advance: check.WindowAdvance * time.Millisecond},
-		keyOf, func(r *kafka.Record) time.Time { return time.UnixMilli(int64(numberOf(r))) },
+	sums := state.Window(records, store, state.Windows{Size: check.WindowSize * time.Second, Advance: check.WindowAdvance * time.Second},
+		keyOf, func(r *kafka.Record) time.Time { return time.Unix(int64(numberOf(r)), 0) },
 		func(_ context.Context, total int, r *kafka.Record) (int, error) { return total + numberOf(r), nil })
 	return kafka.Send(sums, sender, func(w state.Windowed[int]) (*kafka.Record, error) {
-		return &kafka.Record{Topic: topics.Sums, Key: fmt.Appendf(nil, "%s@%d", w.Key, w.Start.UnixMilli()), Value: []byte(strconv.Itoa(w.Value))}, nil
+		return &kafka.Record{Topic: topics.Sums, Key: fmt.Appendf(nil, "%s@%d", w.Key, w.Start.Unix()), Value: []byte(strconv.Itoa(w.Value))}, nil
 	})
 }

@@ -17,8 +17,8 @@ var (
 	earliestClock = time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
 )
 
-// longestStep is how far one record moves its partition's time on its own, besides the time that has really passed.
-const longestStep = int64(time.Minute)
+// A record is believed on its own up to longestLeap after its partition's open windows, and clockSkew after the clock.
+const longestLeap, clockSkew = 7 * 24 * time.Hour, time.Minute
 
 func utc(nanos int64) time.Time { return time.Unix(0, nanos).UTC() }
 
@@ -33,7 +33,7 @@ func horizon(ahead time.Duration) int64 {
 // eventTime is how far a partition has come, by the times of its records.
 //
 // The clock cannot tell that a time is absurd while old records are read. So a partition's first record, and one
-// that leaps ahead, moves the time on only if the next record is near it or later.
+// that leaps far ahead or beyond the clock, moves the time on only if the next record is near it or later.
 type eventTime struct {
 	Latest int64 `json:"latest"`
 	Leap   int64 `json:"leap"`   // the time of the last record, if that has yet to be borne out
@@ -48,18 +48,17 @@ type arrival struct {
 	element alo.Handle
 }
 
-// confirms reports whether a record at this time bears out a leap.
-func (t *windowTable[A]) confirms(at int64) bool {
-	return t.clock.Leap != never && at+longestStep >= t.clock.Leap
+// longestStep is how far a record with the given time may move the partition's time without a second that bears it out.
+func (t *windowTable[A]) longestStep(at int64) int64 {
+	if at > t.horizon {
+		return int64(clockSkew)
+	}
+	return int64(longestLeap + t.Size + t.Grace)
 }
 
-// leaps reports whether a time is too far ahead to be believed on its own. A checkpoint follows each record, so
-// the time since the last one is the pause of a partition that has few records.
-func (t *windowTable[A]) leaps(at int64) bool {
-	if at -= longestStep; at <= t.clock.Latest {
-		return false
-	}
-	return t.changelog == nil || at-int64(time.Since(t.checkpointed)) > t.clock.Latest
+// confirms reports whether a record at this time bears out a leap.
+func (t *windowTable[A]) confirms(at int64) bool {
+	return t.clock.Leap != never && at+t.longestStep(t.clock.Leap) >= t.clock.Leap
 }
 
 func (t *windowTable[A]) observe(record arrival) {
@@ -67,7 +66,7 @@ func (t *windowTable[A]) observe(record arrival) {
 	if t.confirms(record.at) {
 		c.Latest, c.Leap = max(c.Latest, c.Leap), never
 	}
-	leaps := t.leaps(record.at)
+	leaps := record.at-t.longestStep(record.at) > c.Latest
 	if !leaps {
 		c.Latest = max(c.Latest, record.at)
 	}

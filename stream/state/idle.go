@@ -5,9 +5,6 @@ import "time"
 // idleChecks is how often a partition is looked at in the time that makes it idle.
 const idleChecks = 4
 
-// Among records that are older than doubtfulLeap, idleness does not close a window that is so far ahead of the others.
-const doubtfulLeap = int64(7 * 24 * time.Hour)
-
 // idleness is what a partition with open windows knows of its pauses.
 type idleness struct {
 	cancel func() // set while a check is to come
@@ -80,13 +77,9 @@ func (t *windowTable[A]) isIdle() bool {
 
 // closeByClock closes the windows of the records so far, unless their grace has yet to pass in real time.
 func (t *windowTable[A]) closeByClock(now int64) {
-	last := len(t.windows) - 1
-	if c := t.clock; c.Latest != never && max(c.Latest, c.Leap) < now-doubtfulLeap-int64(t.Size+t.Grace) {
-		for last >= 0 && t.windows[last].start > c.Latest+doubtfulLeap {
-			last--
-		}
+	end := t.end(t.windows[len(t.windows)-1])
+	if c := t.clock; c.Latest != never && max(c.Latest, c.Leap) < now-t.longestStep(never) { // among old records, a leap is still in doubt
+		end = t.lastStart(c.Latest) + int64(t.Size)
 	}
-	if last >= 0 {
-		t.closeThrough(min(t.end(t.windows[last]), now-int64(t.Grace)))
-	}
+	t.closeThrough(min(end, now-int64(t.Grace)))
 }

@@ -27,9 +27,8 @@ type windowTable[A any] struct {
 	stage *stream.Stage[Windowed[A]]
 
 	clock, saved eventTime
-	horizon      int64     // no time up to this one is too far ahead of the clock
-	leapOffset   int64     // of the record that has leapt, if records come out of order
-	checkpointed time.Time // by the clock, or when the partition was opened
+	horizon      int64 // no time up to this one is too far ahead of the clock
+	leapOffset   int64 // of the record that has leapt, if records come out of order
 	idleness     idleness
 
 	windows []*window[A]    // by their starts, with those that have closed and are still to be emitted
@@ -107,7 +106,7 @@ func (t *windowTable[A]) admit(at time.Time) (int64, error) {
 	}
 	nanos := at.UnixNano()
 	if nanos > t.horizon {
-		if t.horizon = horizon(t.MaxAhead); nanos > t.horizon {
+		if t.horizon = horizon(min(clockSkew, t.MaxAhead)); nanos > horizon(t.MaxAhead) {
 			return 0, badData(ErrFuture, "%v is more than Windows.MaxAhead, %v, ahead of the clock", at.UTC(), t.MaxAhead)
 		}
 	}
@@ -229,13 +228,12 @@ func (t *windowTable[A]) load(key, value []byte) error {
 }
 
 func (t *windowTable[A]) opened() {
-	t.saved, t.checkpointed = t.clock, time.Now()
+	t.saved = t.clock
 	t.closeDue()
 	t.noteActivity()
 }
 
 func (t *windowTable[A]) prepare() {
-	t.checkpointed = time.Now()
 	t.closeDue() // every earlier record has been folded now, in whatever order they came
 	t.writeDirty(func(to []byte, c *cell[A]) []byte {
 		return append(append(strconv.AppendInt(append(to, windowPrefix...), c.at, 10), ':'), c.key...)

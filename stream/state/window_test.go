@@ -47,7 +47,7 @@ func TestTheValuesOfAWindowComeInTheOrderOfTheirKeys(t *testing.T) {
 }
 
 func TestALateRecordStopsAStreamWithoutPolicies(t *testing.T) {
-	err := sums(streamtest.NewSource(sale{"a", 600, 1}, sale{"a", 601, 1}, sale{"a", 5, 1}).Stream(), minutes).Run(t.Context(), quiet)
+	err := sums(streamtest.NewSource(sale{"a", 600, 1}, sale{"a", 5, 1}).Stream(), minutes).Run(t.Context(), quiet)
 	assert.ErrorIs(t, err, state.ErrLate)
 	assert.ErrorIs(t, err, delegate.ErrBadData)
 	assert.ErrorContains(t, err, "Window(sums)")
@@ -152,36 +152,21 @@ func TestOneAbsurdTimeMakesNoOtherRecordLate(t *testing.T) {
 	}
 }
 
-func TestOneRecordThatLeapsInABacklogMakesNoOtherLate(t *testing.T) {
-	const day = 24 * 3600
-	for _, size := range []time.Duration{time.Minute, 24 * time.Hour} {
-		for _, by := range []int64{180, 3600, day, 2 * day} { // the last is at the clock's own time
-			synctest.Test(t, func(t *testing.T) {
-				base := setClock() - 2*day
-				source := streamtest.NewSource(sale{"a", base, 1}, sale{"a", base + 1, 2}, sale{"x", base + by, 1}, sale{"a", base + 2, 4})
-				got, err := sums(source.Stream(), state.Windows{Size: size}).Collect(t.Context(), quiet)
-				require.NoError(t, err)
-				assert.Contains(t, got, fmt.Sprintf("a@%d=7", base))
-			})
-		}
+func TestAnOrdinaryGapClosesWindowsOnItsOwn(t *testing.T) {
+	for _, gap := range []int64{130, 3600, 24 * 3600} {
+		synctest.Test(t, func(t *testing.T) {
+			source := streamtest.NewOpenSource(sale{"a", 0, 1}, sale{"a", gap, 2})
+			r := start(t, sums(source.Stream(), minutes))
+			assert.Equal(t, []string{"a@0=1"}, r.after(0))
+			r.stop()
+		})
 	}
-}
-
-func TestARecordAfterARealPauseClosesAWindowOnItsOwn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		now := setClock()
-		source := streamtest.NewOpenSource(sale{"a", now, 1})
-		r := start(t, sums(source.Stream(), minutes))
-		assert.Empty(t, r.after(time.Hour))
-		source.Add(sale{"a", now + 3600, 2})
-		assert.Equal(t, []string{fmt.Sprintf("a@%d=1", now)}, r.after(0))
-		r.stop()
-	})
 }
 
 func TestARecordThatALeapHasOvertakenDoesNotRefuteIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		source := streamtest.NewOpenSource(sale{"slow", 1, 1}, sale{"fast", 600, 0}, sale{"fast", 601, 2})
+		const month = 30 * 24 * 3600
+		source := streamtest.NewOpenSource(sale{"slow", 1, 1}, sale{"fast", month, 0}, sale{"fast", month + 1, 2})
 		work := stream.ConcurrentByKey(source.Stream(), 4, shopOf).Consume(func(_ context.Context, s sale) error {
 			time.Sleep(time.Duration(s.Amount) * time.Millisecond)
 			return nil

@@ -10,7 +10,7 @@ import (
 )
 
 // A run with windows also adds up the numbers that end the values of each key's good records. A record's
-// number is its time too, in milliseconds. A sum has the key "KEY@START" and its decimal value.
+// number is its time too, in seconds. A sum has the key "KEY@START" and its decimal value.
 const (
 	WindowSize    = 2000
 	WindowAdvance = 1000
