@@ -40,9 +40,9 @@ func JoinChunks(records stream.Stream[*Record], limits ChunkLimits, opts ...stre
 	limits.MaxOpen, limits.Timeout = cmp.Or(limits.MaxOpen, 256), cmp.Or(limits.Timeout, time.Minute)
 	switch {
 	case min(limits.MaxMessageBytes, limits.MaxOpenBytes, limits.MaxOpen) < 0 || limits.Timeout < 0:
-		return stream.Invalid[*Record](fault.ConfigError("JoinChunks: a limit is negative in %+v", limits))
+		return stream.FromSource(broker.Invalid[*Record](fault.ConfigError("JoinChunks: a limit is negative in %+v", limits)))
 	case limits.MaxOpenBytes < limits.MaxMessageBytes:
-		return stream.Invalid[*Record](fault.ConfigError("JoinChunks: MaxOpenBytes (%d) is less than MaxMessageBytes (%d)", limits.MaxOpenBytes, limits.MaxMessageBytes))
+		return stream.FromSource(broker.Invalid[*Record](fault.ConfigError("JoinChunks: MaxOpenBytes (%d) is less than MaxMessageBytes (%d)", limits.MaxOpenBytes, limits.MaxMessageBytes)))
 	}
 	open := func(stage *stream.Stage[*Record]) stream.Operator[*Record] {
 		return chunk.NewJoiner(stage, chunk.Limits(limits))
@@ -69,9 +69,9 @@ var (
 func SendChunks[T any](s stream.Stream[T], sender *Sender, size int, toRecord func(T) (*Record, error), opts ...stream.StepOption) stream.Stream[Result] {
 	switch {
 	case size <= 0:
-		return stream.Invalid[Result](fault.ConfigError("SendChunks: the size %d is not positive", size))
+		return stream.FromSource(broker.Invalid[Result](fault.ConfigError("SendChunks: the size %d is not positive", size)))
 	case sender == nil || toRecord == nil:
-		return stream.Invalid[Result](fault.ConfigError("SendChunks needs a sender and a function"))
+		return stream.FromSource(broker.Invalid[Result](fault.ConfigError("SendChunks needs a sender and a function")))
 	}
 	toChunks := func(value T) ([]*Record, error) {
 		r, err := toRecord(value)

@@ -117,8 +117,8 @@ func Split[T, U any](parent alo.Alo[T], values ...U) []alo.Alo[U] {
 
 // MessageOutcome returns what has become of the message behind an element, or 0 while that is pending. After a
 // [FlatMap] or a [Tee] it is the worst outcome of all the message's elements, and for a batch that of all its
-// messages. It is for use in an [Operator], and returns 0 unless the element was pushed to one.
-func MessageOutcome(element alo.Handle) alo.Outcome {
+// messages. It returns 0 unless the element was pushed to an [Operator].
+func (*Stage[U]) MessageOutcome(element alo.Handle) alo.Outcome {
 	_, el, ok := unwrap(element)
 	if !ok {
 		return 0

@@ -35,12 +35,3 @@ func (s Stream[T]) with(more engine.Facts) Stream[T] {
 	s.facts = s.facts.Merge(more)
 	return s
 }
-
-// Invalid returns a stream whose Run reports err before anything is consumed. It is for a source or an
-// operator of your own that has been given wrong arguments, so err should match [ErrConfig].
-func Invalid[T any](err error) Stream[T] {
-	if err == nil {
-		err = engine.ConfigError("Invalid was given a nil error")
-	}
-	return Stream[T]{connect: func(engine.Env, engine.Sink[T]) error { return err }, facts: engine.Facts{Err: err}}
-}

@@ -24,7 +24,7 @@ func (el *Element) lineage() alo.Lineage {
 	return l
 }
 
-// MessageOutcome is stream.MessageOutcome.
+// MessageOutcome is stream.Stage.MessageOutcome.
 func (el *Element) MessageOutcome() (worst alo.Outcome) {
 	if el.root {
 		return el.Outcome()

@@ -15,6 +15,7 @@ import (
 	"github.com/aloestream/aloe/kafka/schema/internal/format"
 	"github.com/aloestream/aloe/kafka/schema/internal/wire"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/codec"
 )
 
@@ -23,7 +24,7 @@ import (
 // schema is not cached fails as unavailable. A tombstone is bad data.
 func Decode[T any](records stream.Stream[*kafka.Record], registry *Registry, opts ...stream.StepOption) stream.Stream[kafka.Decoded[T]] {
 	if _, err := registry.candidates(typeOf[T]()); err != nil {
-		return stream.Invalid[kafka.Decoded[T]](err)
+		return stream.FromSource(broker.Invalid[kafka.Decoded[T]](err))
 	}
 	// Unlike other decoders, this one sees its context, and so can take a stream.Timeout.
 	defaults := []stream.StepOption{stream.Pure(), stream.Named("Decode(" + reflect.TypeFor[T]().String() + ")")}

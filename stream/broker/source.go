@@ -24,6 +24,16 @@ import (
 // reached its end returns nil.
 type Source[T any] func(ctx context.Context, out *Outlet[T]) error
 
+// Invalid returns the arguments of stream.FromSource for a stream whose Run reports err before anything is consumed.
+// It is for a source or an operator that has been given wrong arguments, so err should match stream.ErrConfig.
+func Invalid[T any](err error) (open func() Source[T], invalid SourceOption) {
+	if err == nil {
+		err = engine.ConfigError("Invalid was given a nil error")
+	}
+	source := func(context.Context, *Outlet[T]) error { return err }
+	return func() Source[T] { return source }, func(f *engine.Facts) { f.Err = err }
+}
+
 // Outlet is a source's side of one subscription. It is safe for concurrent use.
 type Outlet[T any] engine.Outlet[T]
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/lane"
 	"github.com/aloestream/aloe/stream/state/internal/index"
 	"github.com/aloestream/aloe/stream/state/internal/stored"
@@ -55,14 +56,14 @@ func aggregate[T, A, U any](s stream.Stream[T], operator, name string, key func(
 	f func(context.Context, A, T) (A, error), opts []Option, output func(T, Keyed[A]) U) stream.Stream[U] {
 	config, err := newSettings(operator, name, key != nil && f != nil, opts)
 	if err != nil {
-		return stream.Invalid[U](err)
+		return stream.FromSource(broker.Invalid[U](err))
 	}
 	coder, err := stored.NewCoder[A]()
 	if err != nil {
-		return stream.Invalid[U](configError(name, "%w", err))
+		return stream.FromSource(broker.Invalid[U](configError(name, "%w", err)))
 	}
 	return stream.Operate(s, func(stage *stream.Stage[U]) stream.Operator[T] {
-		op := &aggregator[T, A, U]{fold: f, output: output, store: &store[A]{settings: config, coder: coder, layout: "a value for each key"}}
+		op := &aggregator[T, A, U]{fold: f, output: output, store: &store[A]{settings: config, coder: coder, outcomeOf: stage.MessageOutcome, layout: "a value for each key"}}
 		op.newShape = func(p *partition[A]) shape { return newKeyTable(p, keyPrefix, config.expiry) }
 		op.turns = turns[T, A, U]{store: op.store, stage: stage, key: key, try: op.try}
 		return op

@@ -6,7 +6,6 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/delegate"
-	"github.com/aloestream/aloe/stream"
 	"github.com/aloestream/aloe/stream/state/internal/stored"
 )
 
@@ -37,7 +36,7 @@ func (d *deadLetters[A]) follow(fold pendingFold[A]) {
 // update learns how the oldest pending folds have ended. At a checkpoint, that is all of them.
 func (d *deadLetters[A]) update() {
 	for i, fold := range d.pending {
-		switch stream.MessageOutcome(fold.element) {
+		switch d.known.outcomeOf(fold.element) {
 		case 0:
 			d.pending = d.pending[i:]
 			return

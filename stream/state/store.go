@@ -26,8 +26,9 @@ const (
 // store is what the partitions of one operator share, in one subscription.
 type store[A any] struct {
 	settings
-	coder  *stored.Coder[A]
-	layout string
+	coder     *stored.Coder[A]
+	outcomeOf func(alo.Handle) alo.Outcome
+	layout    string
 	// newShape returns the operator's own part of a partition.
 	newShape func(*partition[A]) shape
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/state/internal/stored"
 )
 
@@ -56,12 +57,12 @@ func Window[T, A any](s stream.Stream[T], store string, w Windows, key func(T) s
 	fold func(context.Context, A, T) (A, error), opts ...Option) stream.Stream[Windowed[A]] {
 	config, err := newSettings("Window", store, key != nil && at != nil && fold != nil, opts)
 	if err != nil {
-		return stream.Invalid[Windowed[A]](err)
+		return stream.FromSource(broker.Invalid[Windowed[A]](err))
 	}
 	w.Advance, w.MaxAhead = cmp.Or(w.Advance, w.Size), cmp.Or(w.MaxAhead, defaultMaxAhead)
 	coder, err := stored.NewCoder[A]()
 	if err = cmp.Or(w.check(config), err); err != nil {
-		return stream.Invalid[Windowed[A]](configError(store, "%w", err))
+		return stream.FromSource(broker.Invalid[Windowed[A]](configError(store, "%w", err)))
 	}
 	return stream.Operate(s, func(stage *stream.Stage[Windowed[A]]) stream.Operator[T] {
 		return newWindower(stage, config, coder, w, key, at, fold)
@@ -102,7 +103,7 @@ type windower[T, A any] struct {
 
 func newWindower[T, A any](stage *stream.Stage[Windowed[A]], config settings, coder *stored.Coder[A], w Windows,
 	key func(T) string, at func(T) time.Time, fold func(context.Context, A, T) (A, error)) *windower[T, A] {
-	op := &windower[T, A]{at: at, fold: fold, store: &store[A]{settings: config, coder: coder}}
+	op := &windower[T, A]{at: at, fold: fold, store: &store[A]{settings: config, coder: coder, outcomeOf: stage.MessageOutcome}}
 	op.layout = fmt.Sprintf("windows of %v that begin every %v", w.Size, w.Advance)
 	op.newShape = func(p *partition[A]) shape { return newWindowTable(p, w, stage) }
 	op.turns = turns[T, A, Windowed[A]]{store: op.store, stage: stage, key: key, try: op.try}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/stream"
+	"github.com/aloestream/aloe/stream/broker"
 	"github.com/aloestream/aloe/stream/internal/jsontype"
 )
 
@@ -74,7 +75,7 @@ func open[T, U any](s stream.Stream[T], inbox Inbox, given bool, f func(context.
 		err = configError("the handler of inbox %q is nil", inbox.Name)
 	}
 	if err != nil {
-		return stream.Invalid[T](err), h
+		return stream.FromSource(broker.Invalid[T](err)), h
 	}
 	return s.OnLaneEvent(h.table.handleLaneEvent), h
 }
