@@ -68,6 +68,9 @@ func (in *inbox) removeOldFilters(stop <-chan struct{}) {
 	}
 	old := slices.DeleteFunc(slices.Clone(listed), func(filter string) bool { return slices.Contains(wanted, filter) })
 	list(old)
+	if !in.awaitGrant(stop) { // if the broker refuses a new filter, the old one must go on collecting the messages
+		return
+	}
 	// A broker that objects may hang up, so each Run tries only once.
 	in.state.filtersSettled.Store(true)
 	list(slices.DeleteFunc(slices.Clone(old), func(filter string) bool {
@@ -79,6 +82,20 @@ func (in *inbox) removeOldFilters(stop <-chan struct{}) {
 		}
 		return err == nil
 	}))
+}
+
+// awaitGrant reports whether the session has the wanted filters. Their SUBACK may be behind a backlog.
+func (in *inbox) awaitGrant(stop <-chan struct{}) bool {
+	if in.state.subscribed.Load() {
+		return true
+	}
+	select {
+	case <-in.granted:
+		return true
+	case <-in.conn.Alive.Done():
+	case <-stop:
+	}
+	return false
 }
 
 var errUnanswered = errors.New("the connection or the stream ended before the answer")

@@ -9,6 +9,7 @@ import (
 	"github.com/aloestream/aloe/delegate"
 	"github.com/aloestream/aloe/dlq/directory"
 	"github.com/aloestream/aloe/mqtt"
+	"github.com/aloestream/aloe/stream"
 )
 
 func TestAnOldFilterIsUnsubscribedUntilTheBrokerConfirmsThat(t *testing.T) {
@@ -34,6 +35,34 @@ func TestAnOldFilterIsUnsubscribedUntilTheBrokerConfirmsThat(t *testing.T) {
 
 		r, p = run("in")
 		assert.Empty(t, p.heard())
+		r.stop()
+	})
+}
+
+func TestAnOldFilterStaysUntilTheNewOnesAreGranted(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script) {
+		notes := directory.New(t.TempDir())
+		run := func(filter string) *running {
+			return start(t, mqtt.Receive(s.config(), mqtt.Subscription{Filters: []string{filter}, CrashNotes: notes, MaxBufferedBytes: 10 * 512}))
+		}
+		r := run("in")
+		assert.Empty(t, s.subscribed().heard())
+		r.stop()
+
+		behindABacklog := func() *peer {
+			r = run("#")
+			p := s.accept(resumed)
+			expect[*packets.Subscribe](p)
+			p.deliver(upTo(50)...)
+			assert.Len(t, p.heard(), 50, "acks alone")
+			return p
+		}
+		behindABacklog().suback(packets.SubackNotauthorized)
+		assert.ErrorIs(t, r.wait(), stream.ErrConfig)
+
+		p := behindABacklog()
+		p.suback(1)
+		assert.Equal(t, []string{"in"}, expect[*packets.Unsubscribe](p).Topics)
 		r.stop()
 	})
 }

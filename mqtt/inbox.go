@@ -27,6 +27,7 @@ type inbox struct {
 	guard     *broker.CrashGuard[*Message] // likewise
 	slab      slab                         // only the reader uses it
 	ready     broker.Signal                // the subscription is granted, or the SUBACK is stuck behind a full inbox
+	granted   broker.Signal                // the subscription is granted
 	changed   broker.Signal                // wakes the feed
 	unsubacks chan session.Packet          // holds one
 	bytes     broker.Budget                // of the receipts
@@ -62,7 +63,10 @@ type receipt struct {
 }
 
 func newInbox(r *receiver, conn *session.Conn) *inbox {
-	in := &inbox{receiver: r, conn: conn, ready: broker.NewSignal(), changed: broker.NewSignal(), unsubacks: make(chan session.Packet, 1)}
+	in := &inbox{
+		receiver: r, conn: conn, unsubacks: make(chan session.Packet, 1),
+		ready: broker.NewSignal(), granted: broker.NewSignal(), changed: broker.NewSignal(),
+	}
 	in.firstNew.Store(math.MaxInt64)
 	in.takeLeftovers()
 	return in
@@ -87,6 +91,7 @@ func (in *inbox) handle(p session.Packet) error {
 		if complete {
 			in.state.subscribed.Store(true)
 			in.state.granted.Store(true)
+			in.granted.Raise()
 			in.ready.Raise()
 		}
 		return err
