@@ -94,15 +94,15 @@ func (op *aggregator[T, A, U]) Push(a alo.Alo[T]) {
 		a.Handle().Settle(alo.Dropped, nil)
 		return
 	}
+	t.mu.Lock()
 	if !t.repeat {
 		if u.action != nil {
 			t.deleted = u.after
 		}
-		t.mu.Lock()
 		t.shape.(*keyTable[A]).apply(t.key, u, t.time)
-		t.letters.follow(pendingFold[A]{a.Handle(), t.key, t.deleted})
-		t.mu.Unlock()
 	}
+	t.letters.follow(pendingFold[A]{a.Handle(), t.key, t.deleted})
+	t.mu.Unlock()
 	op.turns.stage.Emit(alo.Of(op.output(t.input, Keyed[A]{Key: t.key, Value: t.value, Deleted: u.action != nil}), a.Handle()))
 }
 
@@ -122,7 +122,7 @@ func (op *aggregator[T, A, U]) try(ctx context.Context, t *turn[T, A]) (err erro
 		return err
 	}
 	var growth int64
-	if t.value, growth, err = fold(ctx, t.partition, &t.updates[0], t.key, t.input, op.fold); err != nil || growth <= 0 {
+	if t.value, growth, err = fold(ctx, t.partition, &t.updates[0], t.key, t.input, op.fold); err != nil {
 		return err
 	}
 	if op.expires && op.checkRoom(growth) != nil { // an idle partition may be keeping expired keys

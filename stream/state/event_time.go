@@ -1,6 +1,7 @@
 package state
 
 import (
+	"context"
 	"math"
 	"time"
 
@@ -42,10 +43,18 @@ type eventTime struct {
 
 var noTime = eventTime{never, never, never}
 
-// arrival is a record that has been folded.
+// arrival is an element and its time.
 type arrival struct {
-	at      int64
-	element alo.Handle
+	ctx context.Context
+	at  int64
+}
+
+// offset returns that of the element's message, or -1.
+func (a arrival) offset() int64 {
+	if m, ok := alo.SourceOf(a.ctx); ok {
+		return m.Offset
+	}
+	return -1
 }
 
 // longestStep is how far a record with the given time may move the partition's time without a second that bears it out.
@@ -56,28 +65,25 @@ func (t *windowTable[A]) longestStep(at int64) int64 {
 	return int64(longestLeap + t.Size + t.Grace)
 }
 
-// confirms reports whether a record at this time bears out a leap.
-func (t *windowTable[A]) confirms(at int64) bool {
-	return t.clock.Leap != never && at+t.longestStep(t.clock.Leap) >= t.clock.Leap
+// confirms reports whether a record bears out a leap. Another element of the leap's own message, as after a FlatMap, does not.
+func (t *windowTable[A]) confirms(record arrival) bool {
+	return t.clock.Leap != never && record.at+t.longestStep(t.clock.Leap) >= t.clock.Leap &&
+		(t.leapOffset < 0 || record.offset() != t.leapOffset)
 }
 
 func (t *windowTable[A]) observe(record arrival) {
 	c := &t.clock
-	if t.confirms(record.at) {
+	if t.confirms(record) {
 		c.Latest, c.Leap = max(c.Latest, c.Leap), never
 	}
 	leaps := record.at-t.longestStep(record.at) > c.Latest
 	if !leaps {
 		c.Latest = max(c.Latest, record.at)
 	}
-	if !t.stage.InOrder() && (leaps || c.Leap != never) {
-		m, _ := alo.SourceOf(record.element.Context())
-		if c.Leap != never && m.Offset < t.leapOffset { // the leap has overtaken it, so it is not the next record
-			return
-		}
-		t.leapOffset = m.Offset
+	if c.Leap != never && !t.stage.InOrder() && record.offset() < t.leapOffset {
+		return // the leap has overtaken it, so it is not the next record
 	}
 	if c.Leap = never; leaps {
-		c.Leap = record.at
+		c.Leap, t.leapOffset = record.at, record.offset()
 	}
 }

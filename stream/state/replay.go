@@ -55,7 +55,8 @@ func (d *deadLetters[A]) repeats(ctx context.Context, key string) (deleted store
 	if d.update(); d.known.cells.Len() == 0 {
 		return deleted, false
 	}
-	if m, _ := alo.SourceOf(ctx); delegate.OriginOf(m).Position != m.Position {
+	m, _ := alo.SourceOf(ctx)
+	if _, replayed := m.Header(delegate.HeaderReplayedFrom); replayed { // messages that were only moved can share an origin
 		if c := d.known.find(stored.FoldID(ctx, key), time.Now().UnixNano()); c != nil {
 			return c.held, true
 		}

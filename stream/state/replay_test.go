@@ -3,6 +3,7 @@ package state_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -119,6 +120,37 @@ func TestTheMemoryOfDeadLettersIsFreedInTheEnd(t *testing.T) {
 			source.Add(fmt.Sprint(i / 49)) // the last one needs room
 			r.after(30 * 24 * time.Hour)
 		}
+		r.stop()
+	})
+}
+
+func TestDeadLettersCannotFillAStoreBeyondItsLimit(t *testing.T) {
+	words := streamtest.NewSource(slices.Repeat([]string{"a"}, 100)...)
+	aggregated := counts(words.Stream(), state.MaxBytes(2000)).Check(func(string) error { return errBoom })
+	assert.ErrorIs(t, aggregated.OnError(delegate.MoveTo(streamtest.NewEndpoint("dead"))).Run(t.Context(), quiet), state.ErrFull)
+}
+
+func TestMovedMessagesOfOneOriginAreNotTakenForReplays(t *testing.T) {
+	moved := streamtest.Message[string]{Value: "a", Headers: []alo.Header{ // as from MQTT, which has no offsets
+		{Key: delegate.HeaderMovedTo, Value: []byte(streamtest.Topic)},
+		{Key: delegate.HeaderSourceTopic, Value: []byte("sensors")},
+		{Key: delegate.HeaderFailedAttempts, Value: []byte("1")},
+	}}
+	source := streamtest.NewSource[string]()
+	source.AddMessages(moved, moved, moved)
+	assert.Equal(t, []string{"a=2", "a=3"}, deadLettering(t, counts(source.Stream()).Check(failingOnce("a=1"))))
+}
+
+func TestAReplayThatFailsAgainIsRememberedAnew(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source := streamtest.NewOpenSource("a")
+		refused := counts(source.Stream()).Check(failingOnce("a=1")).Check(failingOnce("a=1"))
+		r := start(t, refused.OnError(delegate.MoveTo(streamtest.NewEndpoint("dead"))))
+		for range 2 {
+			assert.Empty(t, r.after(60*24*time.Hour))
+			source.AddMessages(replayOf(0, "a"))
+		}
+		assert.Equal(t, []string{"a=1"}, r.after(0))
 		r.stop()
 	})
 }

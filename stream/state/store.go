@@ -164,7 +164,7 @@ func (s *store[A]) partitionOf(element alo.Handle) (*partition[A], error) {
 	return found.(*partition[A]), nil
 }
 
-// checkRoom fails if the store cannot take so many more bytes.
+// checkRoom fails if the store cannot take so many more bytes. Even 0 may be too many, once [deadLetters] has grown.
 func (s *store[A]) checkRoom(more int64) error {
 	if s.used.Load()+more <= s.maxBytes {
 		return nil

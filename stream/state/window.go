@@ -116,12 +116,11 @@ func (op *windower[T, A]) Push(a alo.Alo[T]) {
 	if t == nil {
 		return
 	}
-	table := t.shape.(*windowTable[A])
 	t.mu.Lock()
 	if !t.repeat {
-		table.apply(t.key, t.updates, arrival{t.time, a.Handle()})
-		t.letters.follow(pendingFold[A]{element: a.Handle(), key: t.key})
+		t.shape.(*windowTable[A]).apply(t.key, t.updates, arrival{a.Context(), t.time})
 	}
+	t.letters.follow(pendingFold[A]{element: a.Handle(), key: t.key})
 	op.turns.end(t)
 	a.Ack()
 }
@@ -132,8 +131,8 @@ func (op *windower[T, A]) try(ctx context.Context, t *turn[T, A]) (err error) {
 	}
 	table, at := t.shape.(*windowTable[A]), op.at(t.input)
 	t.mu.Lock()
-	if t.time, err = table.admit(at); err == nil {
-		t.updates = table.find(t.updates, t.key, t.time)
+	if t.time, err = table.admit(ctx, at); err == nil {
+		t.updates = table.find(t.updates, t.key, arrival{ctx, t.time})
 	}
 	t.mu.Unlock()
 	var total int64
@@ -142,7 +141,7 @@ func (op *windower[T, A]) try(ctx context.Context, t *turn[T, A]) (err error) {
 		_, growth, err = fold(ctx, t.partition, &t.updates[i], t.key, t.input, op.fold)
 		total += growth
 	}
-	if err != nil || total <= 0 {
+	if err != nil {
 		return err
 	}
 	return op.checkRoom(total)

@@ -3,6 +3,7 @@ package state
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -28,7 +29,7 @@ type windowTable[A any] struct {
 
 	clock, saved eventTime
 	horizon      int64 // no time up to this one is too far ahead of the clock
-	leapOffset   int64 // of the record that has leapt, if records come out of order
+	leapOffset   int64 // of the record that has leapt, or -1
 	idleness     idleness
 
 	windows []*window[A]    // by their starts, with those that have closed and are still to be emitted
@@ -66,7 +67,7 @@ func inReverseOrder[A any](cells []*cell[A]) []sortedCell[A] {
 const windowPrefix, timeKey = "w:", "time"
 
 func newWindowTable[A any](p *partition[A], w Windows, stage *stream.Stage[Windowed[A]]) *windowTable[A] {
-	t := &windowTable[A]{changes: changes[A]{partition: p}, Windows: w, stage: stage, clock: noTime, saved: noTime, horizon: never}
+	t := &windowTable[A]{changes: changes[A]{partition: p}, Windows: w, stage: stage, clock: noTime, saved: noTime, horizon: never, leapOffset: -1}
 	t.emit = stage.Generator(p.lane, t.next)
 	return t
 }
@@ -88,16 +89,16 @@ func (t *windowTable[A]) window(start int64, create bool) *window[A] {
 	return t.windows[i]
 }
 
-// closedFor returns the end of the last window that is closed to a record with the given time.
-func (t *windowTable[A]) closedFor(at int64) int64 {
-	if t.stage.InOrder() && t.confirms(at) {
+// closedFor returns the end of the last window that is closed to a record.
+func (t *windowTable[A]) closedFor(record arrival) int64 {
+	if t.stage.InOrder() && t.confirms(record) {
 		return max(t.clock.Closed, t.clock.Leap-int64(t.Grace))
 	}
 	return t.clock.Closed
 }
 
 // admit returns a record's time in Unix nanoseconds, unless it is late or in the future.
-func (t *windowTable[A]) admit(at time.Time) (int64, error) {
+func (t *windowTable[A]) admit(ctx context.Context, at time.Time) (int64, error) {
 	if at.Before(firstTime) {
 		return 0, badData(ErrLate, "its time is %v, which looks as if it was not set", at.UTC())
 	}
@@ -110,15 +111,15 @@ func (t *windowTable[A]) admit(at time.Time) (int64, error) {
 			return 0, badData(ErrFuture, "%v is more than Windows.MaxAhead, %v, ahead of the clock", at.UTC(), t.MaxAhead)
 		}
 	}
-	if closed := t.closedFor(nanos); t.lastStart(nanos)+int64(t.Size) <= closed {
+	if closed := t.closedFor(arrival{ctx, nanos}); t.lastStart(nanos)+int64(t.Size) <= closed {
 		return 0, badData(ErrLate, "its time is %v, and the windows that end by %v have closed", at.UTC(), utc(closed))
 	}
 	return nanos, nil
 }
 
-// find appends an update for each open window that the time lies in, the last one first.
-func (t *windowTable[A]) find(updates []update[A], key string, at int64) []update[A] {
-	for start, after := t.lastStart(at), max(at, t.closedFor(at)); start+int64(t.Size) > after; start -= int64(t.Advance) {
+// find appends an update for each open window that the record lies in, the last one first.
+func (t *windowTable[A]) find(updates []update[A], key string, record arrival) []update[A] {
+	for start, after := t.lastStart(record.at), max(record.at, t.closedFor(record)); start+int64(t.Size) > after; start -= int64(t.Advance) {
 		var old *cell[A]
 		if w := t.window(start, false); w != nil {
 			old = w.cells.Get(key)

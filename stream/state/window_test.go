@@ -163,6 +163,15 @@ func TestAnOrdinaryGapClosesWindowsOnItsOwn(t *testing.T) {
 	}
 }
 
+func TestThePartsOfOneRecordDoNotBearOutItsLeap(t *testing.T) {
+	const month = 30 * 24 * 3600
+	source := streamtest.NewSource(sale{"a", 0, 1}, sale{"a", 1, 2}, sale{"x", month, 1}, sale{"a", 2, 4})
+	parts := stream.FlatMap(source.Stream(), func(_ context.Context, s sale) ([]sale, error) { return []sale{s, s}, nil })
+	got, err := sums(parts, minutes).Collect(t.Context(), quiet)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"a@0=14", fmt.Sprintf("x@%d=2", month)}, got)
+}
+
 func TestARecordThatALeapHasOvertakenDoesNotRefuteIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const month = 30 * 24 * 3600
