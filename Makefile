@@ -27,7 +27,7 @@ test:
 
 # The same tests and the short chaos runs, fully optimised and under the race detector. Needs a C compiler.
 race:
-	ALOE_KAFKA_BROKERS= go test -vet=off -race $(PACKAGES)
+	ALOE_KAFKA_BROKERS= go test -vet=off -race -timeout 20m $(PACKAGES)
 
 # Needs a JDK and Maven, for Kafka, HiveMQ, Artemis, ElasticMQ and Apicurio Registry;
 # Python 3 with venv, for confluent-kafka; kcat; Chromium, on PATH or in
