@@ -64,12 +64,13 @@ func virtual(t *testing.T, test func(*world)) { virtualAt(t, time.Time{}, test) 
 // virtualAt is virtual with the clock moved on to the given time.
 func virtualAt(t *testing.T, now time.Time, test func(*world)) {
 	if len(testenv.KafkaBrokers()) > 0 {
-		t.Skip("it uses no real broker, so make test runs it")
+		t.Skip("it uses no real broker, so make test and make race run it")
 	}
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(now))
-		test(newWorld(t, kafkatest.New(t, kafkatest.WithVirtualNetwork())))
+		// Each client would otherwise compress and push its metrics twice in every virtual minute.
+		test(newWorld(t, kafkatest.New(t, kafkatest.WithVirtualNetwork()).WithClientOptions(kgo.DisableClientMetrics())))
 	})
 }
 
