@@ -135,6 +135,9 @@ func TestMistakesAreNamed(t *testing.T) {
 	assert.Contains(t, w.run(exitFailed, "show", "0:0"), "no such dead letter")
 	t.Setenv("ALOE_BROKERS", "")
 	assert.Contains(t, w.run(exitUsage, "list"), "give --brokers")
+	assert.NotContains(t, w.run(exitUsage, "list"), "drain")
+	t.Setenv("ALOE_SQS_REGION", "eu-west-1")
+	assert.Contains(t, w.run(exitUsage, "list"), `"aloe dlq drain" moves its letters`)
 }
 
 func TestTLSAndSASL(t *testing.T) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,6 +55,9 @@ func openQueue(ctx context.Context, arg string, config brokers) (queue *dlq.Queu
 		}
 	case !marked && isDirectory(arg):
 		return nil, fmt.Errorf("%q could be a topic or the directory here; write ./%[1]s or %s%[1]s", arg, topicPrefix)
+	case len(config.Kafka.Brokers) == 0 && cmp.Or(config.MQTT.URL, config.RabbitMQ.URL, config.SQS.Region, config.SQS.Endpoint) != "":
+		return nil, fmt.Errorf(`%q cannot be read in place on MQTT, RabbitMQ or SQS; "aloe dlq drain" moves its letters to a directory; `+
+			"for a Kafka topic, give --brokers host:port", topic)
 	case len(config.Kafka.Brokers) == 0:
 		return nil, fmt.Errorf("for the topic %q, give --brokers host:port, or set ALOE_BROKERS; a directory is written with a slash, as ./%[1]s", topic)
 	default:
