@@ -1,6 +1,7 @@
 package codec_test
 
 import (
+	"encoding/json"
 	"errors"
 	"strconv"
 	"strings"
@@ -119,4 +120,37 @@ func TestUnmarshalKeepsTheCause(t *testing.T) {
 		return err
 	})([]byte("x"))
 	assert.ErrorIs(t, err, strconv.ErrSyntax)
+}
+
+// folder gives each of its children a pointer to itself.
+type folder struct {
+	Name     string
+	Children []*folder
+	parent   *folder
+}
+
+func (f *folder) UnmarshalJSON(text []byte) error {
+	type plain folder
+	err := json.Unmarshal(text, (*plain)(f))
+	for _, child := range f.Children {
+		child.parent = f
+	}
+	return err
+}
+
+func TestADecodedValueOwesNothingToOtherPayloads(t *testing.T) {
+	decode := codec.JSON[struct{ Root folder }]()
+	first, err := decode([]byte(`{"Root":{"Name":"first","Children":[{}]}}`))
+	require.NoError(t, err)
+	_, err = decode([]byte(`{"Root":{"Name":"second"}}`))
+	require.NoError(t, err)
+	assert.Equal(t, "first", first.Root.Children[0].parent.Name)
+
+	orders := codec.JSON[order]()
+	for _, earlier := range []string{`{"Quantity":2}`, `{"Quantity":2,"Quantity":"many"}`} {
+		_, _ = orders([]byte(earlier))
+		empty, err := orders([]byte(`{}`))
+		require.NoError(t, err)
+		assert.Zero(t, empty, "after %s", earlier)
+	}
 }

@@ -3,10 +3,13 @@ package codec
 import (
 	"bytes"
 	"cmp"
+	"encoding"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/aloestream/aloe/internal/fault"
@@ -26,30 +29,47 @@ var (
 func JSON[T any]() Decoder[T] {
 	target := reflect.TypeFor[T]()
 	unmarshal := unmarshalerFor(target)
-	decode := Unmarshal(func(payload []byte, v *T) error {
-		if !utf8.Valid(payload) {
-			return cmp.Or(otherFormat(payload), notUTF8(payload))
-		}
-		payload = bytes.TrimPrefix(payload, []byte("\ufeff"))
-		if string(bytes.Trim(payload, " \t\r\n")) == "null" {
-			return errNull
-		}
-		err := unmarshal(payload, v)
-		if err == nil || otherFault(err) != nil {
-			return err
-		}
-		if err.Error() == timeNotString {
-			return errTime
-		}
-		return cmp.Or[error](otherFormat(payload), &redactedError{describeUnmarshal(err, target), err})
-	})
+	reuse, spare := !hasPart(target, mayKeepAddress, map[reflect.Type]bool{}), sync.Pool{New: func() any { return new(T) }}
 	return func(payload []byte) (v T, err error) {
-		p, err := decode(payload)
-		if err != nil {
-			return v, err
+		if payload == nil {
+			return v, ErrTombstone
 		}
-		return *p, nil
+		into := spare.Get().(*T)
+		if err := readJSON(payload, into, unmarshal); err != nil {
+			return v, blame(ErrMalformed, err)
+		}
+		if v = *into; reuse {
+			*into = *new(T)
+			spare.Put(into)
+		}
+		return v, nil
 	}
+}
+
+// mayKeepAddress matches a type that decodes itself, whose method could keep a pointer into what it was called on.
+func mayKeepAddress(t reflect.Type, _ reflect.StructTag) bool {
+	pointer := reflect.PointerTo(t)
+	return t != reflect.TypeFor[time.Time]() &&
+		(pointer.Implements(reflect.TypeFor[json.Unmarshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()))
+}
+
+// readJSON checks the text and decodes it into a pointer to a zero value. Its errors quote none of the payload.
+func readJSON(payload []byte, into any, unmarshal func([]byte, any) error) error {
+	if !utf8.Valid(payload) {
+		return cmp.Or(otherFormat(payload), notUTF8(payload))
+	}
+	payload = bytes.TrimPrefix(payload, []byte("\ufeff"))
+	if string(bytes.Trim(payload, " \t\r\n")) == "null" {
+		return errNull
+	}
+	err := unmarshal(payload, into)
+	if err == nil || otherFault(err) != nil {
+		return err
+	}
+	if err.Error() == timeNotString {
+		return errTime
+	}
+	return cmp.Or[error](otherFormat(payload), &redactedError{describeUnmarshal(err, reflect.TypeOf(into).Elem()), err})
 }
 
 // timeNotString is the error of time.Time for a number, such as the milliseconds that Java's producers write.

@@ -39,7 +39,7 @@ func decodesDifferently(_ reflect.Type, tag reflect.StructTag) bool {
 
 var encodesFast sync.Map // reflect.Type to bool
 
-func marshal(v any) ([]byte, error) {
+func marshal[T any](v T) ([]byte, error) {
 	t := reflect.TypeOf(v)
 	ok, known := encodesFast.Load(t)
 	if !known {
@@ -47,7 +47,7 @@ func marshal(v any) ([]byte, error) {
 		encodesFast.Store(t, ok)
 	}
 	if ok.(bool) {
-		if payload, err := fast.Marshal(v); err == nil || otherFault(err) != nil {
+		if payload, err := fast.MarshalOf(v); err == nil || otherFault(err) != nil {
 			return payload, err
 		}
 	}
