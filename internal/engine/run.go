@@ -43,7 +43,7 @@ type run struct {
 	suspension syncx.Suspension
 	turnstile  atomic.Pointer[Turnstile]
 
-	undoable sync.Map // the attempts under way that have something to undo, with their elements
+	undoable sync.Map // the undo logs of the attempts under way, with their elements
 
 	Options
 	began   time.Time
