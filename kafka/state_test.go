@@ -3,12 +3,14 @@ package kafka_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -169,24 +171,69 @@ func TestALoadNeedsRoomOnlyForTheLastState(t *testing.T) {
 	assert.Equal(w, []int{1, 0, 3}, got)
 }
 
-func TestRecordsThatWaitForACheckpointStayWithinTheMemoryBudget(t *testing.T) {
+// seldomCommitting reads n records with the value, and makes no checkpoint in its first 25 s unless its 2 MiB are full.
+func (w *world) seldomCommitting(n int, value []byte) (topic string, _ records) {
+	topic, all := w.topic(1), make([]*kafka.Record, n)
+	for i := range all {
+		all[i] = &kafka.Record{Topic: topic, Key: []byte("a"), Value: value}
+	}
+	for some := range slices.Chunk(all, 1+100_000/(len(value)+200)) { // a batch must fit in the budget
+		require.NoError(w, w.cluster.Produce(some...))
+	}
+	subscription := w.exactSubscription(topic)
+	subscription.CommitInterval, subscription.MaxBufferedBytes = 30*time.Second, 2<<20
+	return topic, kafka.Receive(w.config, subscription)
+}
+
+func TestARecordDoesNotStayInMemoryForItsCheckpoint(t *testing.T) {
 	virtual(t, func(w *world) {
-		const n, size, budget = 200, 50_000, 2 << 20
-		in, value := w.topic(1), "a="+string(noise(size))
-		for range n {
-			w.produceKeyed(in, 0, value)
-		}
-		subscription := w.exactSubscription(in)
-		subscription.CommitInterval, subscription.MaxBufferedBytes = 30*time.Second, budget
-		var folded, mostUncommitted atomic.Int64
-		start(w, counted(kafka.Receive(w.config, subscription)).Consume(func(context.Context, *kafka.Record) error {
-			mostUncommitted.Store(max(mostUncommitted.Load(), folded.Add(1)-w.committed(in, 0)))
+		const n = 200
+		in, large := w.seldomCommitting(n, noise(50_000))
+		seen := make(chan weak.Pointer[byte], n)
+		start(w, counted(large.Consume(func(_ context.Context, r *kafka.Record) error {
+			seen <- weak.Make(&r.Value[0])
 			return nil
-		}))
+		})))
 		time.Sleep(25 * time.Second)
-		assert.EqualValues(w, n, folded.Load(), "a full budget brings the checkpoint forward")
-		assert.LessOrEqual(w, mostUncommitted.Load(), int64(budget/size))
+		require.Len(w, seen, n)
+		require.Less(w, w.committed(in, 0), int64(10), "a checkpoint has come early")
+		runtime.GC()
+		kept := 0
+		for range n {
+			if (<-seen).Value() != nil {
+				kept++
+			}
+		}
+		assert.Less(w, kept, n/2)
 	})
+}
+
+func TestWhatWaitsForACheckpointStaysWithinTheMemoryBudget(t *testing.T) {
+	for name, c := range map[string]struct {
+		records, size, mostUncommitted int64
+		send                           bool
+	}{
+		"outputs": {200, 50_000, 2 << 20 / 50_000, true},
+		"offsets": {30_000, 1, 2 << 20 / 150, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(w *world) {
+				value, out := noise(int(c.size)), w.topic(1)
+				in, received := w.seldomCommitting(int(c.records), value)
+				var folded, mostUncommitted atomic.Int64
+				outputs := counted(received).Filter(func(*kafka.Record) bool {
+					if n := folded.Add(1); n%(c.records/200) == 0 {
+						mostUncommitted.Store(max(mostUncommitted.Load(), n-w.committed(in, 0)))
+					}
+					return c.send
+				})
+				start(w, kafka.Send(outputs, w.sender(), func(*kafka.Record) (*kafka.Record, error) { return &kafka.Record{Topic: out, Value: value}, nil }))
+				time.Sleep(25 * time.Second)
+				assert.Equal(w, c.records, folded.Load(), "a full budget brings the checkpoint forward")
+				assert.LessOrEqual(w, mostUncommitted.Load(), c.mostUncommitted)
+			})
+		})
+	}
 }
 
 func TestAWindowThatTheBrokerRefusesIsMovedInPlaceOfItsRecords(t *testing.T) {

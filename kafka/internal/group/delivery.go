@@ -55,19 +55,12 @@ func (d *delivery) Intact() bool {
 // Settled implements broker.Origin.
 func (d *delivery) Settled(outcome alo.Outcome, err error) {
 	d.failIfNacked(outcome, err)
-	d.Release(outcome.Acked())
+	d.slab.Release(d.offset, outcome.Acked())
 }
 
 func (d *delivery) failIfNacked(outcome alo.Outcome, err error) {
 	if outcome == alo.Nacked {
 		d.slab.partition.member.out.Fail(d.nack(err))
-	}
-}
-
-// Release tells the tracker how the record has ended, and frees its slab if it is the last.
-func (d *delivery) Release(finished bool) {
-	if p := d.slab.partition; p.tracker.Settle(&d.slab.entry, d.offset, finished) {
-		p.member.buffer.Release(p.queue, d.slab.bytes)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/aloestream/aloe/alo"
 	"github.com/aloestream/aloe/kafka/internal/fault"
@@ -30,8 +31,11 @@ type transacted struct {
 // has collected it.
 type input struct {
 	*delivery
-	in outbox.Input
+	in *outbox.Input
 }
+
+// inputBytes is what a settled record costs until it is collected: its input, and its places in the outbox's lists.
+const inputBytes = int(unsafe.Sizeof(outbox.Input{})) + 40
 
 var (
 	_ broker.SharedOrigin = (*input)(nil)
@@ -39,16 +43,23 @@ var (
 	_ outbox.Partition    = (*partition)(nil)
 )
 
-// admit returns the origin of the delivery, which in is to be.
-func (p *partition) admit(in *input, d *delivery) broker.Origin {
-	in.delivery = d
-	p.inputs.Admit(&in.in, d.offset, in)
-	return in
+// admit returns the origins of a slab's deliveries. What the outbox gets of them does not lead back to the records.
+func (p *partition) admit(deliveries []delivery) []input {
+	if len(deliveries) == 0 {
+		return nil
+	}
+	s, inputs, kept := deliveries[0].slab, make([]input, len(deliveries)), make([]outbox.Input, len(deliveries))
+	s.inputs = len(inputs)
+	for i := range inputs {
+		inputs[i] = input{&deliveries[i], &kept[i]}
+		p.inputs.Admit(&kept[i], deliveries[i].offset, s.slabAccount)
+	}
+	return inputs
 }
 
 // Input implements produce.Transacted.
 func (in *input) Input() (*produce.Transactor, *outbox.Input) {
-	return in.slab.partition.member.transactions.Transactor, &in.in
+	return in.slab.partition.member.transactions.Transactor, in.in
 }
 
 // Settled implements broker.Origin.
@@ -58,6 +69,9 @@ func (in *input) Settled(outcome alo.Outcome, err error) {
 		p := in.slab.partition
 		p.removed.Store(in.offset, err)
 		p.anyRemoved.Store(true)
+	}
+	if s := in.slab; s.settled.Add(1) == int64(s.inputs) { // outputs have their own copies of the bytes
+		s.shrink(s.inputs * inputBytes)
 	}
 	in.in.Settle(outcome.Acked())
 }

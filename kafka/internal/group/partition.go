@@ -2,7 +2,6 @@ package group
 
 import (
 	"context"
-	"hash/maphash"
 	"math"
 	"sync/atomic"
 	"time"
@@ -46,15 +45,6 @@ type partition struct {
 	countedTo atomic.Int64 // the offset after the last of them
 
 	transacted
-}
-
-// slab is some consecutive records of a partition, which share their memory and are released
-// together.
-type slab struct {
-	partition *partition
-	arena     record.Arena
-	bytes     int
-	entry     progress.Entry
 }
 
 // open starts the lane of an assigned partition, now that its start is known. stored says that the
@@ -168,50 +158,19 @@ func (p *partition) Exempt(bytes int) { p.member.buffer.Exempt(p.queue, bytes) }
 // KeepWhole implements record.Partition.
 func (p *partition) KeepWhole(offsets []int64) { p.tracker.KeepWhole(offsets) }
 
-// newSlab enters the records in the tracker, and returns copies of those to be delivered.
-func (p *partition) newSlab(next fetch.Slab) []delivery {
-	s := &slab{partition: p, bytes: next.Bytes}
-	records, recycle := p.tracker.Admit(&s.entry, next.Records), p.member.recycle
-	if recycle {
-		defer func() {
-			for _, original := range next.Records {
-				original.Recycle()
-			}
-		}()
-	}
-	if len(records) == 0 {
-		p.member.buffer.Release(p.queue, s.bytes)
-		return nil
-	}
-	s.arena = record.NewArena(records, 2)
-	a, deliveries := &s.arena, make([]delivery, len(records))
-	for i, from := range records {
-		d := &deliveries[i]
-		start := len(a.Bytes)
-		a.CopyRecord(&d.record, from)
-		d.start, d.keyLength, d.valueLength = int32(start), record.LengthOf(from.Key), record.LengthOf(from.Value)
-		d.checksum = uint32(maphash.Bytes(checksumSeed, a.Bytes[start:]))
-		record.MarkReceived(&d.record, p.context, !recycle)
-		d.slab, d.offset, d.timestamp = s, from.Offset, from.Timestamp.UnixMilli()
-		d.headers = record.Span{Start: int32(len(a.Headers)), Length: record.LengthOf(d.record.Headers)}
-		a.CopyHeaders(d.record.Headers)
-	}
-	return deliveries
-}
-
 // push reports whether the lane has taken all of the records. It settles those that it has not, so
 // that their slab is released.
 func (p *partition) push(deliveries []delivery, fetched time.Time) bool {
 	done, guarded := p.lane.Done(), p.guard.Active()
 	var inputs []input
 	if p.inputs != nil {
-		inputs = make([]input, len(deliveries))
+		inputs = p.admit(deliveries)
 	}
 	for i := range deliveries {
 		d := &deliveries[i]
 		var origin broker.Origin = d
 		if inputs != nil {
-			origin = p.admit(&inputs[i], d)
+			origin = &inputs[i]
 		}
 		if p.delay > 0 && !p.awaitDue(d, fetched) || !p.gate.Pass(d.offset, done) || !p.enter(d, origin, guarded) {
 			for rest := i; rest < len(deliveries); rest++ {

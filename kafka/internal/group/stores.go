@@ -149,7 +149,7 @@ func (g *generatedInput) Settled(outcome alo.Outcome, err error) {
 }
 
 // Release implements outbox.Message. There is no offset to finish.
-func (*generatedInput) Release(bool) {}
+func (*generatedInput) Release(int64, bool) {}
 
 // Changelog implements lane.Storage.
 func (s *storage) Changelog(store string) lane.Changelog {

@@ -196,7 +196,7 @@ func (o *Outbox) take(c *Collection) {
 				return false
 			}
 			advanced = advanced || in.offset >= 0
-			in.message.Release(true)
+			in.message.Release(in.offset, true)
 			return true
 		})
 		if len(l.finished) < before {

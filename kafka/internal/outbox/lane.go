@@ -69,7 +69,7 @@ func (l *Lane) Close() {
 	l.mu.Unlock()
 	for _, in := range append(l.finished, settled...) {
 		in.state = unfinished
-		in.message.Release(false)
+		in.message.Release(in.offset, false)
 	}
 	l.partition.Keep(-l.kept)
 	l.finished, l.kept = nil, 0
@@ -89,11 +89,11 @@ func (l *Lane) takeSettled() {
 	l.spare = settled
 }
 
-// Message is the record behind an input.
+// Message stands for the record behind an input, or for several.
 type Message interface {
-	// Release is called once, when the outbox is done with a settled input. collected says that it
+	// Release is called once for each settled input, when the outbox is done with it. collected says that it
 	// is finished, and that its outputs are on their way into the transaction.
-	Release(collected bool)
+	Release(offset int64, collected bool)
 }
 
 // Input is one record that a lane has delivered.
@@ -135,7 +135,7 @@ func (in *Input) Settle(acked bool) {
 	due := len(l.settled) == settledPerCollection && !l.allOrNone
 	l.mu.Unlock()
 	if !acked {
-		in.message.Release(false)
+		in.message.Release(in.offset, false)
 	} else if due {
 		l.outbox.due()
 	}

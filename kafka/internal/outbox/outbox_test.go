@@ -34,7 +34,9 @@ type input struct {
 	collected      bool
 }
 
-func (in *input) Release(collected bool) { in.released, in.collected = in.released+1, collected }
+func (in *input) Release(_ int64, collected bool) {
+	in.released, in.collected = in.released+1, collected
+}
 
 type output struct {
 	inputs        []*input
