@@ -32,9 +32,17 @@ func unmarshalerFor(t reflect.Type) func(payload []byte, v any) error {
 	}
 }
 
-// decodesDifferently matches a field with the option "string", for which go-json takes "NaN" and "+1".
-func decodesDifferently(_ reflect.Type, tag reflect.StructTag) bool {
-	return slices.Contains(strings.Split(tag.Get("json"), ",")[1:], "string")
+// decodesDifferently also matches a field with the option "string", for which go-json takes "NaN" and "+1".
+func decodesDifferently(t reflect.Type, tag reflect.StructTag) bool {
+	return hasOtherMethods(t) || slices.Contains(strings.Split(tag.Get("json"), ",")[1:], "string")
+}
+
+// hasOtherMethods matches a type with methods for JSON that only one of the two libraries may call.
+func hasOtherMethods(t reflect.Type) bool {
+	pointer := reflect.PointerTo(t)
+	_, decodes := pointer.MethodByName("UnmarshalJSONFrom")
+	_, encodes := pointer.MethodByName("MarshalJSONTo")
+	return decodes || encodes || pointer.Implements(reflect.TypeFor[fast.UnmarshalerContext]()) || pointer.Implements(reflect.TypeFor[fast.MarshalerContext]())
 }
 
 var encodesFast sync.Map // reflect.Type to bool
@@ -55,6 +63,9 @@ func marshal[T any](v T) ([]byte, error) {
 }
 
 func encodesDifferently(t reflect.Type, _ reflect.StructTag) bool {
+	if hasOtherMethods(t) {
+		return true
+	}
 	switch t.Kind() {
 	case reflect.Pointer: // go-json can crash on a pointer to a pointer to a marshaler
 		return t.Elem().Kind() == reflect.Pointer

@@ -13,6 +13,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	fast "github.com/goccy/go-json"
+	"github.com/goccy/go-json/jsontext"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -86,6 +88,19 @@ type verbatim struct{ json string }
 
 func (v *verbatim) UnmarshalJSON(text []byte) error { v.json = string(text); return nil }
 func (v verbatim) MarshalJSON() ([]byte, error)     { return json.Marshal(v.json) }
+
+// These two have methods that go-json would call, and encoding/json does not.
+type (
+	withContext struct {
+		I                       int
+		fast.UnmarshalerContext `json:"-"`
+		fast.MarshalerContext   `json:"-"`
+	}
+	streaming struct{ I int }
+)
+
+func (s *streaming) UnmarshalJSONFrom(d *jsontext.Decoder) error { s.I = 7; return d.SkipValue() }
+func (streaming) MarshalJSONTo(e *jsontext.Encoder) error        { return e.WriteToken(jsontext.Null) }
 
 type shouted string
 
@@ -174,6 +189,8 @@ func FuzzJSONAgreesOnAnyPayload(f *testing.F) {
 		agree[*containers](t, payload)
 		agree[embedding](t, payload)
 		agree[custom](t, payload)
+		agree[withContext](t, payload)
+		agree[streaming](t, payload)
 		agree[any](t, payload)
 		agree[[]string](t, payload)
 		agree[map[string]json.RawMessage](t, payload)
