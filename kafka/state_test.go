@@ -187,8 +187,8 @@ func (w *world) seldomCommitting(n int, value []byte) (topic string, _ records) 
 
 func TestARecordDoesNotStayInMemoryForItsCheckpoint(t *testing.T) {
 	virtual(t, func(w *world) {
-		const n = 200
-		in, large := w.seldomCommitting(n, noise(50_000))
+		const n = 240 // more than fit in flight
+		in, large := w.seldomCommitting(n, noise(5000))
 		seen := make(chan weak.Pointer[byte], n)
 		start(w, counted(large.Consume(func(_ context.Context, r *kafka.Record) error {
 			seen <- weak.Make(&r.Value[0])
@@ -214,6 +214,7 @@ func TestWhatWaitsForACheckpointStaysWithinTheMemoryBudget(t *testing.T) {
 		send                           bool
 	}{
 		"outputs": {200, 50_000, 2 << 20 / 50_000, true},
+		"changes": {200, 50_000, 2 << 20 / 50_000, false},
 		"offsets": {30_000, 1, 2 << 20 / 150, false},
 	} {
 		t.Run(name, func(t *testing.T) {

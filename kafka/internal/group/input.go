@@ -70,10 +70,19 @@ func (in *input) Settled(outcome alo.Outcome, err error) {
 		p.removed.Store(in.offset, err)
 		p.anyRemoved.Store(true)
 	}
-	if s := in.slab; s.settled.Add(1) == int64(s.inputs) { // outputs have their own copies of the bytes
-		s.shrink(s.inputs * inputBytes)
+	if s := in.slab; s.settled.Add(1) == int64(s.inputs) {
+		s.shrink(s.waitingBytes())
 	}
 	in.in.Settle(outcome.Acked())
+}
+
+// waitingBytes is what a slab counts for once all its inputs are settled. Outputs have their own copies of
+// its bytes. Half of those still count if they may have gone into a store, which bounds what a checkpoint has to write.
+func (s *slab) waitingBytes() int {
+	if s.partition.storage == nil {
+		return s.inputs * inputBytes
+	}
+	return s.inputs*inputBytes + len(s.arena.Bytes)/2
 }
 
 // removal returns the error that the record at offset has been removed with, or nil.
