@@ -46,15 +46,20 @@ type Encoder[T any] func(T) ([]byte, error)
 // unless it is the fault of a dependency or of the set-up.
 func Unmarshal[T any](unmarshal func([]byte, *T) error) Decoder[*T] {
 	return func(payload []byte) (*T, error) {
-		if payload == nil {
-			return nil, ErrTombstone
-		}
-		v := new(T)
-		if err := unmarshal(payload, v); err != nil {
-			return nil, blame(ErrMalformed, err)
-		}
-		return v, nil
+		return decodeInto(payload, func() *T { return new(T) }, unmarshal)
 	}
+}
+
+// decodeInto calls unmarshal on the zero value that target returns, and gives the errors of [Unmarshal].
+func decodeInto[T any](payload []byte, target func() *T, unmarshal func([]byte, *T) error) (*T, error) {
+	if payload == nil {
+		return nil, ErrTombstone
+	}
+	v := target()
+	if err := unmarshal(payload, v); err != nil {
+		return nil, blame(ErrMalformed, err)
+	}
+	return v, nil
 }
 
 // Validate returns a decoder that also checks each value. check's error wraps [ErrInvalid]

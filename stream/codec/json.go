@@ -30,13 +30,12 @@ func JSON[T any]() Decoder[T] {
 	target := reflect.TypeFor[T]()
 	unmarshal := unmarshalerFor(target)
 	reuse, spare := !hasPart(target, mayKeepAddress, map[reflect.Type]bool{}), sync.Pool{New: func() any { return new(T) }}
+	take := func() *T { return spare.Get().(*T) }
+	read := func(payload []byte, into *T) error { return readJSON(payload, into, unmarshal) }
 	return func(payload []byte) (v T, err error) {
-		if payload == nil {
-			return v, ErrTombstone
-		}
-		into := spare.Get().(*T)
-		if err := readJSON(payload, into, unmarshal); err != nil {
-			return v, blame(ErrMalformed, err)
+		into, err := decodeInto(payload, take, read)
+		if err != nil {
+			return v, err
 		}
 		if v = *into; reuse {
 			*into = *new(T)
