@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -711,16 +712,18 @@ func TestLaterStepsStayWithinThePool(t *testing.T) {
 		},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			source, before := spread(keys, 2), runtime.NumGoroutine()
+			source, before := spread(keys, 2), countGoroutines()
 			source.Close()
 			var (
-				running           atomic.Int64
+				running, ended    atomic.Int64
 				calls, goroutines journal[int]
 			)
 			require.NoError(t, then(stream.ConcurrentByKey(source.Stream(), workers, func(v int) int { return v }), func(context.Context, int) error {
 				calls.add(int(running.Add(1)))
 				time.Sleep(7 * time.Millisecond)
-				goroutines.add(runtime.NumGoroutine() - before)
+				if ended.Add(1)%20 == 1 { // counting is slow
+					goroutines.add(countGoroutines() - before)
+				}
 				running.Add(-1)
 				return nil
 			}).Run(t.Context()))
@@ -729,6 +732,13 @@ func TestLaterStepsStayWithinThePool(t *testing.T) {
 			assert.Less(t, slices.Max(goroutines.all()), keys/10)
 		})
 	}
+}
+
+// countGoroutines stops the world to count. runtime.NumGoroutine includes the ended ones while the
+// collector frees their stacks.
+func countGoroutines() int {
+	stacks := make([]byte, 512<<10)
+	return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("\n\ngoroutine "))
 }
 
 // lateSender confirms each message after a second, and keeps no goroutine meanwhile.
