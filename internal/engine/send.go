@@ -82,7 +82,7 @@ func (op *sending[T, M, R]) push(seq *Sequence, v T, el *Element) {
 	}
 	p := w.enter(el)
 	p.value, p.message, p.el = v, m, el
-	promise := Promise[R]{to: w, series: w.series, slot: &p.slot, serial: p.serial.Load()}
+	promise := Promise[R]{to: w.resolver, series: w.series, slot: &p.answer, serial: p.serial}
 	// While the step is held, the message waits in the window for its turn to probe.
 	if w.series.Broken() || !op.step.clear(el) {
 		promise.Resolve(*new(R), ErrUnsent)
@@ -93,7 +93,10 @@ func (op *sending[T, M, R]) push(seq *Sequence, v T, el *Element) {
 		ctx, p.report = op.begin(ctx, m)
 	}
 	if p.report != nil || op.discards != nil {
-		promise.to, p.window = p, w
+		if w.reporter == nil {
+			w.reporter = w.reportAndResolve
+		}
+		promise.to, promise.serial = w.reporter, p.reports.Load()
 	}
 	op.sender.Send(ctx, m, promise)
 }

@@ -1,13 +1,14 @@
 package engine
 
 import (
+	"slices"
 	"sync"
-	"sync/atomic"
+	"unsafe"
 
 	"github.com/aloestream/aloe/internal/fault"
 )
 
-// answer is what a sender has said of one send.
+// answer is what a sender has said of one send. In a pending send it is the slot, which only the drainer touches.
 type answer[R any] struct {
 	result   R
 	err      error
@@ -15,16 +16,10 @@ type answer[R any] struct {
 	queued   bool // it began to wait for a worker while there was still time to start
 }
 
-// slot is the place for the answer to a pending send. Only the window's drainer touches the answer.
-type slot[R any] struct {
-	serial atomic.Uint32 // changes with each use, so that a second answer cannot be taken for a later send's
-	answer[R]
-}
-
 // postedAnswer is an answer on its way to its slot.
 type postedAnswer[R any] struct {
-	to     *slot[R]
-	serial uint32
+	to     *answer[R]
+	serial uint64
 	answer[R]
 }
 
@@ -36,23 +31,34 @@ type postedAnswer[R any] struct {
 type answerInbox[R any] struct {
 	mu       sync.Mutex // no other lock is taken under it
 	posted   *[]postedAnswer[R]
-	awaited  *slot[R] // the window's first, when the drainer last collected
-	due      bool     // since then, its answer or a failure has been posted
+	awaited  *answer[R] // the window's first, when the drainer last collected
+	due      bool       // since then, its answer or a failure has been posted
 	draining bool
 }
 
+// extend returns the place for one more answer.
+func (in *answerInbox[R]) extend(lists *sync.Pool) *postedAnswer[R] {
+	if in.posted == nil {
+		in.posted = lists.Get().(*[]postedAnswer[R])
+	}
+	n := len(*in.posted)
+	if n == cap(*in.posted) {
+		*in.posted = slices.Grow(*in.posted, n+1)
+	}
+	*in.posted = (*in.posted)[:n+1]
+	return &(*in.posted)[n]
+}
+
 // resolve posts an answer, and starts the drainer if that has work now.
-func (w *sendWindow[T, M, R]) resolve(to *slot[R], serial uint32, result R, err error) {
+func (w *sendWindow[T, M, R]) resolve(to *answer[R], serial uint64, result R, err error) {
 	if err != nil {
 		err = fault.FromAdapter(err)
 	}
 	queued := w.out.pool != nil && w.op.step.sub.all.queueing.Err() == nil
 	in := &w.inbox
 	in.mu.Lock()
-	if in.posted == nil {
-		in.posted = w.op.answerLists.Get().(*[]postedAnswer[R])
-	}
-	*in.posted = append(*in.posted, postedAnswer[R]{to, serial, answer[R]{result, err, true, queued}})
+	a := in.extend(&w.op.answerLists) // filled in place, since a copy of what has just been written stalls the processor
+	a.to, a.serial, a.result, a.err, a.answered, a.queued = to, serial, result, err, true, queued
 	if err != nil {
 		w.failed.Store(true)
 	}
@@ -65,32 +71,34 @@ func (w *sendWindow[T, M, R]) resolve(to *slot[R], serial uint32, result R, err 
 	}
 }
 
-// resolve is for a send whose answer must be reported at once, and not when its turn has come.
-func (p *pendingSend[T, M, R]) resolve(_ *slot[R], serial uint32, result R, err error) {
-	if !p.serial.CompareAndSwap(serial, serial+1) {
+// reportAndResolve is for a send whose answer must be reported at once, and not when its turn has come.
+func (w *sendWindow[T, M, R]) reportAndResolve(to *answer[R], reports uint64, result R, err error) {
+	p := (*pendingSend[T, M, R])(unsafe.Pointer(to))
+	if !p.reports.CompareAndSwap(reports, reports+1) {
 		return
 	}
 	reported := err // the window marks err itself, and a second mark would make a user's error an outage
 	if err != nil {
 		reported = fault.FromAdapter(err)
 	}
-	p.window.op.reportAnswer(p.report, p.message, result, reported)
-	p.window.resolve(&p.slot, serial+1, result, err)
+	w.op.reportAnswer(p.report, p.message, result, reported)
+	w.resolve(to, p.serial, result, err)
 }
 
-// collect moves the posted answers to their slots. It ignores a second answer to a send.
+// collect moves the posted answers to their slots. It ignores a second answer to a send, whose slot
+// may be in other use by now.
 func (w *sendWindow[T, M, R]) collect() {
 	in := &w.inbox
 	in.mu.Lock()
 	posted := in.posted
-	in.posted, in.awaited, in.due = nil, &w.head.slot, false
+	in.posted, in.awaited, in.due = nil, &w.head.answer, false
 	in.mu.Unlock()
 	if posted == nil {
 		return
 	}
 	for i := range *posted {
-		if a := &(*posted)[i]; a.to.serial.Load() == a.serial && !a.to.answered {
-			a.to.answer = a.answer
+		if a := &(*posted)[i]; a.serial >= w.delivered && !a.to.answered {
+			*a.to = a.answer
 		}
 	}
 	clear(*posted)

@@ -16,10 +16,11 @@ const (
 
 // pendingSend is one message on its way to the broker. They are reused, a block at a time.
 type pendingSend[T, M, R any] struct {
-	slot[R]
+	answer[R] // comes first, for reportAndResolve
 	sendData[T, M, R]
-	next  *pendingSend[T, M, R]
-	first *pendingSend[T, M, R] // of the block, and set only in its last
+	reports atomic.Uint64 // counts the answers that were reported, over all uses
+	next    *pendingSend[T, M, R]
+	first   *pendingSend[T, M, R] // of the block, and set only in its last
 }
 
 type sendData[T, M, R any] struct {
@@ -27,8 +28,8 @@ type sendData[T, M, R any] struct {
 	value   T
 	message M
 	report  func(alo.Outcome, error)
-	window  *sendWindow[T, M, R]
-	round   int // of the recovery, when it was last sent
+	serial  uint64 // how many sends entered the window before it
+	round   int    // of the recovery, when it was last sent
 }
 
 // sendWindow is the queue of one sequence's pending sends. A goroutine drains it, in order, whenever the
@@ -37,28 +38,34 @@ type sendData[T, M, R any] struct {
 // The queue always ends in a pending send that is not yet in use, which the drainer can await. The
 // sequence, the sender and the drainer usually run on different cores, so each has its own part.
 type sendWindow[T, M, R any] struct {
-	op    *sending[T, M, R]
-	out   *Sequence
-	room  syncx.Signal
-	start func() // drain, bound once
+	op       *sending[T, M, R]
+	out      *Sequence
+	room     syncx.Signal
+	start    func()      // drain, bound once
+	resolver resolver[R] // and resolve
+	reporter resolver[R] // and reportAndResolve, when the sequence first needs it
 
-	head     *pendingSend[T, M, R] // the drainer's, like the next
-	recovery recovery
+	_         [64]byte
+	head      *pendingSend[T, M, R] // the drainer's, like the next two
+	delivered uint64
+	recovery  recovery
 
 	_     [64]byte
 	inbox answerInbox[R]
 
-	_      [64]byte
-	tail   *pendingSend[T, M, R] // the sequence's, like the next two
-	series *Series               // of the sends that enter now
-	first  Series                // is that series until a send fails
-	size   atomic.Int64          // includes the pending sends being delivered
-	failed atomic.Bool           // a send has failed, so nothing enters until the window is empty. It changes under the inbox's mutex
+	_       [64]byte
+	tail    *pendingSend[T, M, R] // the sequence's, like the next three
+	entered uint64
+	series  *Series      // of the sends that enter now
+	first   Series       // is that series until a send fails
+	size    atomic.Int64 // includes the pending sends being delivered
+	failed  atomic.Bool  // a send has failed, so nothing enters until the window is empty. It changes under the inbox's mutex
 }
 
 func newWindow[T, M, R any](op *sending[T, M, R], seq *Sequence) *sendWindow[T, M, R] {
 	w := &sendWindow[T, M, R]{op: op, out: seq.Child(), room: syncx.NewSignal(), tail: op.block(false)}
-	w.start, w.head, w.series, w.inbox.awaited = w.drain, w.tail, &w.first, &w.tail.slot
+	w.start, w.resolver = w.drain, w.resolve
+	w.head, w.series, w.inbox.awaited = w.tail, &w.first, &w.tail.answer
 	return w
 }
 
@@ -83,7 +90,6 @@ func (op *sending[T, M, R]) block(large bool) *pendingSend[T, M, R] {
 func (op *sending[T, M, R]) recycle(p *pendingSend[T, M, R]) *pendingSend[T, M, R] {
 	next := p.next
 	p.sendData, p.answer = sendData[T, M, R]{}, answer[R]{}
-	p.serial.Add(1)
 	switch p.first {
 	case nil:
 	case p:
@@ -129,7 +135,7 @@ func (w *sendWindow[T, M, R]) enter(el *Element) *pendingSend[T, M, R] {
 	if p.first != nil {
 		p.next = w.op.block(size >= sendBlock)
 	}
-	w.tail = p.next
+	p.serial, w.entered, w.tail = w.entered, w.entered+1, p.next
 	return p
 }
 
@@ -142,6 +148,7 @@ func (w *sendWindow[T, M, R]) drain() {
 		for ; n < sendBlock && p.answered; n++ {
 			w.deliver(p)
 			p = w.op.recycle(p)
+			w.delivered++
 		}
 		if w.head = p; n > 0 {
 			w.leave(n)
