@@ -60,14 +60,19 @@ func (p *partition) newSlab(next fetch.Slab) []delivery {
 	a, deliveries := &s.arena, make([]delivery, len(records))
 	for i, from := range records {
 		d := &deliveries[i]
-		start := len(a.Bytes)
+		// Plain writes come first. A new page that is read first, if only by a nil check, faults twice.
+		d.start, d.keyLength, d.valueLength = int32(len(a.Bytes)), record.LengthOf(from.Key), record.LengthOf(from.Value)
+		d.offset, d.timestamp = from.Offset, from.Timestamp.UnixMilli()
 		a.CopyRecord(&d.record, from)
-		d.start, d.keyLength, d.valueLength = int32(start), record.LengthOf(from.Key), record.LengthOf(from.Value)
-		d.checksum = uint32(maphash.Bytes(checksumSeed, a.Bytes[start:]))
 		record.MarkReceived(&d.record, p.context, !recycle)
-		d.slab, d.offset, d.timestamp = s, from.Offset, from.Timestamp.UnixMilli()
-		d.headers = record.Span{Start: int32(len(a.Headers)), Length: record.LengthOf(d.record.Headers)}
+		d.slab, d.headers = s, record.Span{Start: int32(len(a.Headers)), Length: record.LengthOf(d.record.Headers)}
 		a.CopyHeaders(d.record.Headers)
+	}
+	// A loop of its own, since reading bytes that have only just been written stalls the processor.
+	end := int32(len(a.Bytes))
+	for i := len(deliveries) - 1; i >= 0; i-- {
+		d := &deliveries[i]
+		d.checksum, end = uint32(maphash.Bytes(checksumSeed, a.Bytes[d.start:end])), d.start
 	}
 	return deliveries
 }

@@ -41,8 +41,9 @@ type order struct {
 
 // partitionOrder follows the records of one partition that belong to a series.
 type partitionOrder struct {
-	pending broker.Budget // counts those that are placed, and whose promises have not been called
-	last    *pendingSend  // the newest. franz-go's lock on the buffer guards it
+	placed  int64         // franz-go's lock on the buffer guards it, and the next
+	last    *pendingSend  // the newest
+	pending broker.Budget // released by each promise. Before a wait, what it has taken is brought up to placed
 	failed  atomic.Bool   // one has failed since the buffer was last found to be in order
 }
 
@@ -169,15 +170,15 @@ type placer struct{}
 
 // OnProduceRecordPartitioned implements kgo.HookProduceRecordPartitioned. franz-go calls it under
 // the buffer's lock, and so in the buffer's order.
-func (placer) OnProduceRecordPartitioned(r *kgo.Record, _ int32) {
+func (*placer) OnProduceRecordPartitioned(r *kgo.Record, _ int32) {
 	p := pendingSendOf(r)
 	o := &p.topic.order
 	partition := o.partition(r.Partition)
-	p.place = place{partition, partition.pending.Taken(), partition.last, r.Context}
+	at := &p.place
+	at.partition, at.number, at.previous, at.context = partition, partition.placed, partition.last, r.Context
 	r.Context = (*firstInBuffer)(p)
 	if p.done.Series() != nil {
-		partition.last = p
-		partition.pending.Take(1)
+		partition.placed, partition.last = partition.placed+1, p
 	}
 	o.notePlacement(p)
 }
@@ -207,7 +208,8 @@ type firstInBuffer pendingSend
 
 func (p *firstInBuffer) Done() <-chan struct{} {
 	partition := p.place.partition
-	buffered := partition.pending.Taken() - p.place.number
+	partition.pending.Take(partition.placed - partition.pending.Taken())
+	buffered := partition.placed - p.place.number
 	if partition.pending.WaitBelow(p.expiry, buffered+1) != nil {
 		return wait.Ended.Done()
 	}

@@ -23,18 +23,19 @@ import (
 type pendingSend struct {
 	record kgo.Record // comes first, for pendingSendOf
 
-	sender     *Sender
-	slab       *sendSlab     // nil if this is not reused
-	placements atomic.Uint32 // counts, over all uses, the records that were placed or failed before that
-
+	sender *Sender
+	slab   *sendSlab // nil if this is not reused
 	place  place
+
+	placements atomic.Uint32 // counts, over all uses, the records that were placed or failed before that
+	alone      bool
+	letter     bool // it comes from an endpoint
+	dated      bool // its timestamp is the record's own
+
 	expiry context.Context
 	client *producerClient
 	topic  *topic
 	bytes  int64
-	alone  bool
-	letter bool // it comes from an endpoint
-	dated  bool // its timestamp is the record's own
 	done   broker.Promise[Result]
 }
 
@@ -117,12 +118,13 @@ type sharedDeadline struct {
 const clockAge = 100 * time.Millisecond
 
 // now returns the time, and the deadline of a record that is sent at that time. It seldom reads the
-// wall clock, because time.Since costs half as much as time.Now.
+// wall clock, because time.Since costs half as much as time.Now. Kafka keeps only milliseconds,
+// and time.UnixMilli is cheaper than Time.Add.
 func (s *Sender) now() (time.Time, context.Context) {
 	shared, last := s.DeliveryTimeout/32, s.deadline.Load()
 	if last != nil {
 		if elapsed := time.Since(last.clock); elapsed <= min(shared/2, clockAge) {
-			return last.clock.Add(elapsed), last.expiry
+			return time.UnixMilli((last.clock.UnixNano() + int64(elapsed)) / 1e6), last.expiry
 		}
 	}
 	c := &sharedDeadline{clock: time.Now()}
@@ -176,7 +178,7 @@ func (p *pendingSend) discard() {
 		return
 	}
 	clear(p.record.Headers)
-	p.record = kgo.Record{Headers: p.record.Headers[:0]}
+	p.record = kgo.Record{Headers: p.record.Headers} // emptySlab truncates them
 	p.client, p.topic, p.expiry, p.done = nil, nil, nil, broker.Promise[Result]{}
 	p.slab.giveBack(p.sender)
 }

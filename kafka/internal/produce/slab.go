@@ -64,10 +64,11 @@ func (s *Sender) emptySlab() *sendSlab {
 		slab = new(sendSlab)
 	}
 	// One loop over all of them also brings them into this core's cache, far quicker than one at a time.
+	// So it writes to each of their cache lines.
 	for i := range slab.sends {
 		p := &slab.sends[i]
-		p.sender, p.slab, p.alone, p.letter = s, slab, false, false
-		p.record.Key, p.record.Partition = nil, 0
+		p.record.Key, p.record.Headers, p.record.Partition = nil, p.record.Headers[:0], 0
+		p.sender, p.slab, p.alone, p.letter, p.bytes = s, slab, false, false, 0
 	}
 	return slab
 }
