@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -208,6 +209,53 @@ func TestTheWindowShrinksToWhatDrainsInTime(t *testing.T) {
 			time.Sleep(time.Duration(bytes) * time.Second / 100_000)
 			return nil
 		}).assertWindowShrinks(w.topic(1))
+	})
+}
+
+// imposeQuota answers for the broker as Kafka does under a quota of that many bytes a second. It
+// confirms every request at once, and tells a client that is over ten seconds' worth how long to pause.
+func (w *world) imposeQuota(rate int) {
+	var paidUntil time.Time
+	w.cluster.Fake().ControlKey(kmsg.Produce.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		w.cluster.Fake().KeepControl()
+		if burst := time.Now().Add(-10 * time.Second); paidUntil.Before(burst) {
+			paidUntil = burst
+		}
+		topic := r.(*kmsg.ProduceRequest).Topics[0]
+		confirmed := kmsg.ProduceResponseTopic{Topic: topic.Topic, TopicID: topic.TopicID}
+		for _, p := range topic.Partitions {
+			confirmed.Partitions = append(confirmed.Partitions, kmsg.ProduceResponseTopicPartition{Partition: p.Partition})
+			paidUntil = paidUntil.Add(time.Duration(len(p.Records)) * time.Second / time.Duration(rate))
+		}
+		pause := int32(max(time.Until(paidUntil).Milliseconds(), 0))
+		return &kmsg.ProduceResponse{Version: r.GetVersion(), ThrottleMillis: pause, Topics: []kmsg.ProduceResponseTopic{confirmed}}, nil, true
+	})
+}
+
+func TestAQuotaFailsNoSendUnderTheDefaultTimeout(t *testing.T) {
+	for _, rate := range []int{5_000, 20_000, 35_000, 50_000, 100_000} {
+		t.Run(strconv.Itoa(rate), func(t *testing.T) {
+			virtual(t, func(w *world) {
+				var failures failureCount
+				topic, began := w.topic(64), time.Now()
+				w.imposeQuota(rate)
+				ctx, cancel := context.WithTimeout(w.Context(), time.Hour)
+				defer cancel()
+				assert.NoError(w, sendAll(w.with(kgo.WithHooks(&failures)).sender(), bulky(topic, rate/2, 1000)...).Run(ctx, quiet))
+				assert.Zero(w, failures.Load())
+				assert.Greater(w, time.Since(began), 5*time.Minute, "the quota was at work")
+			})
+		})
+	}
+}
+
+func TestAFullWindowDoesNotWaitOutTheLinger(t *testing.T) {
+	virtual(t, func(w *world) {
+		const linger, records = 10 * time.Second, 20_000
+		topic, began := w.topic(8), time.Now()
+		require.NoError(w, finish(w, sendAll(w.with(kgo.ProducerLinger(linger)).sender(), bulky(topic, records, 500)...)))
+		assert.Less(w, time.Since(began), 2*linger, "only the last records linger")
+		assert.Len(w, w.records(topic), records)
 	})
 }
 

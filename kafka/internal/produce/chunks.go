@@ -16,7 +16,7 @@ import (
 var errChunksScattered = errors.New("the chunks of one message went to different partitions; the partitioner must go by the key")
 
 // chunkSender sends the chunks of a message as one.
-type chunkSender struct{ pipeline }
+type chunkSender struct{ *pipeline }
 
 // ForChunks returns the sender for a stream that splits the records made by toRecord into chunks.
 func ForChunks[T any](sender *Sender, toRecord func(T) (*kgo.Record, error)) broker.Sender[[]*kgo.Record, Result] {

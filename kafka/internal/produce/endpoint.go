@@ -28,12 +28,12 @@ var _ = kgo.RecordHeader(alo.Header{})
 
 // Endpoint returns the topic as a destination for moved messages.
 func (s *Sender) Endpoint(topic string) delegate.Endpoint {
-	sender := letterSender{pipeline{Sender: s, content: movedRecords, known: &topic}}
+	sender := letterSender{&pipeline{Sender: s, content: movedRecords, known: &topic}}
 	return broker.NewEndpoint(sender, func(m alo.Message) alo.Message { return m }, sender.Destination)
 }
 
 // letterSender is the sender of an endpoint.
-type letterSender struct{ pipeline }
+type letterSender struct{ *pipeline }
 
 func (s letterSender) record(m alo.Message) *kgo.Record {
 	headers := unsafe.Slice((*kgo.RecordHeader)(unsafe.SliceData(m.Headers)), len(m.Headers))

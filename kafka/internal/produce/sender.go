@@ -39,6 +39,7 @@ type Sender struct {
 	closing      atomic.Bool
 	fence        lease.Fence
 	roundTrip    roundTrip
+	throttle     throttle
 	requestLimit requestLimit
 	history      fault.History
 	connections  connectionErrors
@@ -79,7 +80,7 @@ func NewSender(o *cluster.Options) (*Sender, error) {
 			go p.renew()
 		}
 	}
-	s.pipelined = newProducer(s.ctx, func() []kgo.Opt { return s.batchingOptions(dial, placer{}) })
+	s.pipelined = newProducer(s.ctx, func() []kgo.Opt { return s.batchingOptions(dial, new(placer)) })
 	s.prompt = newProducer(s.ctx, func() []kgo.Opt { return s.batchingOptions(dial, partitionCounter{}) })
 	// This one leaves it to the broker to judge a record's size, after compression.
 	s.unbatched = newProducer(s.ctx, func() []kgo.Opt {
@@ -138,7 +139,7 @@ func (s *Sender) producerOptions(more ...kgo.Opt) []kgo.Opt {
 		kgo.AllowIdempotentProduceCancellation(),
 		// A dying broker closes new connections too, which must not fail records.
 		kgo.AlwaysRetryEOF(),
-		kgo.WithHooks(&s.connections, writeLog{s}),
+		kgo.WithHooks(&s.connections, &s.throttle, writeLog{s}),
 	}, s.Producer, []kgo.Opt{
 		kgo.RecordPartitioner(partitioner{s.Partitioner}),
 		kgo.RecordDeliveryTimeout(0), // see sharedDeadline

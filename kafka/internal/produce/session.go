@@ -101,7 +101,7 @@ func (s *session) options() ([]kgo.Opt, error) {
 		kgo.SeedBrokers(plain.OptValue(kgo.SeedBrokers).([]string)...),
 		kgo.AlwaysRetryEOF(),
 		kgo.ConcurrentTransactionsBackoff(concurrentBackoff),
-		kgo.WithHooks(&s.connections, writers{t}),
+		kgo.WithHooks(&s.connections, &t.throttle, writers{t}),
 	}, t.Producer, []kgo.Opt{
 		kgo.MaxBufferedRecords(math.MaxInt32), // the transactor has its own limit, and must never block here
 		kgo.MaxBufferedBytes(0),

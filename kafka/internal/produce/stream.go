@@ -24,15 +24,15 @@ func ForRecords[T any](sender *Sender, toRecord func(T) (*kgo.Record, error)) br
 	return newPipeline(sender, toRecord, anyRecords)
 }
 
-func newPipeline[T any](sender *Sender, toRecord func(T) (*kgo.Record, error), c content) pipeline {
-	p := pipeline{Sender: sender, content: c}
+func newPipeline[T any](sender *Sender, toRecord func(T) (*kgo.Record, error), c content) *pipeline {
+	p := &pipeline{Sender: sender, content: c}
 	if topic, declared := broker.DeclaredTopic(toRecord); declared || sender.DefaultTopic != "" {
 		p.known = new(cmp.Or(topic, sender.DefaultTopic))
 	}
 	return p
 }
 
-func (s pipeline) Check(ctx context.Context) (err error) {
+func (s *pipeline) Check(ctx context.Context) (err error) {
 	if s.known == nil {
 		err = s.checkCluster(ctx)
 	} else {
@@ -45,11 +45,11 @@ func (s pipeline) Check(ctx context.Context) (err error) {
 }
 
 // Destination implements broker.Joiner.
-func (s pipeline) Destination() delegate.Destination {
+func (s *pipeline) Destination() delegate.Destination {
 	return delegate.Destination{System: cluster.System, Server: s.Server, Cluster: cluster.Text(s.cluster.Load()), Topic: cluster.Text(s.known), Delays: true}
 }
 
-func (s pipeline) Send(ctx context.Context, r *kgo.Record, done broker.Promise[Result]) {
+func (s *pipeline) Send(ctx context.Context, r *kgo.Record, done broker.Promise[Result]) {
 	if s.stage(ctx, s.content, false, done, r) {
 		return
 	}
@@ -65,14 +65,14 @@ func (s pipeline) Send(ctx context.Context, r *kgo.Record, done broker.Promise[R
 	}
 }
 
-func (s pipeline) SendAlone(ctx context.Context, r *kgo.Record) (Result, error) {
+func (s *pipeline) SendAlone(ctx context.Context, r *kgo.Record) (Result, error) {
 	if result, staged, err := s.stageAndWait(ctx, s.content, false, r); staged {
 		return result, err
 	}
 	return s.sendAlone(ctx, r, s.content)
 }
 
-func (s pipeline) Address(r *kgo.Record) broker.Address {
+func (s *pipeline) Address(r *kgo.Record) broker.Address {
 	if r == nil {
 		return broker.Address{System: cluster.System}
 	}

@@ -60,6 +60,7 @@ type Transactor struct {
 	window      atomic.Int64 // its limit
 	writtenAt   atomic.Int64 // what it had taken at the last collection
 	pace        pace
+	throttle    throttle
 
 	destinations sync.Map // of *destination by *topic
 	last         atomic.Pointer[destination]
@@ -121,7 +122,7 @@ func (t *Transactor) Write(ctx context.Context) (c outbox.Collection, leftLarge 
 	}
 	t.unconfirmed.Release(int64(c.Staged))
 	t.pace.failed.Add(int64(c.Staged)) // they have not been confirmed yet
-	t.pace.update(t.unconfirmed.Released(), t.patience.usual/timeoutParts)
+	t.pace.update(t.unconfirmed.Released(), t.patience.usual/timeoutParts, t.throttle.end())
 	t.window.Store(t.pace.window(maxWindow))
 	if len(c.Outputs) > 0 {
 		err = s.write(ctx, c.Outputs, false)

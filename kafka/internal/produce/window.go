@@ -30,11 +30,6 @@ const (
 	windowParts = 8
 	// roundTripMemory is how long a quick round trip counts for, at most twice over.
 	roundTripMemory = time.Second
-
-	// A window must also drain well within the delivery timeout, under a quota or on a slow network.
-	// So it holds no more than the topic has lately confirmed in a quarter of that time, and starts small.
-	timeoutParts  = 4
-	initialWindow = 256 << 10
 )
 
 // roundTrip measures the quickest recent produce request. A mean would include the time
@@ -70,32 +65,6 @@ func (r *roundTrip) window(partitions int) int64 {
 	return min(max(minWindow, forNetwork, int64(partitions)*windowPerPartition), maxWindow)
 }
 
-// pace measures how many bytes a topic confirms in a period. The zero value is ready.
-type pace struct {
-	bytes  atomic.Int64
-	failed atomic.Int64 // the bytes that have left the window unconfirmed
-
-	mu       sync.Mutex
-	since    time.Time // when this period began
-	before   int64     // the bytes confirmed by then
-	previous int64     // and those of the last period
-}
-
-// update takes the sum of all the bytes that have left the window.
-func (p *pace) update(released int64, period time.Duration) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	confirmed := released - p.failed.Load()
-	if elapsed := time.Since(p.since); elapsed >= period {
-		p.previous = int64(float64(confirmed-p.before) * float64(period) / float64(elapsed))
-		p.since, p.before = time.Now(), confirmed
-	}
-	p.bytes.Store(max(p.previous, confirmed-p.before))
-}
-
-// window returns how much of the given window the pace allows.
-func (p *pace) window(most int64) int64 { return min(most, max(p.bytes.Load(), initialWindow)) }
-
 // awaitRoom returns once the topic can take another record.
 func (s *Sender) awaitRoom(ctx context.Context, t *topic) error {
 	most := s.roundTrip.window(t.description.Load().partitions)
@@ -107,7 +76,7 @@ func (s *Sender) awaitRoom(ctx context.Context, t *topic) error {
 	if c := s.pipelined.current.Load(); c != nil {
 		_ = c.Flush(wait.Ended) // ends the lingering
 	}
-	t.pace.update(t.inFlight.Released(), s.DeliveryTimeout/timeoutParts)
+	t.pace.update(t.inFlight.Released(), s.DeliveryTimeout/timeoutParts, s.throttle.end())
 	if window := t.pace.window(most); !t.inFlight.Below(window) {
 		return t.inFlight.WaitBelow(ctx, window-window/windowParts)
 	}
