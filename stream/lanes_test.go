@@ -715,15 +715,13 @@ func TestLaterStepsStayWithinThePool(t *testing.T) {
 			source, before := spread(keys, 2), countGoroutines()
 			source.Close()
 			var (
-				running, ended    atomic.Int64
+				running           atomic.Int64
 				calls, goroutines journal[int]
 			)
 			require.NoError(t, then(stream.ConcurrentByKey(source.Stream(), workers, func(v int) int { return v }), func(context.Context, int) error {
 				calls.add(int(running.Add(1)))
 				time.Sleep(7 * time.Millisecond)
-				if ended.Add(1)%20 == 1 { // counting is slow
-					goroutines.add(countGoroutines() - before)
-				}
+				goroutines.add(countGoroutines() - before)
 				running.Add(-1)
 				return nil
 			}).Run(t.Context()))
